@@ -13,8 +13,8 @@ from reshard.formats.base import BATCH_BYTES, Ints
 from reshard.job.requests import rows_changed
 from reshard.model.plan import ShardPlan
 from reshard.model.tasks import Report
-from reshard.writer.copying import RawGroup
 from reshard.writer.shard import Piece
+from reshard.writer.splicing import RawGroup
 
 READ_AHEAD = 2
 SMALL_BYTES = BATCH_BYTES // 4

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from reshard.formats.parquet.handle import Leaf, leaf_arrays, leaves_of
 from reshard.formats.types import to_schema
 from reshard.model.options import Options
 from reshard.model.schema import DataType
+from reshard.model.units import KIB
+from reshard.writer.bulk import LEAST_ROW_BYTES, BulkLeaf, bulk_leaf
 from reshard.writer.features import as_json
 
 LONG_TEXT = 128  # Mean bytes past which a minimum and a maximum help no query.
 SAMPLE = 256
+SPLICE_BYTES = 64 * KIB
 
 _T = pa.types
 
@@ -36,19 +40,24 @@ def media_leaves(kind: DataType, inside: bool = False) -> Iterator[bool]:
         yield inside and kind.name.endswith("binary")
 
 
+@dataclass(frozen=True)
+class Choice:
+    settings: dict[str, Any]  # Arguments for a ParquetWriter.
+    bulk: list[BulkLeaf]  # Those that are encoded directly, in the groups where they can be.
+
+
 class Encodings:
     def __init__(self, schema: DataType, options: Options) -> None:
         self.schema = parquet_schema(schema)
-        self._leaves, self._media = leaves_of(self.schema), list(media_leaves(schema))
+        self.leaves, self._media = leaves_of(self.schema), list(media_leaves(schema))
         self._options = options
-        self._paths = [".".join(leaf.path) for leaf in self._leaves]
+        self._paths = [".".join(leaf.path) for leaf in self.leaves]
         self._uses = Counter(self._paths)  # A dot in a name can give two columns one path.
 
-    def settings(self, first_group: pa.RecordBatch) -> dict[str, Any]:
-        """Arguments for a ParquetWriter."""
+    def choose(self, first_group: pa.RecordBatch) -> Choice:
         values = [array for column in first_group.columns for array in leaf_arrays(column)]
-        dictionary, statistics, split = [], [], {}
-        for leaf, path, array in zip(self._leaves, self._paths, values, strict=True):
+        dictionary, statistics, split, bulk = [], [], {}, list[BulkLeaf]()
+        for leaf, path, array in zip(self.leaves, self._paths, values, strict=True):
             is_long = _is_long(array)
             if not is_long and not leaf.lists:
                 statistics.append(path)
@@ -56,16 +65,24 @@ class Encodings:
                 continue
             if self._splits_bytes(leaf):
                 split[path] = "BYTE_STREAM_SPLIT"
-            elif _repeats(array) and not (is_long and self._media[leaf.index]):
+            elif not (is_long and self._media[leaf.index]) and _repeats(array):
                 dictionary.append(path)
-        return {
+                continue
+            if (is_long or path in split) and self._is_bulky(array, first_group.num_rows):
+                bulk += filter(None, [bulk_leaf(self.schema, leaf, *self._codec(leaf))])
+        settings = {
             "use_dictionary": dictionary,
             "write_statistics": statistics,
             "column_encoding": split or None,
             "write_page_checksum": True,
             "data_page_version": "1.0",
-            **self._compression(),
         }
+        return Choice(settings | self._compression(), bulk)
+
+    def _is_bulky(self, values: pa.Array, rows: int) -> bool:
+        """Whether encoding it directly saves more than splicing the other leaves costs."""
+        least = max(LEAST_ROW_BYTES * rows, SPLICE_BYTES * len(self.leaves))
+        return len(arrays.bytes_of(values)) >= least
 
     def _splits_bytes(self, leaf: Leaf) -> bool:
         """Token ids and embeddings compress better, and far faster, a byte position at a time."""
@@ -74,15 +91,22 @@ class Encodings:
         is_wide = is_number and leaf.type.bit_width >= 16
         return bool(leaf.lists and is_wide and is_compressed and not self._options.compat)
 
-    def _compression(self) -> dict[str, Any]:
+    def _codec(self, leaf: Leaf) -> tuple[str, int | None]:
         codec, _, level = self._options.compression.partition(":")
-        if codec in ("none", "snappy"):
-            return {"compression": codec}
-        if codec == "zstd" or not any(self._media):
-            return {"compression": "zstd", "compression_level": int(level or 1)}
-        codecs = {p: "none" if m else "zstd" for p, m in zip(self._paths, self._media, strict=True)}
-        levels = {path: 1 for path, name in codecs.items() if name == "zstd"}
-        return {"compression": codecs, "compression_level": levels or None}
+        if codec == "auto":
+            codec = "none" if self._media[leaf.index] else "zstd"
+        return codec, int(level or 1) if codec == "zstd" else None
+
+    def _compression(self) -> dict[str, Any]:
+        if self._options.compression != "auto" or not any(self._media):
+            codec, level = self._codec(self.leaves[0])
+            return {"compression": codec, "compression_level": level}
+        chosen = dict(zip(self._paths, map(self._codec, self.leaves), strict=True))
+        return {
+            "compression": {path: codec for path, (codec, _) in chosen.items()},
+            "compression_level": {path: level for path, (_, level) in chosen.items() if level}
+            or None,
+        }
 
 
 def _is_long(array: pa.Array) -> bool:

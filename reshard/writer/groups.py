@@ -16,7 +16,7 @@ class Grouper:
         self._held: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
 
-    def add(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
+    def add(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.Table, int]]:
         """The groups that these rows complete, with their decoded bytes."""
         ends = np.cumsum(row_sizes(batch))
         start = before = 0
@@ -31,8 +31,8 @@ class Grouper:
             if stop < len(ends) or self._bytes >= self._target:
                 yield from self.flush()
 
-    def flush(self) -> Iterator[tuple[pa.RecordBatch, int]]:
+    def flush(self) -> Iterator[tuple[pa.Table, int]]:
         if self._held:
-            group = self._held[0] if len(self._held) == 1 else pa.concat_batches(self._held)
+            group = pa.Table.from_batches(self._held)
             size, self._held, self._rows, self._bytes = self._bytes, [], 0, 0
             yield group, size

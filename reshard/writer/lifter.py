@@ -7,9 +7,10 @@ from reshard.formats.parquet.reader import Opened
 from reshard.model.catalog import Block
 from reshard.model.columns import Columns
 from reshard.model.selection import Selection
-from reshard.writer.copying import RawGroup, Unfamiliar, is_familiar, layout_of, lift
+from reshard.writer.copying import Unfamiliar, is_familiar, layout_of, lift
 from reshard.writer.encodings import media_leaves
 from reshard.writer.shard import ShardWriter
+from reshard.writer.splicing import RawGroup
 
 
 class Lifter:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import xxhash
 
 from reshard.errors import OutputError
@@ -10,11 +11,16 @@ from reshard.formats.arrays import row_sizes
 from reshard.formats.base import first_line, is_decode_error, open_local
 from reshard.formats.hashing import Fingerprint
 from reshard.formats.media import has_paths_alone
-from reshard.formats.parquet.footer import Footer
+from reshard.formats.parquet.footer import CRC, MAGIC, Footer, framed
 from reshard.formats.parquet.handle import batch_rows, batches, open_parquet
+from reshard.formats.parquet.pages import checksum, pages_in
+from reshard.formats.parquet.thrift import ThriftError
 from reshard.model.manifest import Shard
 from reshard.model.tasks import Report
+from reshard.model.units import KIB
 from reshard.writer.shard import ShardWriter, Written
+
+LARGE_CHUNK = 32 * KIB
 
 
 class BadCopy(Exception):
@@ -32,33 +38,47 @@ class _Found:
 def read_back(path: str, name: str, written: Written, writer: ShardWriter, report: Report) -> Shard:
     """The record of the shard at `path`, if it holds exactly what was written."""
     with open_local(path, mapped=True) as source:
+        data = source.read_buffer()
+        digest = xxhash.xxh3_128_hexdigest(data)
+        if written.digest not in (None, digest):
+            raise _mismatch(name, "has other bytes than those written")
         try:
-            found = _decode(source, written, writer, report)
+            found = _decode(data, written, writer, report)
         except Exception as error:
-            if not is_decode_error(error) and not isinstance(error, EOFError):
+            if not is_decode_error(error) and not isinstance(error, (EOFError, ThriftError)):
                 raise
-            if written.copied_spans:
+            if written.has_copies:
                 raise BadCopy from error
             raise _mismatch(name, f"does not decode ({first_line(error)})") from None
         if (found.rows, found.encoded.hexdigest()) != (written.rows, written.encoded.hexdigest()):
             raise _mismatch(name, "has other values than those written")
-        if _hash_of_spans(source, written.copied_spans) != written.copied.digest():
-            raise _mismatch(name, "has other bytes than those copied")
-        digest = _hash_of_spans(source, [(0, source.size())]).hex()
-        return Shard(name, found.rows, source.size(), digest, found.bytes, found.whole.hexdigest())
+        return Shard(name, found.rows, data.size, digest, found.bytes, found.whole.hexdigest())
 
 
-def _decode(source: pa.NativeFile, written: Written, writer: ShardWriter, report: Report) -> _Found:
+def _opened(data: pa.Buffer, is_spliced: bool) -> pq.ParquetFile:
+    """Large pages are checked here, since pyarrow's checksum is slow. Small ones are left to it."""
+    source = pa.BufferReader(data)
     footer = Footer.read(source)
-    parquet = open_parquet(source, footer)
+    chunks = footer.metadata.num_row_groups * footer.metadata.num_columns
+    is_ours = is_spliced and data.size >= chunks * LARGE_CHUNK
+    if is_ours:
+        pages = pages_in(data[len(MAGIC) : -len(framed(footer.data))])
+        if any(header.get(CRC) != checksum(body) for header, _, body in pages):
+            raise pa.ArrowInvalid("a page does not match its checksum")
+    return open_parquet(source, footer, checksums=not is_ours)
+
+
+def _decode(data: pa.Buffer, written: Written, writer: ShardWriter, report: Report) -> _Found:
+    parquet = _opened(data, written.digest is not None)
+    metadata = parquet.metadata
     if not parquet.schema_arrow.equals(writer.schema):
         raise pa.ArrowInvalid("its schema changed")
     whole = Fingerprint()
-    found = _Found(whole, Fingerprint() if written.copied_spans else whole)
+    found = _Found(whole, Fingerprint() if written.has_copies else whole)
     for index, known_size in enumerate(written.group_bytes):
-        rows = footer.metadata.row_group(index).num_rows
+        rows = metadata.row_group(index).num_rows
         size, is_copy = known_size or 0, known_size is None
-        at_once = rows if is_copy else batch_rows(rows, size // 2, footer.metadata.num_columns)
+        at_once = rows if is_copy else batch_rows(rows, size // 2, metadata.num_columns)
         for batch in batches(parquet, index, at_once):
             found.rows += batch.num_rows
             whole.update(batch)
@@ -78,14 +98,6 @@ def _check_copy(batch: pa.RecordBatch, writer: ShardWriter) -> None:
     batch.validate(full=True)
     if any(has_paths_alone(batch.column(name), kind) for name, kind in writer.media.items()):
         raise BadCopy
-
-
-def _hash_of_spans(source: pa.NativeFile, spans: list[tuple[int, int]]) -> bytes:
-    digest = xxhash.xxh3_128()
-    for start, size in spans:
-        source.seek(start)
-        digest.update(source.read_buffer(size))
-    return digest.digest()
 
 
 def _mismatch(name: str, problem: str) -> OutputError:

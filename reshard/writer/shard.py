@@ -7,21 +7,24 @@ from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
 from reshard.formats.hashing import Fingerprint
 from reshard.formats.media import holds_media
 from reshard.formats.parquet.footer import Footer
-from reshard.formats.parquet.handle import leaves_of
 from reshard.model.groups import group_cap, group_target
 from reshard.model.options import Options
 from reshard.model.schema import DataType
 from reshard.model.tasks import Report
-from reshard.writer.copying import RawGroup, Splicer, lift
-from reshard.writer.encodings import Encodings
+from reshard.model.units import KIB
+from reshard.writer.encodings import Choice, Encodings
 from reshard.writer.groups import Grouper
+from reshard.writer.raw import raw_group
+from reshard.writer.splicing import RawGroup, Splicer
+
+SINK_BYTES = 256 * KIB  # Headers and small chunks are gathered into one write.
 
 Piece: TypeAlias = pa.RecordBatch | RawGroup
+_Group: TypeAlias = pa.Table | RawGroup
 
 
 @dataclass
@@ -31,8 +34,11 @@ class Written:
     rows: int = 0
     encoded: Fingerprint = field(default_factory=Fingerprint)  # Of the groups that are not copies.
     group_bytes: list[int | None] = field(default_factory=list)  # None for a copy.
-    copied_spans: list[tuple[int, int]] = field(default_factory=list)
-    copied: xxhash.xxh3_128 = field(default_factory=xxhash.xxh3_128)  # Of the source's pages.
+    digest: str | None = None  # Of the bytes of a spliced file, as they were in memory.
+
+    @property
+    def has_copies(self) -> bool:
+        return None in self.group_bytes
 
 
 class ShardWriter:
@@ -50,66 +56,78 @@ class ShardWriter:
         return Footer.read(pa.BufferReader(sink.getvalue()))
 
     def write(self, path: str, pieces: Iterable[Piece], may_copy: bool, report: Report) -> Written:
-        written = Written()
-        groups = self._groups(pieces, written, report)
-        with open_sink(path) as sink:
-            if may_copy:
-                self._splice(sink, groups, written)
-            else:
-                self._encode(sink, groups)
-        return written
+        with _open_sink(path) as sink:
+            return self._write(sink, pieces, may_copy, report)
 
     def stored_size(self, batches: list[pa.RecordBatch]) -> int:
         """The bytes that a shard of these rows would take."""
         sink = pa.MockOutputStream()
-        self._encode(sink, (group for group, _ in self._cut(batches)))
+        self._write(sink, batches, False, lambda _: None)
         return int(sink.size())
 
-    def _groups(self, pieces: Iterable[Piece], written: Written, report: Report) -> Iterator[Piece]:
-        for group, size in self._cut(pieces):
+    def _write(
+        self, sink: pa.NativeFile, pieces: Iterable[Piece], may_copy: bool, report: Report
+    ) -> Written:
+        written = Written()
+        groups = self._groups(pieces, written, report)
+        held = [next(groups)]
+        choice = None if may_copy else self._choose(held[0])
+        if choice and not choice.bulk:
+            self._encode(sink, _after(held, groups), choice)
+        else:
+            written.digest = self._splice(sink, _after(held, groups), choice)
+        return written
+
+    def _choose(self, group: pa.Table) -> Choice:
+        return self._encodings.choose(group.combine_chunks().to_batches()[0])
+
+    def _groups(
+        self, pieces: Iterable[Piece], written: Written, report: Report
+    ) -> Iterator[_Group]:
+        for group, size in self._cut(pieces, written):
             written.group_bytes.append(size)
-            if isinstance(group, RawGroup):
-                written.rows += group.rows
-            else:
-                written.rows += group.num_rows
-                written.encoded.update(group)
             yield group
             report(0)
 
-    def _cut(self, pieces: Iterable[Piece]) -> Iterator[tuple[Piece, int | None]]:
+    def _cut(
+        self, pieces: Iterable[Piece], written: Written
+    ) -> Iterator[tuple[_Group, int | None]]:
         grouper = Grouper(self._target)
         for piece in pieces:
             if isinstance(piece, RawGroup):
+                written.rows += piece.rows
                 yield from grouper.flush()
                 yield piece, None
             else:
+                written.rows += piece.num_rows
+                written.encoded.update(piece)
                 yield from grouper.add(piece)
         yield from grouper.flush()
 
-    def _encode(self, sink: pa.NativeFile, groups: Iterator[pa.RecordBatch]) -> None:
-        group = next(groups)
-        with pq.ParquetWriter(sink, self.schema, **self._encodings.settings(group)) as writer:
-            while group is not None:
-                writer.write_batch(group, row_group_size=group.num_rows)
+    def _encode(self, sink: pa.NativeFile, groups: Iterator[pa.Table], choice: Choice) -> None:
+        with pq.ParquetWriter(sink, self.schema, **choice.settings) as writer:
+            for group in groups:
+                # pyarrow's pages depend on how its input is chunked.
+                writer.write_table(group.combine_chunks(), row_group_size=group.num_rows)
                 del group  # Before the next one is read: a row may be huge.
-                group = next(groups, None)
 
-    def _splice(self, sink: pa.NativeFile, groups: Iterator[Piece], written: Written) -> None:
-        splicer = Splicer(sink, self.template, [leaf.path for leaf in leaves_of(self.schema)])
+    def _splice(self, sink: pa.NativeFile, groups: Iterator[_Group], choice: Choice | None) -> str:
+        splicer = Splicer(sink, self.template, [leaf.path for leaf in self._encodings.leaves])
         for group in groups:
-            if isinstance(group, RawGroup):
-                written.copied_spans += splicer.append(group)
-                for page in (page for chunk in group.chunks for page in chunk.pages):
-                    written.copied.update(page.body)
-            else:
-                memory = pa.BufferOutputStream()
-                self._encode(memory, iter([group]))
-                encoded = pa.BufferReader(memory.getvalue())
-                splicer.append(lift(encoded, Footer.read(encoded), 0))
-        splicer.close()
+            if not isinstance(group, RawGroup):
+                group = raw_group(group, choice or self._choose(group))
+            splicer.append(group)
+            del group
+        return splicer.close()
 
 
-def open_sink(path: str) -> pa.NativeFile:
+def _after(held: list[_Group], rest: Iterator[_Group]) -> Iterator[_Group]:
+    """As `chain`, which would keep the first group in memory to the end."""
+    yield held.pop()
+    yield from rest
+
+
+def _open_sink(path: str) -> pa.NativeFile:
     if path.isprintable():
-        return pa.OSFile(path, "wb")
+        return pa.BufferedOutputStream(pa.OSFile(path, "wb"), SINK_BYTES)
     return pa.PythonFile(open(path, "wb"), mode="w")  # pyarrow takes only UTF-8 names.

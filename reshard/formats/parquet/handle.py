@@ -57,13 +57,15 @@ def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
         yield from leaf_arrays(array.flatten()) if array.type.num_fields else [array]
 
 
-def open_parquet(source: pa.NativeFile, footer: Footer, **settings: object) -> pq.ParquetFile:
+def open_parquet(
+    source: pa.NativeFile, footer: Footer, checksums: bool = True, **settings: object
+) -> pq.ParquetFile:
     return pq.ParquetFile(
         source,
         metadata=footer.metadata,
         pre_buffer=False,
-        buffer_size=0 if isinstance(source, pa.MemoryMappedFile) else MIB,
-        page_checksum_verification=True,
+        buffer_size=0 if isinstance(source, (pa.MemoryMappedFile, pa.BufferReader)) else MIB,
+        page_checksum_verification=checksums,
         arrow_extensions_enabled=True,
         **settings,
     )

@@ -20,7 +20,7 @@ def key(number: int, kind: int) -> int:
     return number << 4 | kind
 
 
-def decode(data: bytes, position: int = 0) -> tuple[Struct, int]:
+def decode(data: bytes | memoryview, position: int = 0) -> tuple[Struct, int]:
     """The struct at `position`, and the position after it. A list is (type, items)."""
     try:
         return _struct(data, position)
@@ -28,51 +28,59 @@ def decode(data: bytes, position: int = 0) -> tuple[Struct, int]:
         raise ThriftError("the Thrift data ends early") from None
 
 
-def _struct(data: bytes, at: int) -> tuple[Struct, int]:
+def _struct(data: bytes | memoryview, at: int) -> tuple[Struct, int]:
     fields: Struct = {}
-    number = 0
+    place = 0  # The field's number, times 16.
     while header := data[at]:
-        at += 1
         kind = header & 15
         if header > 15:
-            number += header >> 4
+            place, at = place + header - kind, at + 1
         else:
-            number, at = _value(data, at, I16)
-        if kind <= _FALSE:
-            fields[number << 4 | BOOL] = kind == BOOL
-        elif I16 <= kind <= I64 and (byte := data[at]) < 128:  # Most fields, so worth a short cut.
-            fields[number << 4 | kind] = (byte >> 1) ^ -(byte & 1)
-            at += 1
+            number, at = _value(data, at + 1, I16)
+            place = number << 4
+        if I16 <= kind <= I64:  # Most fields are, so it is worth saving the calls.
+            value, shift, at = data[at], 7, at + 1
+            while value >> shift:  # The bit that says more follows, which `- 1` takes out again.
+                value, shift, at = value + (data[at] - 1 << shift), shift + 7, at + 1
+            fields[place + kind] = (value >> 1) ^ -(value & 1)
+        elif kind == STRUCT:
+            fields[place + kind], at = _struct(data, at)
+        elif kind <= _FALSE:
+            fields[place + BOOL] = kind == BOOL
         else:
-            fields[number << 4 | kind], at = _value(data, at, kind)
+            fields[place + kind], at = _value(data, at, kind)
     return fields, at + 1
 
 
-def _value(data: bytes, at: int, kind: int) -> tuple[Any, int]:
-    if I16 <= kind <= I64:
-        value, at = _varint(data, at)
-        return (value >> 1) ^ -(value & 1), at
-    if kind == STRUCT:
-        return _struct(data, at)
+def _value(data: bytes | memoryview, at: int, kind: int) -> tuple[Any, int]:
+    if kind == LIST:
+        return _list(data, at)
     if kind == BINARY:
         size, at = _varint(data, at)
         return data[at : at + size], at + size
-    if kind == LIST:
-        size, item_kind, at = data[at] >> 4, data[at] & 15, at + 1
-        if size == 15:
-            size, at = _varint(data, at)
-        items = []
-        for _ in range(min(size, len(data))):
-            item, at = _value(data, at, item_kind)
-            items.append(item)
-        return (item_kind, items), at
+    if I16 <= kind <= I64:
+        value, at = _varint(data, at)
+        return (value >> 1) ^ -(value & 1), at
     if kind in (BOOL, _FALSE, BYTE, DOUBLE):
         size = 8 if kind == DOUBLE else 1
         return data[at : at + size], at + size
     raise ThriftError(f"unknown Thrift type {kind}")
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def _list(data: bytes | memoryview, at: int) -> tuple[tuple[int, list[Any]], int]:
+    size, kind, at = data[at] >> 4, data[at] & 15, at + 1
+    if size == 15:
+        size, at = _varint(data, at)
+    if size > len(data):
+        raise IndexError
+    items = []
+    for _ in range(size):
+        item, at = _struct(data, at) if kind == STRUCT else _value(data, at, kind)
+        items.append(item)
+    return (kind, items), at
+
+
+def _varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     value = shift = 0
     while (byte := data[at]) > 127:
         value |= (byte & 127) << shift
@@ -106,18 +114,27 @@ def _put(out: bytearray, kind: int, value: Any) -> None:
 
 def _put_struct(out: bytearray, fields: Struct) -> None:
     last = 0
-    for name, value in sorted(fields.items()):
-        number, kind = name >> 4, name & 15
+    for name in sorted(fields):
+        number, kind, value = name >> 4, name & 15, fields[name]
         wire = _FALSE if kind == BOOL and not value else kind
         if 0 < number - last <= 15:
             out.append((number - last) << 4 | wire)
         else:
             out.append(wire)
             _put(out, I16, number)
-        if kind != BOOL:
+        if I16 <= kind <= I64 and 0 <= value < 64:
+            out.append(value << 1)
+        elif kind != BOOL:
             _put(out, kind, value)
         last = number
     out.append(0)
+
+
+def varint(value: int) -> bytes:
+    """Seven bits to a byte, lowest first. Parquet's run lengths are written this way too."""
+    out = bytearray()
+    _put_varint(out, value)
+    return bytes(out)
 
 
 def _put_varint(out: bytearray, value: int) -> None:

@@ -1,0 +1,164 @@
+"""Encoding the columns that hold most bytes: long text, media and long lists of numbers.
+
+pyarrow copies such values three times, makes two levels for every number and has a slow checksum.
+Where no value is null, a page is simple enough to lay out directly.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.formats import arrays
+from reshard.formats.base import Ints
+from reshard.formats.blocks import steps_of
+from reshard.formats.parquet import footer as f
+from reshard.formats.parquet import thrift
+from reshard.formats.parquet.handle import Leaf
+from reshard.formats.parquet.pages import checksum
+from reshard.model.units import KIB, MIB
+from reshard.writer.splicing import Bytes, Chunk
+
+PAGE_BYTES = 4 * MIB
+LEAST_ROW_BYTES = KIB  # On average. Each row costs a step in Python.
+MOST_ROW_BYTES = 1024 * MIB  # A page's size is a 32-bit number.
+
+_NUMBERS = {
+    **dict.fromkeys((pa.int32(), pa.uint32()), "INT32"),
+    **dict.fromkeys((pa.int64(), pa.uint64()), "INT64"),
+    pa.float32(): "FLOAT",
+}
+
+
+@dataclass(frozen=True)
+class BulkLeaf:
+    """Text, or a list of numbers, that lies in nothing but structs."""
+
+    index: int
+    steps: tuple[str, ...]
+    physical_type: int
+    level: int  # The definition level of a value that is present.
+    codec: str
+    codec_level: int | None
+
+
+def bulk_leaf(schema: pa.Schema, leaf: Leaf, codec: str, level: int | None) -> BulkLeaf | None:
+    kind, depth = schema.field(leaf.column).type, 1
+    while pa.types.is_struct(kind):
+        kind, depth = kind.field(leaf.path[depth]).type, depth + 1
+    # Every field may be null, which takes a level. A list takes one more for being empty.
+    if not leaf.lists:
+        return BulkLeaf(leaf.index, leaf.path, f.BYTE_ARRAY, depth, codec, level)
+    if physical := _NUMBERS.get(kind.value_type):
+        physical_type = f.PHYSICAL_TYPES.index(physical)
+        return BulkLeaf(leaf.index, leaf.path[:depth], physical_type, depth + 2, codec, level)
+    return None
+
+
+def row_bytes(parts: list[pa.Array]) -> Ints | None:
+    """The bytes of each row's values, or None if pyarrow had better encode them."""
+    is_text = arrays.is_text(parts[0].type)
+    if any(part.null_count or not (is_text or _is_full(part)) for part in parts):
+        return None
+    lengths = np.concatenate([np.diff(arrays.offsets_of(part)) for part in parts], dtype=np.int64)
+    sizes = lengths if is_text else lengths * parts[0].type.value_type.byte_width
+    suits = sizes.sum() >= LEAST_ROW_BYTES * len(sizes) and sizes.max() <= MOST_ROW_BYTES
+    return sizes if suits else None
+
+
+def _is_full(lists: pa.Array) -> bool:
+    offsets, items = arrays.items_of(lists)
+    return not items.null_count and bool(np.diff(offsets).all())
+
+
+def encode(leaf: BulkLeaf, parts: list[pa.Array], sizes: Ints) -> Chunk:
+    """Pages are cut by the rows' sizes, so the way the rows are parted never shows."""
+    is_text, whole = arrays.is_text(parts[0].type), pa.chunked_array(parts)
+    counts = np.ones_like(sizes) if is_text else sizes // parts[0].type.value_type.byte_width
+    encoding = f.PLAIN if is_text else f.BYTE_STREAM_SPLIT
+    pages: list[Bytes] = []
+    start = uncompressed = 0
+    for rows, _ in steps_of(sizes, PAGE_BYTES):
+        own, span = whole.slice(start, rows).chunks, slice(start, start + rows)
+        values = int(counts[span].sum())
+        levels = _sized(_run(values, leaf.level))
+        if is_text:
+            body = _plain(levels, own, sizes[span])
+        else:
+            body = _split(_sized(b"".join(map(_one_list, counts[span].tolist()))) + levels, own)
+        header, stored = _page(leaf, body, values, encoding)
+        pages += [header, stored]
+        start, uncompressed = span.stop, uncompressed + len(header) + len(body)
+    meta = {
+        f.TYPE: leaf.physical_type,
+        f.ENCODINGS: (thrift.I32, [encoding, f.RUN_LENGTH]),
+        f.CODEC: f.CODECS[leaf.codec],
+        f.VALUES: int(counts.sum()),
+        f.UNCOMPRESSED: uncompressed,
+        f.STATISTICS: {f.NULL_COUNT: 0},
+    }
+    text_bytes = {f.SIZE_STATISTICS: {f.TEXT_BYTES: int(sizes.sum())}} if is_text else {}
+    return Chunk(meta | text_bytes, pages)
+
+
+def _run(count: int, level: int) -> bytes:
+    return thrift.varint(count << 1) + bytes([level]) if count else b""
+
+
+@lru_cache(maxsize=8192)
+def _one_list(length: int) -> bytes:
+    """Its repetition levels: the first item starts a row, and the rest go on with it."""
+    return _run(1, 0) + _run(length - 1, 1)
+
+
+def _sized(levels: bytes) -> bytes:
+    return len(levels).to_bytes(4, "little") + levels
+
+
+def _plain(levels: bytes, texts: list[pa.Array], sizes: Ints) -> Bytes:
+    """Each value after its length."""
+    values: list[memoryview] = []
+    for array in texts:
+        offsets = arrays.offsets_of(array)
+        edges, view = (offsets - offsets[0]).tolist(), arrays.bytes_of(array).data
+        values += [view[start:stop] for start, stop in pairwise(edges)]
+    pieces: list[Bytes] = [levels] * (2 * len(sizes) + 1)
+    pieces[1::2], pieces[2::2] = sizes.astype("<u4").view("V4").tolist(), values
+    return b"".join(pieces)
+
+
+def _split(levels: bytes, lists: list[pa.Array]) -> Bytes:
+    """The first byte of every number, then the second, and so on."""
+    width = lists[0].type.value_type.byte_width
+    parts = [arrays.bytes_of(arrays.items_of(array)[1]) for array in lists if len(array)]
+    body = np.empty(len(levels) + sum(map(len, parts)), np.uint8)
+    body[: len(levels)] = np.frombuffer(levels, np.uint8)
+    planes, start = body[len(levels) :].reshape(width, -1), 0
+    for data in parts:
+        last = start + len(data) // width - 1
+        # A narrowing cast is three times as fast as a strided copy, but would read past the end.
+        for byte in range(width):
+            planes[byte, start:last] = data[byte : len(data) - width + byte].view(f"<u{width}")
+        planes[:, last], start = data[-width:], last + 1
+    return body.data
+
+
+def _page(leaf: BulkLeaf, body: Bytes, values: int, encoding: int) -> tuple[bytes, Bytes]:
+    stored = body
+    if leaf.codec != "none":
+        stored = pa.Codec(leaf.codec, leaf.codec_level).compress(body, asbytes=True)
+    header = {
+        f.PAGE_TYPE: f.FIRST_VERSION_PAGE,
+        f.PAGE_UNCOMPRESSED: len(body),
+        f.PAGE_BYTES: len(stored),
+        f.CRC: checksum(stored),
+        f.DATA_PAGE: {
+            f.PAGE_VALUES: values,
+            f.PAGE_ENCODING: encoding,
+            f.DEFINITION_ENCODING: f.RUN_LENGTH,
+            f.REPETITION_ENCODING: f.RUN_LENGTH,
+        },
+    }
+    return thrift.encode(header), stored
