@@ -1,14 +1,13 @@
 """Starting local worker processes. This module is light, so that a command can do so at once."""
 
+import importlib
 import os
 import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from typing import BinaryIO
-
-from reshard.model.units import MIB
+from typing import BinaryIO, Protocol
 
 EAGER = 2  # Workers that start before there is a task for them.
 
@@ -22,44 +21,68 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "POLARS_MAX_THREADS": "1",
-    # Buffers of a few MB are reused, instead of being mapped and zeroed afresh for each batch.
-    "MALLOC_MMAP_THRESHOLD_": str(16 * MIB),
+    # Arrow's buffers are reused, instead of being mapped and zeroed afresh for each batch.
     "MIMALLOC_PURGE_DELAY": "2000",
-    "MALLOC_TRIM_THRESHOLD_": str(32 * MIB),
 }
+# What the driver and the workers both need. pyarrow starts threads, so it must not be among them.
+_SHARED = ("numpy", "reshard.job.requests", "reshard.scanner.parts")
 
-Launched = tuple[subprocess.Popen[bytes], socket.socket, BinaryIO]  # The last is its log.
+
+class Process(Protocol):
+    def wait(self, timeout: float) -> int: ...
+
+    def kill(self) -> None: ...
+
+
+Launched = tuple[Process, socket.socket, BinaryIO]  # The last is its log.
 
 _spare: list[Launched] = []
 
 
 def head_start(jobs: str | None) -> None:
-    """Let workers import their libraries while this process imports its own."""
+    """For a command that has only just started, and so holds no thread, lock or open file.
+
+    On Linux its first workers are forks, which spares them half of their imports.
+    """
+    is_forked = sys.platform == "linux"
+    for name in _SHARED if is_forked else ():
+        importlib.import_module(name)
     with suppress(OSError):  # The executor meets it again, and explains it.
-        _spare.extend(_launch() for _ in range(1 if jobs == "1" else EAGER))
+        is_forked = is_forked and len(os.listdir("/proc/self/task")) == 1
+        _spare.extend(_launch(is_forked) for _ in range(1 if jobs == "1" else EAGER))
 
 
 def take() -> Launched:
-    return _spare.pop(0) if _spare else _launch()
+    return _spare.pop(0) if _spare else _launch(is_forked=False)
 
 
-def _launch() -> Launched:
+def _launch(is_forked: bool) -> Launched:
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     log = _new_log()
+    with theirs:
+        process = (_fork if is_forked else _spawn)(theirs.fileno(), log)
+    return process, ours, log
+
+
+def _fork(descriptor: int, log: BinaryIO) -> Process:
+    from reshard.executors.fork import Fork
+
+    return Fork(descriptor, log, _ENVIRONMENT | os.environ)
+
+
+def _spawn(descriptor: int, log: BinaryIO) -> Process:
     # Not the current folder, whose files could pass for modules.
     package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     paths = [*(str(path) for path in sys.path if path), package]
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *paths],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[theirs.fileno()],
-            env=_ENVIRONMENT | os.environ,
-        )
-    return process, ours, log
+    return subprocess.Popen(
+        [sys.executable, "-c", _BOOT, str(descriptor), str(os.getpid()), *paths],
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=[descriptor],
+        env=_ENVIRONMENT | os.environ,
+    )
 
 
 def _new_log() -> BinaryIO:

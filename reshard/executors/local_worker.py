@@ -13,8 +13,10 @@ import time
 from reshard.executors.entry import run_task
 from reshard.model import serial
 from reshard.model.tasks import Event, Task
+from reshard.model.units import MIB
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _NoPandas:
@@ -28,6 +30,7 @@ class _NoPandas:
 def serve(descriptor: int, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     _die_with(parent)
+    _reuse_buffers()
     sys.meta_path.insert(0, _NoPandas())
     importlib.import_module("pyarrow.parquet")
     gc.freeze()  # Collection was off for the imports, whose objects it need never look at.
@@ -40,6 +43,13 @@ def serve(descriptor: int, parent: int) -> None:
     for line in connection.makefile("rb"):
         index, task = serial.decode(tuple[int, Task], line)
         send(run_task(index, task, send))
+
+
+def _reuse_buffers() -> None:
+    """glibc would map and zero the pages of each batch afresh."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 16 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
 
 
 def _die_with(parent: int) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Ints = NDArray[np.int64]
 
-BATCH_BYTES = 2 * MIB  # Small enough to stay in cache from one stage to the next.
+BATCH_BYTES = 4 * MIB  # Smaller batches cost more in Python, and larger ones in memory.
 KEEP_THE_REST = "Download it again, or keep the readable rows with --on-error skip."
 
 
