@@ -5,7 +5,7 @@ import codecs
 import lzma
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Generic, TypeVar
 
 from isal import isal_zlib
 from isal.igzip_lib import DECOMP_GZIP, IgzipDecompressor
@@ -18,6 +18,8 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+B = TypeVar("B", bytes, memoryview)
 
 INPUT_BYTES = 128 * KIB  # So that a piece is still in the cache when it is joined to others.
 
@@ -107,14 +109,16 @@ def as_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         raise CutShort(f"its {encoding} text ends")
 
 
-class Cursor:
+class Cursor(Generic[B]):
     """Hands out ranges of a stream, which must be asked for in order."""
 
-    def __init__(self, pieces: Iterator[bytes], position: int = 0) -> None:
-        self._pieces, self._rest, self.position = pieces, b"", position
+    def __init__(self, pieces: Iterator[B], position: int = 0) -> None:
+        self._pieces: Iterator[B] = pieces
+        self.position = position
+        self._rest: B | None = None
 
-    def take(self, start: int, stop: int) -> Iterator[bytes]:
-        while self.position < stop and (piece := self._rest or next(self._pieces, b"")):
+    def take(self, start: int, stop: int) -> Iterator[B]:
+        while self.position < stop and (piece := self._rest or next(self._pieces, None)):
             at = self.position
             end = min(len(piece), stop - at)
             self._rest, self.position = piece[end:], at + end

@@ -1,8 +1,10 @@
 """Sharing a plan's shards out as tasks. How they are shared never shows in their bytes."""
 
+import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from reshard import storage
 from reshard.errors import StorageError
@@ -16,7 +18,8 @@ from reshard.model.tasks import Runner, Task, task
 from reshard.model.units import GIB, MIB
 
 _WRITE = "reshard.job.write:write_shards"
-TASKS_PER_JOB = 8  # So that the last one to finish is short.
+FEW_PER_JOB = 8  # With fewer tasks than this, the way they fit together matters.
+WASTE_COST = 1 / 5  # Of decoding a byte, beside writing and checking it.
 READ_AHEAD_BYTES = 8 * MIB
 MOST_SHARDS = 256  # In a task that could be cut for free.
 
@@ -69,10 +72,13 @@ def _from_sources(whole: Writing, files: Sequence[SourceFile], width: int) -> It
         # At a cut inside a block, the task before it has also fetched what it read ahead.
         return (size := order.waste(position)) and size + READ_AHEAD_BYTES * is_remote
 
-    groups = _grouped(whole.shards, waste, width, tolerance=1 / 8)
-    if len(groups) < width and not is_remote:
-        # Decoding some bytes twice is cheaper than leaving cores idle. Fetching them is not.
-        groups = _grouped(whole.shards, order.waste, width, tolerance=1)
+    groups = _grouped(whole.shards, waste, width)
+    # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
+    if len(groups) < FEW_PER_JOB * width and not is_remote:
+        others = [_grouped(whole.shards, waste, width, *way) for way in product((1, 1 / 2), (2, 1))]
+        best = min(others, key=lambda other: _time(other, waste, width))
+        if _time(best, waste, width) < 0.97 * _time(groups, waste, width):
+            groups = best
     for shards in groups:
         runs = order.runs(_span(order.edges, shards, weighted))
         label = f"{_names(shards)} (from {label_of(runs)})"
@@ -87,7 +93,7 @@ def _from_buckets(whole: Writing, buckets: list[Bucket], width: int) -> Iterator
         # Reading a bucket again costs far less than writing it.
         return 0 if edges[bisect_right(edges, position) - 1] == position else size // 8
 
-    for shards in _grouped(whole.shards, waste, width, tolerance=1 / 8):
+    for shards in _grouped(whole.shards, waste, width):
         span = _span(edges, shards, whole.weight is not None)
         request = replace(whole, shards=shards, buckets=tuple(buckets[span.start : span.stop]))
         memory = shuffle.task_memory(whole.selection.options)
@@ -95,21 +101,37 @@ def _from_buckets(whole: Writing, buckets: list[Bucket], width: int) -> Iterator
 
 
 def _grouped(
-    shards: Sequence[ShardPlan], waste: Callable[[int], int], width: int, tolerance: float
+    shards: Sequence[ShardPlan],
+    waste: Callable[[int], int],
+    width: int,
+    tolerance: float = 1 / 8,
+    shares: int = 2,
 ) -> list[tuple[ShardPlan, ...]]:
-    """Cut only where starting anew wastes little beside the work that came before."""
-    target = min(max(_bytes(shards) // (width * TASKS_PER_JOB), MIB), GIB)
-    most = min(MOST_SHARDS, max(16, len(shards) // (width * TASKS_PER_JOB)))
+    """Cut only where starting anew wastes little beside the work that came before.
+
+    Each task takes a share of what is left, so there are few of them and the last ones are short.
+    """
+    left = _bytes(shards)
+    most = min(MOST_SHARDS, max(16, len(shards) // (width * shares)))
     groups: list[list[ShardPlan]] = [[]]
     size = 0
     for shard in shards:
-        is_full = size >= target or len(groups[-1]) >= most
-        if is_full and waste(shard.start) <= size * tolerance:
+        target = min(max(left // (width * shares), MIB), GIB)
+        is_full = size + shard.bytes // 2 > target or len(groups[-1]) >= most
+        if groups[-1] and is_full and waste(shard.start) <= size * tolerance:
             groups.append([])
-            size = 0
+            left, size = left - size, 0
         groups[-1].append(shard)
         size += shard.bytes
     return [tuple(group) for group in groups]
+
+
+def _time(groups: list[tuple[ShardPlan, ...]], waste: Callable[[int], int], width: int) -> float:
+    """When the last task would end, in bytes of work, with the largest ones started first."""
+    ends = [0.0] * min(width, len(groups))
+    for shards in sorted(groups, key=_bytes, reverse=True):
+        heapq.heapreplace(ends, ends[0] + _bytes(shards) + WASTE_COST * waste(shards[0].start))
+    return max(ends)
 
 
 def _span(edges: Sequence[int], shards: Sequence[ShardPlan], weighted: bool) -> range:

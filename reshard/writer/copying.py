@@ -5,7 +5,7 @@ import pyarrow as pa
 from reshard.formats.parquet import footer as f
 from reshard.formats.parquet import thrift
 from reshard.formats.parquet.footer import Footer
-from reshard.formats.parquet.pages import checksum, pages_in
+from reshard.formats.parquet.pages import checksum, pages_in, values_in
 from reshard.formats.parquet.thrift import BINARY, BOOL, Struct, ThriftError, key
 from reshard.writer.splicing import Chunk, RawGroup
 
@@ -65,11 +65,10 @@ def _lift_chunk(source: pa.NativeFile, meta: Struct, keep_statistics: bool) -> C
     chunk, values = Chunk(_kept(meta, keep_statistics), []), 0
     for header, length, body in pages_in(source.read_buffer(size)):
         ours = _checksummed(header, body)
-        if header[f.PAGE_TYPE] != f.DICTIONARY_PAGE:
-            values += (header.get(f.DATA_PAGE) or header[f.DATA_PAGE_V2])[f.PAGE_VALUES]
-        elif chunk.parts:
-            raise Unfamiliar
-        else:
+        values += values_in(header)
+        if header[f.PAGE_TYPE] == f.DICTIONARY_PAGE:
+            if chunk.parts:
+                raise Unfamiliar
             chunk.dictionary_bytes = len(ours) + len(body)
         chunk.parts += [ours, body]
         chunk.meta[f.UNCOMPRESSED] += len(ours) - length

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reshard.formats.parquet import thrift
-from reshard.formats.parquet.thrift import BINARY, I16, I32, I64, LIST, STRUCT, Struct, key
+from reshard.formats.parquet.thrift import BINARY, BOOL, I16, I32, I64, LIST, STRUCT, Struct, key
 
 MAGIC = b"PAR1"
 
@@ -32,6 +32,7 @@ NULL_COUNT, TEXT_BYTES = key(3, I64), key(1, I64)
 PAGE_TYPE, PAGE_UNCOMPRESSED, PAGE_BYTES, CRC = key(1, I32), key(2, I32), key(3, I32), key(4, I32)
 DATA_PAGE, DATA_PAGE_V2, PAGE_VALUES = key(5, STRUCT), key(8, STRUCT), key(1, I32)
 PAGE_ENCODING, DEFINITION_ENCODING, REPETITION_ENCODING = key(2, I32), key(3, I32), key(4, I32)
+DEFINITION_BYTES, REPETITION_BYTES, IS_COMPRESSED = key(5, I32), key(6, I32), key(7, BOOL)
 
 PHYSICAL_TYPES = (
     *("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE"),

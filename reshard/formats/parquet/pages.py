@@ -22,6 +22,13 @@ def pages_in(data: pa.Buffer) -> Iterator[tuple[Struct, int, memoryview]]:
         position = start + size
 
 
+def values_in(header: Struct) -> int:
+    """Raises KeyError for a page that is neither data nor a dictionary."""
+    if header[f.PAGE_TYPE] == f.DICTIONARY_PAGE:
+        return 0
+    return int((header.get(f.DATA_PAGE) or header[f.DATA_PAGE_V2])[f.PAGE_VALUES])
+
+
 def checksum(body: bytes | memoryview) -> int:
     """As a header holds it. isal's CRC is over ten times as fast as pyarrow's."""
     return (crc32(body) + 2**31) % 2**32 - 2**31

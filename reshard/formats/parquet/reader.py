@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +24,7 @@ from reshard.formats.base import (
     open_for_arrow,
 )
 from reshard.formats.parquet import footer as f
-from reshard.formats.parquet import int96
+from reshard.formats.parquet import int96, snappy
 from reshard.formats.parquet.footer import Footer
 from reshard.formats.parquet.handle import Leaf, batch_rows, batches, leaves_of, open_parquet
 from reshard.formats.parquet.sizes import Sizer
@@ -47,7 +49,7 @@ class Opened:
         columns = Columns(options)
         self.all_leaves = leaves_of(self.parquet.schema_arrow)
         self.leaves = [leaf for leaf in self.all_leaves if columns.is_read(leaf.column)]
-        self._file = file
+        self._file, self._settings = file, dict[str, Any]()
         self._read_int96_exactly()
 
     def _read_int96_exactly(self) -> None:
@@ -61,7 +63,8 @@ class Opened:
             problem = f"has INT96 timestamps in {names} that pyarrow cannot read exactly"
             fix = "Write them as TIMESTAMP_MICROS, or leave them out with --drop-columns."
             raise damage(self._file, "unsupported-type", problem, fix)
-        self.parquet = open_parquet(self.source, self.footer, coerce_int96_timestamp_unit=unit)
+        self._settings = {"coerce_int96_timestamp_unit": unit}
+        self.parquet = open_parquet(self.source, self.footer, **self._settings)
 
     def read(self, block: Block) -> Iterator[pa.RecordBatch]:
         group = self.footer.metadata.row_group(block.start)
@@ -72,12 +75,28 @@ class Opened:
         # A file with none of the chosen columns still has rows.
         indices = [leaf.index for leaf in self.leaves or self.all_leaves[:1]]
         left = block.records
-        for batch in batches(self.parquet, block.start, at_once, indices):
+        for batch in self._batches(block.start, at_once, indices):
             batch.validate(full=True)
             yield batch.slice(0, left)
             if (left := left - batch.num_rows) <= 0:
                 return
         raise pa.ArrowInvalid(f"it ends {left:,} rows before the footer says")
+
+    def _batches(self, group: int, rows: int, leaves: list[int]) -> Iterator[pa.RecordBatch]:
+        """If the faster way fails, pyarrow goes on from there, so that it alone judges damage."""
+        done = 0
+        is_local = not storage.is_remote(self._file.path)
+        if is_local and (faster := snappy.decompressing(self.source, self.footer, group, leaves)):
+            left = self.footer.metadata.row_group(group).num_rows
+            with suppress(pa.ArrowException, OSError):
+                for batch in batches(open_parquet(*faster, **self._settings), 0, rows, leaves):
+                    if batch.num_rows < min(rows, left):
+                        break
+                    done, left = done + 1, left - batch.num_rows
+                    yield batch
+            if not left:
+                return
+        yield from islice(batches(self.parquet, group, rows, leaves), done, None)
 
 
 @contextmanager
