@@ -21,8 +21,6 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "POLARS_MAX_THREADS": "1",
-    # Arrow's buffers are reused, instead of being mapped and zeroed afresh for each batch.
-    "MIMALLOC_PURGE_DELAY": "2000",
 }
 # What the driver and the workers both need. pyarrow starts threads, so it must not be among them.
 _SHARED = ("numpy", "reshard.job.requests", "reshard.scanner.parts")

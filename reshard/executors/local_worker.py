@@ -16,7 +16,8 @@ from reshard.model.tasks import Event, Task
 from reshard.model.units import MIB
 
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_GLIBC_SETTINGS = ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 32 * MIB), (_M_ARENA_MAX, 1))
 
 
 class _NoPandas:
@@ -46,10 +47,13 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _reuse_buffers() -> None:
-    """glibc would map and zero the pages of each batch afresh."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 16 * MIB)
-        mallopt(_M_TRIM_THRESHOLD, 32 * MIB)
+    """One heap for Arrow, Python and all threads, so that each batch reuses the pages of the last.
+
+    Separate ones take half as much memory again. This must come before pyarrow is imported.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt and all(mallopt(*setting) for setting in _GLIBC_SETTINGS):
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def _die_with(parent: int) -> None:
