@@ -23,7 +23,9 @@ from reshard.formats.base import (
 from reshard.formats.json import chunks
 from reshard.formats.json.chunks import Chunk
 from reshard.formats.json.convert import Converter, Misfit
+from reshard.formats.json.documents import split_documents
 from reshard.formats.json.learner import TooWide
+from reshard.formats.json.lines import split_lines
 from reshard.formats.json.values import BadRow, decoded_size, parse_row
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.model.catalog import Block, SourceFile
@@ -205,9 +207,9 @@ def _split(
     file: SourceFile, pieces: Iterable[bytes], start: int, line: int, to_end: bool
 ) -> Iterator[Chunk]:
     if file.layout == "lines":
-        return chunks.split_lines(pieces, line)
+        return split_lines(pieces, line)
     in_array = file.layout == "array"
-    return chunks.split_documents(pieces, line, in_array, int(in_array and start > 0), to_end)
+    return split_documents(pieces, line, in_array, int(in_array and start > 0), to_end)
 
 
 def _line_start(handle: BinaryIO, offset: int, limit: int) -> int:

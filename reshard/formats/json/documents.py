@@ -1,0 +1,62 @@
+"""Cutting JSON that is not one record to a line: an array, or objects that span lines."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from reshard.formats.json import chunks
+from reshard.formats.json.chunks import (
+    CLOSE,
+    NEWLINE,
+    OPEN,
+    Chunk,
+    Text,
+    TooLong,
+    Unbalanced,
+    trimmed,
+)
+from reshard.formats.json.nesting import Nesting
+from reshard.formats.streams import CutShort
+
+
+def split_documents(
+    pieces: Iterable[bytes], line: int, in_array: bool, depth: int, to_end: bool
+) -> Iterator[Chunk]:
+    """Objects at the top level, or the elements of an array. `depth` is the nesting at the start.
+
+    With `to_end`, the pieces are the rest of the file, so every bracket must close.
+    """
+    nesting, held, size = Nesting(depth, in_array), list[bytes](), 0
+    for piece in pieces:
+        cuts = [] if nesting.is_over else nesting.cuts(piece, size)
+        held.append(piece)
+        size += len(piece)
+        if (cuts[0][0] if cuts else size) > chunks.MAX_RECORD_BYTES:
+            raise TooLong
+        if cuts:
+            data = b"".join(held)
+            chunk = _document_chunk(data, cuts, line)
+            held, size, line = [data[chunk.size :]], size - chunk.size, line + chunk.newlines
+            yield chunk
+        if nesting.depth < 0:
+            raise Unbalanced("a bracket closes that was never opened")
+        if nesting.is_over and trimmed(held[-1]):
+            raise Unbalanced("more follows the array that should be the whole file")
+    if to_end and (nesting.depth or any(map(trimmed, held))):
+        raise CutShort("an array or object is still open")
+
+
+def _document_chunk(data: bytes, cuts: list[tuple[int, int]], line: int) -> Chunk:
+    records, places, start = [], [], 0
+    for end, following in cuts:
+        if record := trimmed(data[start:end]):
+            records.append(record)
+            places.append(data.index(record[:1], start))
+        start = following
+    breaks = np.flatnonzero(np.frombuffer(data, np.uint8, start) == NEWLINE)
+    lengths = np.array([len(record) for record in records], np.int64)
+    ends = np.cumsum(lengths + 1) - 1
+    braced = np.array([r[0] == OPEN and r[-1] == CLOSE for r in records], np.bool_)
+    lines = line + np.searchsorted(breaks, places)
+    text = Text([b"\n".join(records)])
+    return Chunk(text, ends - lengths, ends, lines, braced, start, len(breaks))
