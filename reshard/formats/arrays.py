@@ -21,7 +21,19 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 _LARGE = {pa.large_string().id, pa.large_binary().id, pa.large_list(pa.null()).id}
+_FIXED = {
+    *(pa.type_for_alias(f"{letter}{size}").id for letter in "iu" for size in (1, 2, 4, 8)),
+    *(
+        kind.id
+        for kind in (pa.float16(), pa.float32(), pa.float64(), pa.date32(), pa.timestamp("s"))
+    ),
+}
 _TEXT = {pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id}
+
+
+def fixed_bytes(kind: pa.DataType) -> int:
+    """The width of a number, date or time, and 0 for any other type."""
+    return int(kind.byte_width) if kind.id in _FIXED else 0
 
 
 def offset_bytes(kind: pa.DataType) -> int:
@@ -99,7 +111,9 @@ def sums_by_list(values: NDArray[np.integer], offsets: Ints) -> NDArray[np.integ
 
 def row_sizes(batch: pa.RecordBatch) -> Ints:
     """Each row's decoded bytes, as Arrow holds them, rounded up."""
-    bits = _total_bits(batch.columns)
+    widths = list(map(fixed_bytes, batch.schema.types))
+    bits = _total_bits([batch.column(index) for index, width in enumerate(widths) if not width])
+    bits = bits + sum(8 * width + 1 for width in widths if width)
     return (np.broadcast_to(bits, batch.num_rows).astype(np.int64) + 7) >> 3
 
 

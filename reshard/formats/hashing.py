@@ -21,10 +21,22 @@ class Fingerprint:
     def __init__(self) -> None:
         self._streams: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._counts: dict[str, int] = defaultdict(int)
+        self._columns: list[tuple[str, str, int]] = []
 
     def update(self, batch: pa.RecordBatch) -> None:
-        for index, column in enumerate(batch.columns):
-            self._add(str(index), column)
+        """Every batch has the same schema."""
+        if not (rows := batch.num_rows):
+            return
+        if not self._columns:
+            widths = map(arrays.fixed_bytes, batch.schema.types)
+            self._columns = [(str(i), f"{i}/values", width) for i, width in enumerate(widths)]
+        for (node, values, width), column in zip(self._columns, batch.columns, strict=True):
+            if width and not column.null_count:  # As `_add` would, sooner: there may be thousands.
+                self._counts[node] += rows
+                data = column.buffers()[1].slice(column.offset * width, rows * width)
+                self._streams[values].update(data)
+            else:
+                self._add(node, column)
 
     def hexdigest(self) -> str:
         parts = [f"{node}={count}" for node, count in self._counts.items()]

@@ -3,7 +3,7 @@
 Scanning, writing, repairing and verifying all count rows after this step.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from reshard.formats.blocks import steps_of
 from reshard.formats.conform import conform
 from reshard.formats.hashing import mix, row_hashes
 from reshard.formats.media import Embedder, has_paths_alone, holds_media
+from reshard.formats.packs import as_one, packs
 from reshard.formats.permutation import Permutation, seed_key
 from reshard.formats.registry import reader_for
 from reshard.formats.rejects import Reject
@@ -56,6 +57,9 @@ class Selector:
         self._read = to_schema(selection.schemas.read)
         self._media = {k: v for k, v in selection.schemas.read.fields if holds_media(v)}
         self.schema = to_schema(selection.schemas.output)
+        options, is_special = self._options, bool(selection.side or self._media)
+        is_special |= bool(options.where or options.rename or options.source_column)
+        self._is_plain = not is_special and options.balance == "rows"
         self._filter = None
         if self._options.where:
             from reshard.formats.where import Filter  # polars is slow to import.
@@ -80,9 +84,25 @@ class Selector:
                 len(part.positions) if weights is None else int(weights.sum())
             )
 
+    def across(self, runs: Iterable[Run], weighted: bool = False) -> Iterator[tuple[Selected, int]]:
+        """As `numbered`, for a caller that does not ask which file a row came from."""
+        own_ways = self._options.source_column or self._selection.side or self._media or weighted
+        for pack in ([run] for run in runs) if own_ways else packs(runs):
+            if len(pack) == 1:
+                yield from self.numbered(pack[0], weighted)
+                continue
+            from reshard.formats.json.reader import read_as_one  # Only formats in use are imported.
+
+            whole = as_one(pack)
+            batches = read_as_one(whole.file, [run.file for run in pack], self._reading)
+            yield from self.numbered(whole, weighted, batches)
+
     def _apply(self, file: SourceFile, batches: Iterator[Batch]) -> Iterator[Selected]:
         block, offset = None, 0
         for batch in batches:
+            if self._is_untouched(file, batch):
+                yield Selected(batch.block, batch.rows, batch.positions)
+                continue
             if batch.block is not block:
                 block, offset = batch.block, batch.block.offset
             for selected, columns, keep in self._kept(file, batch):
@@ -93,6 +113,11 @@ class Selector:
                     keep[keep] = self._on_side(columns, keep, offset)
                 offset += count
                 yield self._chosen(file, selected, columns, keep)
+
+    def _is_untouched(self, file: SourceFile, batch: Batch) -> bool:
+        """Whether the rows are the output's already, which saves a look at each column."""
+        is_plain = self._is_plain and not file.constants and not batch.rejects
+        return bool(is_plain and batch.rows.schema.equals(self.schema))
 
     def _kept(self, file: SourceFile, batch: Batch) -> Iterator[_Part]:
         columns = self._conformed(file, batch)

@@ -1,6 +1,7 @@
 """Reading the source blocks that some shards need, and lifting those that can be copied."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from reshard.formats.parquet.reader import opened, read_block
 from reshard.formats.select import Selected, Selector
@@ -31,8 +32,7 @@ class SourceFeed:
         self._needed: set[tuple[int, int]] = set()  # By run and block.
         self._copies: set[tuple[int, int]] = set()
         self.copying: set[ShardPlan] = set()
-        if request.runs:
-            self._choose(shards, may_copy and self._lifter.is_possible)
+        self._choose(shards, may_copy and self._lifter.is_possible)
 
     def _choose(self, shards: list[ShardPlan], may_copy: bool) -> None:
         runs = self._request.runs
@@ -67,13 +67,18 @@ class SourceFeed:
 
     def items(self) -> Items:
         selector = Selector(self._request.selection, self._report)
-        for r, whole in enumerate(self._request.runs):
-            kept = [b for b in range(len(whole.origins)) if (r, b) in self._needed]
-            run, copies = whole.only(kept), [(r, b) in self._copies for b in kept]
-            if any(copies):
-                yield from self._with_copies(run, copies, selector)
+        for has_copies, own in groupby(self._runs(), lambda pair: any(pair[1])):
+            if has_copies:
+                for run, copies in own:
+                    yield from self._with_copies(run, copies, selector)
             else:
-                yield from self._placed(selector.numbered(run, self._weighted))
+                yield from self._placed(selector.across((run for run, _ in own), self._weighted))
+
+    def _runs(self) -> Iterator[tuple[Run, list[bool]]]:
+        """The blocks that are needed, and whether to copy each."""
+        for r, run in enumerate(self._request.runs):
+            if kept := [b for b in range(len(run.origins)) if (r, b) in self._needed]:
+                yield run.only(kept), [(r, b) in self._copies for b in kept]
 
     def _with_copies(self, run: Run, copies: list[bool], selector: Selector) -> Items:
         with opened(run.file, self._request.selection.options) as handle:

@@ -57,16 +57,15 @@ def _from_sources(
 ) -> Iterator[pa.RecordBatch]:
     selector = Selector(request.selection, report)
     shuffle = shuffle_of(request.rows, request.selection.options.seed, request.split)
-    for run in request.runs:
-        for item, origin in selector.numbered(run):
-            places = shuffle(np.arange(origin, origin + item.rows.num_rows))
-            weights = np.zeros_like(places) if item.weights is None else item.weights
-            columns = [item.rows.to_struct_array(), *map(arrays.from_numpy, (places, weights))]
-            batch = pa.RecordBatch.from_arrays(columns, schema=schema)
-            if request.wanted:
-                is_wanted = np.searchsorted(request.wanted, places, "right") % 2 == 1
-                batch = batch.filter(arrays.from_numpy(is_wanted))
-            yield batch
+    for item, origin in selector.across(request.runs):
+        places = shuffle(np.arange(origin, origin + item.rows.num_rows))
+        weights = np.zeros_like(places) if item.weights is None else item.weights
+        columns = [item.rows.to_struct_array(), *map(arrays.from_numpy, (places, weights))]
+        batch = pa.RecordBatch.from_arrays(columns, schema=schema)
+        if request.wanted:
+            is_wanted = np.searchsorted(request.wanted, places, "right") % 2 == 1
+            batch = batch.filter(arrays.from_numpy(is_wanted))
+        yield batch
 
 
 def _buffered(batches: Iterator[pa.RecordBatch], report: Report) -> Iterator[pa.RecordBatch]:

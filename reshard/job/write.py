@@ -15,6 +15,7 @@ from reshard.model.manifest import Shard
 from reshard.model.plan import ShardPlan
 from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
+from reshard.storage.local import start_sync
 from reshard.writer.readback import BadCopy, read_back
 from reshard.writer.shard import ShardWriter
 
@@ -52,12 +53,15 @@ def _write(
     """None stands for a shard whose copied row groups turned out to be unfit."""
     if not shards:
         return
-    feed = SourceFeed(request, shards, writer, may_copy, report)
-    items = gathered(request, shards, report) if request.buckets else feed.items()
+    if request.buckets:
+        items, copying = gathered(request, shards, report), set[ShardPlan]()
+    else:
+        feed = SourceFeed(request, shards, writer, may_copy, report)
+        items, copying = feed.items(), feed.copying
     with ThreadPoolExecutor(1) as checker, closing(Dealer(items, request.weight, report)) as dealer:
         last: tuple[ShardPlan, Future[Outcome | None]] | None = None
         for shard in shards:
-            finish = _draft(request, shard, dealer, writer, shard in feed.copying, report)
+            finish = _draft(request, shard, dealer, writer, shard in copying, report)
             earlier, last = last, (shard, checker.submit(finish))
             if earlier:
                 yield earlier[0], earlier[1].result()
@@ -84,6 +88,8 @@ def _draft(
     def finish() -> Outcome | None:
         try:
             with creation:
+                if not storage.is_remote(staging.folder):
+                    start_sync(path)
                 shard = replace(read_back(path, plan.path, written, writer, report), total=total)
                 _require_rows(shard, plan)
         except BadCopy:

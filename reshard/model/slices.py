@@ -19,6 +19,8 @@ class Run:
     origins: tuple[int, ...]  # For each block, the split's rows, or weight, before it.
 
     def only(self, kept: Sequence[int]) -> "Run":
+        if len(kept) == len(self.origins):
+            return self
         file = replace(self.file, blocks=tuple(self.file.blocks[i] for i in kept))
         return Run(file, tuple(self.origins[i] for i in kept))
 
@@ -46,7 +48,8 @@ class Order:
         runs = []
         for owner, group in groupby(indices, self._owners.__getitem__):
             chosen = list(group)
-            file = replace(self._files[owner], blocks=tuple(_bare(self.blocks[i]) for i in chosen))
+            file, blocks = self._files[owner], tuple(_bare(self.blocks[i]) for i in chosen)
+            file = file if blocks == file.blocks else replace(file, blocks=blocks)
             runs.append(Run(file, tuple(self.edges[i] for i in chosen)))
         return tuple(runs)
 

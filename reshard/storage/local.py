@@ -138,13 +138,23 @@ def _parents(paths: Iterable[str]) -> list[str]:
     return sorted({os.path.dirname(path) for path in paths})
 
 
+def start_sync(path: str) -> None:
+    """Have the disk begin on a file now, so that syncing it later hardly waits."""
+    with suppress(OSError), open(path, "rb", 0) as file:
+        _release(file.fileno())
+
+
+def _release(descriptor: int) -> None:
+    """Linux drops the pages that are on the disk, and starts writing the others."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
-        # Terabytes of finished shards should not push sources out of the page cache.
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        _release(descriptor)  # Terabytes of shards should not push sources out of the page cache.
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Not every mount syncs folders.
             raise

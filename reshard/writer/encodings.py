@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from reshard.formats import arrays
+from reshard.formats.base import Ints
 from reshard.formats.parquet.handle import Leaf, leaf_arrays, leaves_of
 from reshard.formats.types import to_schema
 from reshard.model.options import Options
@@ -121,14 +122,15 @@ def _repeats(array: pa.Array) -> bool:
     if _T.is_floating(kind) or _T.is_boolean(kind) or array.null_count == len(array):
         return False
     step = max(1, (len(array) - array.null_count) // SAMPLE)
-    rows = np.arange(0, len(array), step)
+    rows: slice | Ints = slice(0, len(array), step)
     if array.null_count:
         rows = np.flatnonzero(arrays.valid_mask(array))[::step]
     data = arrays.bytes_of(array)
     if arrays.is_text(kind):
         edges, view = arrays.offsets_of(array) - arrays.offsets_of(array)[0], data.data
-        spans = zip(edges[rows].tolist(), edges[rows + 1].tolist(), strict=True)
+        spans = zip(edges[:-1][rows].tolist(), edges[1:][rows].tolist(), strict=True)
         values = [(b - a, bytes(view[a : min(b, a + 256)])) for a, b in spans]
     else:
-        values = data.view(f"V{kind.byte_width}")[rows].tolist()
-    return len(set(values)) <= 0.8 * len(rows)
+        width = kind.byte_width
+        values = data.view(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")[rows].tolist()
+    return len(set(values)) <= 0.8 * len(values)

@@ -131,32 +131,49 @@ def _sampled_growth(chunk: Chunk, columns: Columns, count: int) -> float:
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:
-    converter = _converter(reading)
+    for block, pieces in _texts(file, blocks, reading):
+        yield from _read_block(file, block, pieces, reading)
+
+
+def read_as_one(whole: SourceFile, files: list[SourceFile], reading: Reading) -> Iterator[Batch]:
+    """The lines of all the files' blocks, as if they were the one block of `whole`."""
+
+    def joined() -> Iterator[bytes]:
+        for file in files:
+            for _, pieces in _texts(file, file.blocks, reading):
+                text = b"".join(pieces)
+                yield text if text.endswith(b"\n") else text + b"\n"
+
+    return _read_block(whole, whole.blocks[0], joined(), reading)
+
+
+def _texts(
+    file: SourceFile, blocks: Sequence[Block], reading: Reading
+) -> Iterator[tuple[Block, Iterator[bytes]]]:
     with open_source(file) as handle:
         cursor = streams.Cursor(_text(file, handle, file.size, lambda _: reading.report(0)))
         for block in blocks:
             if file.is_stream:
-                pieces = cursor.take(block.start, block.stop)
+                yield block, cursor.take(block.start, block.stop)
             else:
                 handle.seek(block.start)
-                pieces = streams.plain(handle, block.stop - block.start, lambda _: None)
-            try:
-                yield from _read_block(file, block, pieces, converter)
-            except Misfit:
-                raise _surprise(file, block, reading) from None
-            except (streams.CutShort, streams.Garbled, chunks.TooLong, chunks.Unbalanced):
-                raise storage.changed(storage.show(file.path)) from None
+                yield block, streams.plain(handle, block.stop - block.start, lambda _: None)
 
 
 def _read_block(
-    file: SourceFile, block: Block, pieces: Iterator[bytes], converter: Converter
+    file: SourceFile, block: Block, pieces: Iterator[bytes], reading: Reading
 ) -> Iterator[Batch]:
-    row = block.first
+    row, converter = block.first, _converter(reading)
     whole = filter(len, _split(file, pieces, block.start, block.line, False))
-    for chunk in chain.from_iterable(map(converter.parts, whole)):
-        rows, kept, bad = converter.convert(chunk, has_bad_rows=block.rejected > 0)
-        yield Batch(block, rows, kept + row, _rejects(chunk, bad, row))
-        row += len(chunk)
+    try:
+        for chunk in chain.from_iterable(map(converter.parts, whole)):
+            rows, kept, bad = converter.convert(chunk, has_bad_rows=block.rejected > 0)
+            yield Batch(block, rows, kept + row, _rejects(chunk, bad, row))
+            row += len(chunk)
+    except Misfit:
+        raise _surprise(file, block, reading) from None
+    except (streams.CutShort, streams.Garbled, chunks.TooLong, chunks.Unbalanced):
+        raise storage.changed(storage.show(file.path)) from None
     if row != block.first + block.records:
         raise storage.changed(storage.show(file.path))
 
