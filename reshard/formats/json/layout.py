@@ -13,10 +13,10 @@ _DECODER = json.JSONDecoder(parse_int=str)
 
 def layout_of(head: bytes) -> str:
     """`lines`, `array` or `documents`, from the start of a file."""
-    text = head.decode(errors="replace")
     # Parsing is most of a small file's cost, and lines that are each braced cannot be one value.
     lines = head.split(b"\n", _SAMPLED)[:-1]
     is_plain = all(line[:1] == b"{" and line.endswith((b"}", b"}\r")) for line in lines)
+    text = (b"\n".join(lines[:2]) if is_plain and lines[1:] else head).decode(errors="replace")
     spans = _leading_values(text, 2 if is_plain else _SAMPLED)
     if text.startswith("["):
         rest = text[spans[0][1] :].lstrip() if spans else ""
