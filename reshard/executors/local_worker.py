@@ -17,7 +17,7 @@ from reshard.model.units import MIB
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_GLIBC_SETTINGS = ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 32 * MIB), (_M_ARENA_MAX, 1))
+_GLIBC_SETTINGS = ((_M_TRIM_THRESHOLD, 64 * MIB), (_M_MMAP_THRESHOLD, 32 * MIB), (_M_ARENA_MAX, 2))
 
 
 class _NoPandas:
@@ -47,9 +47,10 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _reuse_buffers() -> None:
-    """One heap for Arrow, Python and all threads, so that each batch reuses the pages of the last.
+    """Have Arrow, Python and all threads share two heaps, whose pages each batch uses again.
 
-    Separate ones take half as much memory again. This must come before pyarrow is imported.
+    More heaps take a third more memory, and with one the threads wait for each other. This must
+    come before pyarrow is imported.
     """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt and all(mallopt(*setting) for setting in _GLIBC_SETTINGS):

@@ -16,7 +16,7 @@ from reshard.model.tasks import Report
 from reshard.writer.shard import Piece
 from reshard.writer.splicing import RawGroup
 
-READ_AHEAD = 2
+READ_AHEAD = 1
 SMALL_BYTES = BATCH_BYTES // 4
 MOST_MERGED = 32
 

@@ -21,9 +21,11 @@ from reshard.writer.features import as_json
 
 LONG_TEXT = 128  # Mean bytes past which a minimum and a maximum help no query.
 SAMPLE = 256
+NARROW_RANGE = 2**20  # Integers that lie this close pack smaller than zstd gets them.
 SPLICE_BYTES = 64 * KIB
 
 _T = pa.types
+_DICTIONARY, _SPLIT, _DELTA = "RLE_DICTIONARY", "BYTE_STREAM_SPLIT", "DELTA_BINARY_PACKED"
 
 
 def parquet_schema(schema: DataType) -> pa.Schema:
@@ -57,24 +59,25 @@ class Encodings:
 
     def choose(self, first_group: pa.RecordBatch) -> Choice:
         values = [array for column in first_group.columns for array in leaf_arrays(column)]
-        dictionary, statistics, split, bulk = [], [], {}, list[BulkLeaf]()
+        dictionary, statistics, special, bulk = [], [], {}, list[BulkLeaf]()
         for leaf, path, array in zip(self.leaves, self._paths, values, strict=True):
             is_long = _is_long(array)
             if not is_long and not leaf.lists:
                 statistics.append(path)
             if self._uses[path] > 1:
                 continue
-            if self._splits_bytes(leaf):
-                split[path] = "BYTE_STREAM_SPLIT"
-            elif not (is_long and self._media[leaf.index]) and _repeats(array):
+            encoding = self._encoding(leaf, array, is_long)
+            if encoding == _DICTIONARY:
                 dictionary.append(path)
-                continue
-            if (is_long or path in split) and self._is_bulky(array, first_group.num_rows):
+            elif encoding:
+                special[path] = encoding
+            is_direct = encoding == _SPLIT or (is_long and not encoding)
+            if is_direct and self._is_bulky(array, first_group.num_rows):
                 bulk += filter(None, [bulk_leaf(self.schema, leaf, *self._codec(leaf))])
         settings = {
             "use_dictionary": dictionary,
             "write_statistics": statistics,
-            "column_encoding": split or None,
+            "column_encoding": special or None,
             "write_page_checksum": True,
             "data_page_version": "1.0",
         }
@@ -85,12 +88,17 @@ class Encodings:
         least = max(LEAST_ROW_BYTES * rows, SPLICE_BYTES * len(self.leaves))
         return len(arrays.bytes_of(values)) >= least
 
-    def _splits_bytes(self, leaf: Leaf) -> bool:
-        """Token ids and embeddings compress better, and far faster, a byte position at a time."""
+    def _encoding(self, leaf: Leaf, values: pa.Array, is_long: bool) -> str | None:
+        """None is plain."""
+        options = self._options
+        is_modern = options.compression.startswith(("auto", "zstd")) and not options.compat
         is_number = _T.is_integer(leaf.type) or _T.is_float32(leaf.type)
-        is_compressed = self._options.compression.startswith(("auto", "zstd"))
-        is_wide = is_number and leaf.type.bit_width >= 16
-        return bool(leaf.lists and is_wide and is_compressed and not self._options.compat)
+        # Token ids and embeddings compress better, and far faster, a byte position at a time.
+        if is_modern and leaf.lists and is_number and leaf.type.bit_width >= 16:
+            return _SPLIT
+        if not (is_long and self._media[leaf.index]) and _repeats(values):
+            return _DICTIONARY
+        return _DELTA if is_modern and _is_narrow(values) else None
 
     def _codec(self, leaf: Leaf) -> tuple[str, int | None]:
         codec, _, level = self._options.compression.partition(":")
@@ -114,6 +122,14 @@ def _is_long(array: pa.Array) -> bool:
     if not arrays.is_text(array.type):
         return False
     return len(arrays.bytes_of(array)) > LONG_TEXT * int(len(array) - array.null_count)
+
+
+def _is_narrow(array: pa.Array) -> bool:
+    if array.type not in (pa.int32(), pa.int64()) or array.null_count == len(array):
+        return False
+    values = arrays.bytes_of(array).view(f"<i{array.type.byte_width}")
+    values = values[arrays.valid_mask(array)] if array.null_count else values
+    return int(values.max()) - int(values.min()) < NARROW_RANGE
 
 
 def _repeats(array: pa.Array) -> bool:
