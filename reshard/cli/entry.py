@@ -21,6 +21,7 @@ class _Stopped(BaseException):
 
 
 def main() -> NoReturn:
+    _fill_closed_streams()
     arguments = sys.argv[1:] or ["--help"]
     flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
     result, error = _outcome(arguments)
@@ -42,6 +43,13 @@ def main() -> NoReturn:
         os._exit(status)  # An ordinary exit would wait for threads that are stuck in a request.
     gc.freeze()  # Spares a last collection.
     sys.exit(status)
+
+
+def _fill_closed_streams() -> None:
+    """A daemon may start a command without them, and other files would then take their numbers."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - it stays open
 
 
 def _outcome(arguments: list[str]) -> tuple[Any, ReshardError | None]:

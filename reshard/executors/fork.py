@@ -1,6 +1,5 @@
 """A local worker that starts as a copy of the command, and so shares its imports. Linux only."""
 
-import fcntl
 import gc
 import os
 import signal
@@ -53,7 +52,7 @@ def _work(descriptor: int, log: BinaryIO, environment: dict[str, str], parent: i
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.SIG_DFL)
-        descriptor = _only_open(descriptor, log)
+        _only_open(descriptor, log)
         os.environ.update(environment)
         serve(descriptor, parent)
         os._exit(0)
@@ -63,14 +62,12 @@ def _work(descriptor: int, log: BinaryIO, environment: dict[str, str], parent: i
         os._exit(1)
 
 
-def _only_open(descriptor: int, log: BinaryIO) -> int:
-    """Leave nothing open but the socket, and the log as stdout and stderr. Returns the socket."""
-    kept = fcntl.fcntl(descriptor, fcntl.F_DUPFD, 3)  # The command may have had no stdin.
+def _only_open(descriptor: int, log: BinaryIO) -> None:
+    """Leave nothing open but the socket, and the log as stdout and stderr."""
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for name in os.listdir("/proc/self/fd"):
-        if int(name) not in (0, 1, 2, kept):
+        if int(name) not in (0, 1, 2, descriptor):
             with suppress(OSError):
                 os.close(int(name))
-    return kept

@@ -9,7 +9,7 @@ from collections import Counter
 import psutil
 import pytest
 from jobs import ALWAYS, SHARD, Job, fault, run, run_json, until
-from support import codes, documents, published, write_rows
+from support import COMMAND, codes, documents, published, write_rows
 
 import reshard
 
@@ -126,6 +126,26 @@ def test_workers_never_outlive_a_killed_parent(sample, out, moment):
         os.kill(job.pid, signal.SIGKILL)
         job.wait(-signal.SIGKILL)
         assert not job.workers()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_a_forked_worker_holds_no_lock_and_is_replaced_when_it_dies(sample, out):
+    faults = [fault("pause", SHARD), fault("exit", SHARD, 3)]
+    with Job(*sample.command(out, "--jobs", 2), faults=faults, cold=True) as job:
+        job.wait_for_pause()
+        driver, *workers = map(psutil.Process, [job.pid, *job.workers()])
+        is_fork = [worker.cmdline() == driver.cmdline() for worker in workers]
+        locks = [[f for f in p.open_files() if f.path.endswith("lock")] for p in (driver, *workers)]
+        job.go_on()
+        job.wait()
+    assert is_fork[0] and locks[0] and not any(locks[1:])
+    assert "exited with status 7 (it printed: last words)" in job.stderr and sample.is_at(out)
+
+
+def test_workers_start_where_the_command_has_no_stdin_or_stderr(sample, out):
+    words = map(str, [*COMMAND, *sample.command(out)])
+    done = subprocess.run(["sh", "-c", '"$@" <&- 2>&-', "sh", *words], stdout=subprocess.PIPE)
+    assert done.returncode == 0 and sample.is_at(out), done.stdout
 
 
 def test_ctrl_c_in_a_script_raises_and_leaves_no_worker_and_no_lock(sample, out):

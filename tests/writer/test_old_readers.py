@@ -5,7 +5,7 @@ import subprocess
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import codes, read_table, shard_paths, write_rows
+from support import codes, documents, read_table, shard_paths, write_rows
 
 import reshard
 
@@ -49,6 +49,13 @@ def test_compat_writes_json_text_as_strings_and_says_so(tmp_path, out):
 def test_old_readers_load_converted_json(tmp_path, out):
     reshard.convert(write_rows(tmp_path / "a.jsonl", ROWS), output=out, target_gpus=2, compat=True)
     assert read_with_old_libraries(out)[:2] == [AS_TEXT, AS_TEXT]
+
+
+@pytest.mark.compat
+def test_old_readers_load_long_text(tmp_path, out):
+    rows = documents(400, size=4000)
+    reshard.convert(write_rows(tmp_path / "a.jsonl", rows), output=out, target_gpus=2, compat=True)
+    assert read_with_old_libraries(out)[:2] == [rows, rows]
 
 
 @pytest.mark.compat

@@ -1,0 +1,93 @@
+"""Where reads and files end makes no difference to the rows."""
+
+import codecs
+import gzip
+import json
+from itertools import pairwise
+
+import pytest
+from exactness import convert, hashes, kept, refusal, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import documents
+
+from reshard.formats.json import fast
+from reshard.formats.json.lines import split_lines
+
+ROWS = documents(300)
+ENDINGS = [
+    lambda text: text,
+    lambda text: text[:-1],
+    lambda text: text + b"\n \n",
+    lambda text: text.replace(b"\n", b"\r\n")[:-1],
+    lambda text: codecs.BOM_UTF8 + text + b"\x1a",
+    lambda text: gzip.compress(text[:-1]),
+    lambda text: text.decode().encode("utf-16"),
+    lambda text: b"[" + b",".join(text.splitlines()) + b"]",
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.text("{}\n\r a", min_size=1, max_size=9).map(str.encode), max_size=9))
+def test_lines_are_the_same_wherever_a_read_ends(pieces):
+    expected = [
+        (number, line.removesuffix(b"\r"), bare[:1] + bare[-1:] == b"{}")
+        for number, line in enumerate(b"".join(pieces).split(b"\n"), 1)
+        if (bare := line.strip())
+    ]
+    chunks = list(split_lines(pieces, 1))
+    found = [(c.lines[i], c.record(i), c.braced[i]) for c in chunks for i in range(len(c))]
+    assert found == expected
+    assert sum(chunk.size for chunk in chunks) == sum(map(len, pieces))
+    for chunk in chunks:
+        spans = zip(chunk.starts, chunk.ends, strict=True)
+        assert [chunk.data[a:b] for a, b in spans] == list(map(chunk.record, range(len(chunk))))
+
+
+def tiny_files(folder, rows, endings=ENDINGS):
+    for index, (start, stop) in enumerate(pairwise(range(0, len(rows) + 1, 3))):
+        text = "".join(json.dumps(row) + "\n" for row in rows[start:stop]).encode()
+        write(folder / f"{index:03}.jsonl", endings[index % len(endings)](text))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"shuffle": True}, {"where": "id % 2 = 0"}, {"validation": 0.1}], ids=str
+)
+def test_tiny_files_give_the_shards_that_one_file_does(tmp_path, options):
+    sources = tiny_files(tmp_path / "tiny", ROWS), write(tmp_path / "one.jsonl", ROWS)
+    tiny, one = (hashes(convert(source, target_gpus=7, **options)) for source in sources)
+    assert tiny == one
+
+
+def test_tiny_files_are_parsed_together(tmp_path, monkeypatch):
+    source, sizes, parse = (
+        tiny_files(tmp_path / "tiny", ROWS, ENDINGS[:2]),
+        [],
+        fast.FastParser.parse,
+    )
+
+    def counting(parser, chunk, start, stop):
+        sizes.append(stop - start)
+        return parse(parser, chunk, start, stop)
+
+    monkeypatch.setattr(fast.FastParser, "parse", counting)
+    kept(source, ROWS)
+    assert len(ROWS) in sizes
+
+
+def test_each_row_of_tiny_files_still_knows_its_own_file(tmp_path):
+    rows = [
+        row | {"from": {"file": f"{n // 3:03}.jsonl", "row": n % 3}} for n, row in enumerate(ROWS)
+    ]
+    kept(tiny_files(tmp_path / "tiny", ROWS), rows, source_column="from")
+
+
+def test_a_late_surprise_or_bad_row_among_tiny_files_is_found_in_its_own_file(tmp_path):
+    rows = documents(300, size=8000)
+    rows[290]["new"] = True
+    source = tiny_files(tmp_path / "tiny", rows, ENDINGS[:2])
+    kept(source, rows, target_gpus=2)
+    write(source / "097.jsonl", json.dumps(rows[0]) + "\n{oops}\n")
+    (error,) = refusal(source)
+    assert (error.code, error.path[-9:], error.line) == ("bad-row", "097.jsonl", 2)

@@ -1,0 +1,98 @@
+"""Snappy text is decompressed outside pyarrow, which must make no difference but to the time."""
+
+import cramjam
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from exactness import convert, folder_of, hashes, kept, refusal
+from support import flip, manifest
+
+from reshard.formats.parquet import reader, snappy
+
+ROWS = [
+    {
+        "n": n,
+        "text": None if n % 11 == 0 else f"{n} " + f"words to repeat {n % 97} é " * (n % 60),
+        "turns": [{"content": f"turn {n} of a long talk " * 9}] * (n % 4),
+    }
+    for n in range(6000)
+]
+ENCODE = {"compression": "zstd"}  # So that no row group is copied.
+
+
+def by_pyarrow(**settings):
+    settings = {
+        "compression": "snappy",
+        "data_page_size": 100_000,
+        "write_batch_size": 99,
+    } | settings
+    return lambda table, path: pq.write_table(table, path, 4000, **settings)
+
+
+WRITERS = {
+    "dictionary": by_pyarrow(write_page_checksum=True),
+    "dictionary, then plain": by_pyarrow(dictionary_pagesize_limit=20_000),
+    "second version": by_pyarrow(data_page_version="2.0", use_dictionary=False),
+    "tiny pages": by_pyarrow(data_page_size=1, write_batch_size=5, use_dictionary=False),
+    "polars": lambda table, path: pl.from_arrow(table).write_parquet(path, compression="snappy"),
+    "duckdb": lambda table, path: duckdb.from_arrow(table).write_parquet(str(path)),
+}
+
+
+@pytest.fixture
+def readers(monkeypatch):
+    """For each row group that is read, whether it was read the fast way."""
+    seen, real = [], reader.batches
+
+    def batches(parquet, *rest):
+        codecs = parquet.metadata.row_group(0).to_dict()["columns"]
+        seen.append(codecs[1]["compression"] == "UNCOMPRESSED")
+        return real(parquet, *rest)
+
+    monkeypatch.setattr(reader, "batches", batches)
+    return seen
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_rows_and_hashes_are_those_that_pyarrow_alone_gives(tmp_path, monkeypatch, readers, writer):
+    source = tmp_path / "a.parquet"
+    WRITERS[writer](pa.Table.from_pylist(ROWS), source)
+    fast = kept(source, ROWS, target_gpus=3, **ENCODE)
+    assert readers and all(readers)
+    monkeypatch.setattr(snappy, "LEAST_BYTES", 2**40)
+    assert hashes(convert(source, target_gpus=3, **ENCODE)) == hashes(fast)
+    assert not readers[-1]
+
+
+def test_pyarrow_goes_on_where_the_fast_way_fails(tmp_path, monkeypatch, readers):
+    source, real = tmp_path / "a.parquet", snappy._plain_page
+    rows = [{"n": n, "text": f"{n} is a number " * 200} for n in range(4000)]
+    by_pyarrow(use_dictionary=False)(pa.Table.from_pylist(rows), source)
+
+    def failing(header, body):
+        page = real(header, body)
+        if b"3000 is" in bytes(page):
+            raise cramjam.DecompressionError("unknown")
+        return page
+
+    monkeypatch.setattr(snappy, "_plain_page", failing)
+    kept(source, rows, **ENCODE)
+    assert readers[:2] == [True, False]
+
+
+def test_damage_is_reported_and_skipped_as_pyarrow_alone_would(tmp_path, monkeypatch):
+    source = tmp_path / "a.parquet"
+    by_pyarrow(write_page_checksum=True, use_dictionary=False)(pa.Table.from_pylist(ROWS), source)
+    chunk = pq.read_metadata(source).row_group(0).column(1)
+    flip(source, chunk.data_page_offset + chunk.total_compressed_size - 50)
+
+    def outcome():
+        skipped = convert(source, on_error="skip", max_errors="100%", **ENCODE)
+        return refusal(source, **ENCODE), manifest(folder_of(skipped))
+
+    (error,), skipped = fast = outcome()
+    assert error.code == "corrupt" and "CRC" in error.message and skipped["rejected_rows"]
+    monkeypatch.setattr(snappy, "LEAST_BYTES", 2**40)
+    assert outcome() == fast
