@@ -7,6 +7,7 @@ import subprocess
 import time
 import traceback
 from contextlib import suppress
+from socket import socket
 from typing import BinaryIO, NoReturn
 
 from reshard.executors.local_worker import serve
@@ -15,13 +16,16 @@ from reshard.executors.local_worker import serve
 class Fork:
     """It waits and is killed as a `Popen` is."""
 
-    def __init__(self, descriptor: int, log: BinaryIO, environment: dict[str, str]) -> None:
+    def __init__(
+        self, descriptor: int, log: BinaryIO, environment: dict[str, str], ends: list[socket]
+    ) -> None:
+        """`ends` are the command's own ends of its workers' sockets."""
         parent = os.getpid()
         self._status: int | None = None
         gc.freeze()  # A collection would touch every page, and so copy it.
         self._pid = os.fork()
         if not self._pid:
-            _work(descriptor, log, environment, parent)
+            _work(descriptor, log, environment, ends, parent)
 
     def wait(self, timeout: float) -> int:
         deadline = time.monotonic() + timeout
@@ -45,14 +49,16 @@ class Fork:
             os.kill(self._pid, signal.SIGKILL)
 
 
-def _work(descriptor: int, log: BinaryIO, environment: dict[str, str], parent: int) -> NoReturn:
+def _work(
+    descriptor: int, log: BinaryIO, environment: dict[str, str], ends: list[socket], parent: int
+) -> NoReturn:
     """It never returns to the frames of the command that it was forked from."""
     try:
         gc.disable()
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.SIG_DFL)
-        _only_open(descriptor, log)
+        _detach(log, ends)
         os.environ.update(environment)
         serve(descriptor, parent)
         os._exit(0)
@@ -62,12 +68,11 @@ def _work(descriptor: int, log: BinaryIO, environment: dict[str, str], parent: i
         os._exit(1)
 
 
-def _only_open(descriptor: int, log: BinaryIO) -> None:
-    """Leave nothing open but the socket, and the log as stdout and stderr."""
+def _detach(log: BinaryIO, ends: list[socket]) -> None:
+    """Other files stay open: a start-up hook may hold one, and a shard could take its number."""
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for name in os.listdir("/proc/self/fd"):
-        if int(name) not in (0, 1, 2, descriptor):
-            with suppress(OSError):
-                os.close(int(name))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    for end in ends:
+        end.close()  # Or no worker would see its socket end.

@@ -38,7 +38,7 @@ _spare: list[Launched] = []
 
 
 def head_start(jobs: str | None) -> None:
-    """For a command that has only just started, and so holds no thread, lock or open file.
+    """For a command that has only just started, and so holds no thread or lock.
 
     On Linux its first workers are forks, which spares them half of their imports.
     """
@@ -47,7 +47,8 @@ def head_start(jobs: str | None) -> None:
         importlib.import_module(name)
     with suppress(OSError):  # The executor meets it again, and explains it.
         is_forked = is_forked and len(os.listdir("/proc/self/task")) == 1
-        _spare.extend(_launch(is_forked) for _ in range(1 if jobs == "1" else EAGER))
+        for _ in range(1 if jobs == "1" else EAGER):
+            _spare.append(_launch(is_forked))
 
 
 def take() -> Launched:
@@ -59,14 +60,15 @@ def _launch(is_forked: bool) -> Launched:
     ours.setblocking(False)
     log = _new_log()
     with theirs:
-        process = (_fork if is_forked else _spawn)(theirs.fileno(), log)
+        process = _fork(theirs.fileno(), log, ours) if is_forked else _spawn(theirs.fileno(), log)
     return process, ours, log
 
 
-def _fork(descriptor: int, log: BinaryIO) -> Process:
+def _fork(descriptor: int, log: BinaryIO, ours: socket.socket) -> Process:
     from reshard.executors.fork import Fork
 
-    return Fork(descriptor, log, _ENVIRONMENT | os.environ)
+    ends = [ours, *(end for _, end, _ in _spare)]
+    return Fork(descriptor, log, _ENVIRONMENT | os.environ, ends)
 
 
 def _spawn(descriptor: int, log: BinaryIO) -> Process:

@@ -12,5 +12,5 @@ def group_cap(options: Options, schema: DataType) -> int:
 
 def group_target(options: Options, schema: DataType) -> int:
     """Groups of a few MB encode fastest, but each column needs enough bytes to compress."""
-    wanted = max(8 * MIB, options.row_group_size // 4, 16 * KIB * sum(1 for _ in schema.walk()))
+    wanted = max(4 * MIB, options.row_group_size // 8, 16 * KIB * sum(1 for _ in schema.walk()))
     return min(wanted, group_cap(options, schema))
