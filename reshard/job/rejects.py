@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reshard import storage
@@ -11,7 +12,7 @@ from reshard.job.requests import Staging
 from reshard.model.catalog import SourceFile
 from reshard.model.plan import Plan
 from reshard.model.selection import Selection
-from reshard.model.slices import MOST_FILES
+from reshard.model.slices import MOST_FILES, in_groups
 from reshard.model.tasks import Report, Runner, task
 from reshard.model.units import MIB
 from reshard.storage.hashing import hash_stream
@@ -56,13 +57,9 @@ def stage_rejects(
     return path, digest
 
 
-def _grouped(files: tuple[SourceFile, ...]) -> list[tuple[SourceFile, ...]]:
-    groups: list[tuple[SourceFile, ...]] = [()]
-    for file in files:
-        if len(groups[-1]) >= MOST_FILES or _bytes(groups[-1]) >= TASK_BYTES:
-            groups.append(())
-        groups[-1] += (replace(file, blocks=tuple(b._replace(steps=()) for b in file.blocks)),)
-    return groups
+def _grouped(files: tuple[SourceFile, ...]) -> Iterator[tuple[SourceFile, ...]]:
+    bare = (replace(f, blocks=tuple(b._replace(steps=()) for b in f.blocks)) for f in files)
+    return in_groups(bare, lambda file: file.bytes, TASK_BYTES, MOST_FILES)
 
 
 def _bytes(files: tuple[SourceFile, ...]) -> int:

@@ -1,14 +1,17 @@
 """Runs of a split's blocks, small enough to hand to a task."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
+from typing import TypeVar
 
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.plan import ShardPlan
 
 MOST_FILES = 500  # In one task, where nothing else decides.
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,22 @@ class Order:
 
 def _bare(block: Block) -> Block:
     return block._replace(steps=()) if block.steps else block
+
+
+def in_groups(
+    items: Iterable[T], size: Callable[[T], int], enough: int, most: int
+) -> Iterator[tuple[T, ...]]:
+    """Each group ends once it has `enough` bytes or `most` items."""
+    group: list[T] = []
+    total = 0
+    for item in items:
+        group.append(item)
+        total += size(item)
+        if total >= enough or len(group) >= most:
+            yield tuple(group)
+            group, total = [], 0
+    if group:
+        yield tuple(group)
 
 
 def size_of(runs: Sequence[Run]) -> int:

@@ -17,12 +17,13 @@ from reshard.model.catalog import Catalog
 from reshard.model.manifest import Manifest, Shard
 from reshard.model.record import source_changes, summary
 from reshard.model.selection import Selection, selection_for
-from reshard.model.slices import Order, Run, label_of, size_of
+from reshard.model.slices import Order, Run, in_groups, label_of, size_of
 from reshard.model.tasks import Runner, Task, task
 from reshard.model.units import GIB, MIB
 
 MISMATCH = "source-mismatch"
 MOST_RANGES = 2048
+MOST_SHARDS = 64  # In one task.
 ZOOM = 65_536
 
 _SUMS = "reshard.verifier.sums"
@@ -149,15 +150,12 @@ class _Comparison:
         return theirs, ours
 
     def _shard_groups(self, start: int, stop: int) -> Iterator[tuple[tuple[int, Shard], ...]]:
-        group: list[tuple[int, Shard]] = []
-        size = 0
-        for origin, shard in zip(self._edges, self._shards, strict=False):
-            if origin < stop and origin + shard.rows > start and shard.path not in self._damaged:
-                group.append((origin, shard))
-                size += max(shard.decoded_bytes, self._task_bytes // 64)
-            if group and (size >= self._task_bytes or shard is self._shards[-1]):
-                yield tuple(group)
-                group, size = [], 0
+        wanted = (
+            (origin, shard)
+            for origin, shard in zip(self._edges, self._shards, strict=False)
+            if origin < stop and origin + shard.rows > start and shard.path not in self._damaged
+        )
+        return in_groups(wanted, lambda pair: pair[1].decoded_bytes, self._task_bytes, MOST_SHARDS)
 
     def _first_difference(self, start: int, stop: int) -> Finding:
         while stop - start > 1:

@@ -17,6 +17,7 @@ from reshard.model.manifest import (
     parse_manifest,
 )
 from reshard.model.schema import DataType
+from reshard.model.slices import in_groups
 from reshard.model.tasks import Runner, task
 from reshard.model.units import MIB
 from reshard.storage.hashing import hash_file
@@ -61,9 +62,10 @@ def read_manifest(root: str) -> Manifest:
 def check_files(root: str, manifest: Manifest, level: str, runner: Runner) -> dict[str, Finding]:
     """What is wrong with each file, by its path in the output."""
     sizes = _sizes(root)
+    present = (shard for shard in manifest.shards if shard.path in sizes)
     requests = [
         Checking(root, own, manifest.schema, level)
-        for own in _grouped([shard for shard in manifest.shards if shard.path in sizes])
+        for own in in_groups(present, lambda shard: shard.bytes, TASK_BYTES, MOST_SHARDS)
     ]
     tasks = [task(_CHECK, r, r.shards[0].path, _bytes(r.shards)) for r in requests]
     faults = [fault for result in runner.run("verify", tasks, list[Fault]) for fault in result]
@@ -103,17 +105,6 @@ def _findings(
     owners = {shard.xxh3_128: shard.path for shard in manifest.shards}
     findings = {fault.path: _finding(root, fault, owners) for fault in faults}
     return findings | _extras(root, manifest, names)
-
-
-def _grouped(shards: list[Shard]) -> Iterator[tuple[Shard, ...]]:
-    group: tuple[Shard, ...] = ()
-    for shard in shards:
-        group += (shard,)
-        if _bytes(group) >= TASK_BYTES or len(group) >= MOST_SHARDS:
-            yield group
-            group = ()
-    if group:
-        yield group
 
 
 def _bytes(shards: tuple[Shard, ...]) -> int:
