@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 
 from reshard import storage
 from reshard.errors import StorageError
@@ -21,6 +21,7 @@ _WRITE = "reshard.job.write:write_shards"
 FEW_PER_JOB = 8  # With fewer tasks than this, the way they fit together matters.
 WASTE_COST = 1 / 5  # Of decoding a byte, beside writing and checking it.
 READ_AHEAD_BYTES = 8 * MIB
+MOST_ENTRIES = 4  # Into one stream, each of which decodes it from its start.
 MOST_SHARDS = 256  # In a task that could be cut for free.
 
 
@@ -76,6 +77,7 @@ def _from_sources(whole: Writing, files: Sequence[SourceFile], width: int) -> It
     # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
     if len(groups) < FEW_PER_JOB * width and not is_remote:
         others = [_grouped(whole.shards, waste, width, *way) for way in product((1, 1 / 2), (2, 1))]
+        others += [_even(whole.shards, n) for n in range(2, min(width, MOST_ENTRIES) + 1)]
         best = min(others, key=lambda other: _time(other, waste, width))
         if _time(best, waste, width) < 0.97 * _time(groups, waste, width):
             groups = best
@@ -124,6 +126,11 @@ def _grouped(
         groups[-1].append(shard)
         size += shard.bytes
     return [tuple(group) for group in groups]
+
+
+def _even(shards: Sequence[ShardPlan], count: int) -> list[tuple[ShardPlan, ...]]:
+    edges = sorted({len(shards) * index // count for index in range(count + 1)})
+    return [tuple(shards[start:stop]) for start, stop in pairwise(edges)]
 
 
 def _time(groups: list[tuple[ShardPlan, ...]], waste: Callable[[int], int], width: int) -> float:
