@@ -86,8 +86,9 @@ class Selector:
 
     def across(self, runs: Iterable[Run], weighted: bool = False) -> Iterator[tuple[Selected, int]]:
         """As `numbered`, for a caller that does not ask which file a row came from."""
-        own_ways = self._options.source_column or self._selection.side or self._media or weighted
-        for pack in ([run] for run in runs) if own_ways else packs(runs):
+        # These look at a row's file or place, or take a batch to have one file's keys.
+        by_file = self._options.source_column or self._options.rename or self._selection.side
+        for pack in ([run] for run in runs) if by_file or self._media or weighted else packs(runs):
             if len(pack) == 1:
                 yield from self.numbered(pack[0], weighted)
                 continue
@@ -133,11 +134,14 @@ class Selector:
 
     def _conformed(self, file: SourceFile, batch: Batch) -> dict[str, pa.Array]:
         """Every column that is read, under its new name and with its final type."""
-        rows, found = len(batch.positions), {}
+        rows, found = len(batch.positions), dict[str, pa.Array]()
         for name, array in zip(batch.rows.schema.names, batch.rows.columns, strict=True):
             # JSON rows have every file's keys, of which one at most is in use for each new name.
-            if self._columns.renamed(name) not in found or array.null_count < rows:
-                found[self._columns.renamed(name)] = array
+            other = found.get(new := self._columns.renamed(name))
+            if other is None or other.null_count == rows:
+                found[new] = array
+            elif array.null_count < rows:
+                raise storage.changed(storage.show(file.path))
         for name, value in file.constants.items():
             own = found.get(self._columns.renamed(name))
             if own is None or pa.types.is_null(own.type):

@@ -91,3 +91,19 @@ def test_a_late_surprise_or_bad_row_among_tiny_files_is_found_in_its_own_file(tm
     write(source / "097.jsonl", json.dumps(rows[0]) + "\n{oops}\n")
     (error,) = refusal(source)
     assert (error.code, error.path[-9:], error.line) == ("bad-row", "097.jsonl", 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"where": "text is not null"}], ids=str)
+def test_a_rename_keeps_the_values_of_tiny_files_with_either_name(tmp_path, options):
+    rows = [{"text": f"row {n}"} for n in range(30)]
+    mixed = [{"content": row["text"]} if n // 3 % 2 else row for n, row in enumerate(rows)]
+    tiny = convert(tiny_files(tmp_path / "tiny", mixed), rename={"content": "text"}, **options)
+    assert hashes(tiny) == hashes(convert(write(tmp_path / "one.jsonl", rows), **options))
+
+
+def test_encodings_do_not_depend_on_which_parser_met_a_null(tmp_path, monkeypatch):
+    rows = [{"meta": {"time": 1_700_000_000 + n} if n % 50 else None} for n in range(300)]
+    source = write(tmp_path / "a.jsonl", rows)
+    by_pyarrow = hashes(kept(source, rows))
+    monkeypatch.setattr(fast.FastParser, "parse", lambda *_: None)
+    assert hashes(kept(source, rows)) == by_pyarrow

@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from exactness import convert, folder_of, hashes, kept, refusal
-from support import flip, manifest
+from support import codes, flip, manifest, run_json
 
-from reshard.formats.parquet import reader, snappy
+from reshard.formats.parquet import footer as f
+from reshard.formats.parquet import reader, snappy, thrift
+from reshard.formats.parquet.footer import Footer
 
 ROWS = [
     {
@@ -96,3 +98,33 @@ def test_damage_is_reported_and_skipped_as_pyarrow_alone_would(tmp_path, monkeyp
     assert error.code == "corrupt" and "CRC" in error.message and skipped["rejected_rows"]
     monkeypatch.setattr(snappy, "LEAST_BYTES", 2**40)
     assert outcome() == fast
+
+
+def test_a_footer_that_would_abort_pyarrow_is_reported_as_damage(tmp_path):
+    source = tmp_path / "a.parquet"
+    by_pyarrow()(pa.Table.from_pylist(ROWS), source)
+    footer = Footer.read(pa.OSFile(str(source)))
+    histogram = thrift.key(3, thrift.LIST)  # Of the definition levels, of which there are two.
+    f.chunks_of(footer.groups[0])[1][f.SIZE_STATISTICS][histogram] = (thrift.I64, [1, 2, 3])
+    body = source.read_bytes()[: -len(f.framed(footer.data))]
+    source.write_bytes(body + f.framed(thrift.encode(footer.fields)))
+    flags = ["--target-gpus", 1, "--compression", "zstd"]
+    result = run_json("convert", source, "-o", tmp_path / "out", *flags, status=1)
+    assert codes(result) == ["corrupt"]
+
+
+@pytest.mark.parametrize("field", ["size", "levels", "endless number"])
+def test_a_page_header_with_an_impossible_size_is_reported_as_damage(tmp_path, field):
+    source = tmp_path / "a.parquet"
+    WRITERS["second version"](pa.Table.from_pylist(ROWS), source)
+    start = pq.read_metadata(source).row_group(0).column(1).data_page_offset
+    data = bytearray(source.read_bytes())
+    header, _ = thrift.decode(bytes(data), start)
+    if field == "size":
+        header[f.PAGE_UNCOMPRESSED] = 2**45 + 1
+    else:
+        header[f.DATA_PAGE_V2][f.DEFINITION_BYTES] = -(2**45) - 9
+    damage = b"\x15" + b"\xff" * 100_000 if field == "endless number" else thrift.encode(header)
+    data[start : start + len(damage)] = damage
+    source.write_bytes(data)
+    assert [error.code for error in refusal(source, **ENCODE)] == ["corrupt"]

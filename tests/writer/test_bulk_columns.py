@@ -109,7 +109,7 @@ def test_every_bit_of_a_float_is_kept(tmp_path):
     ],
     ids=str,
 )
-def test_a_null_or_an_empty_list_leaves_only_its_own_group_to_pyarrow(tmp_path, name, odd):
+def test_only_a_group_with_a_gap_goes_to_pyarrow_and_duckdb_reads_the_mix(tmp_path, name, odd):
     values = COLUMNS[name].to_pylist()
     column = pa.array([*values, odd, *values], COLUMNS[name].type)
     table = pa.table({"n": np.arange(len(column)), "bulk": column})

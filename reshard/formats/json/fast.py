@@ -31,7 +31,7 @@ class Parsed(NamedTuple):
 def most_objects(kind: DataType) -> int | None:
     """How many to parse at once, where the type is wide: an absent key takes room too."""
     paths = sum(1 for _ in kind.walk())
-    return max(1, _MOST_CELLS // paths) if paths > 64 else None
+    return max(1, _MOST_CELLS // paths) if paths > 32 else None
 
 
 class FastParser:

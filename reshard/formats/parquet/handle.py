@@ -49,8 +49,8 @@ def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
     """An array's values for each of its leaves."""
     array = arrays.storage_of(array)
     if pa.types.is_struct(array.type):
-        for index in range(array.type.num_fields):
-            yield from leaf_arrays(array.field(index))
+        for field in array.flatten():  # What lies under a null depends on who parsed it.
+            yield from leaf_arrays(field)
     elif arrays.is_list(array.type):
         yield from leaf_arrays(arrays.items_of(array)[1])
     else:

@@ -12,7 +12,6 @@ from typing import Any
 import cramjam
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from reshard.formats.parquet import footer as f
 from reshard.formats.parquet import thrift
@@ -23,6 +22,7 @@ from reshard.formats.streams import Cursor
 from reshard.model.units import KIB, MIB
 
 LEAST_BYTES = 64 * KIB  # Of such text for each column, since each costs time in the new footer.
+MOST_GROWTH = 22  # Snappy takes at least 3 bytes to say 64.
 HEADER_WINDOWS = (16 * KIB, 16 * MIB)
 
 
@@ -33,15 +33,16 @@ def decompressing(
 
     Reading it raises ArrowInvalid at anything unusual, which is then for pyarrow alone to judge.
     """
-    described = footer.metadata.row_group(index)
-    least = LEAST_BYTES * described.num_columns
-    if described.total_byte_size < least:
+    least = LEAST_BYTES * footer.metadata.num_columns
+    if footer.metadata.row_group(index).total_byte_size < least:
         return None
-    chosen = {leaf: size for leaf in leaves if (size := _snappy_text(described.column(leaf)))}
+    # Not through pyarrow, which aborts the process if a damaged column's metadata is asked for.
+    group = footer.groups[index]
+    chunks = f.chunks_of(group)
+    chosen = {leaf: size for leaf in leaves if (size := _snappy_text(chunks[leaf]))}
     if sum(chosen.values()) < least:
         return None
-    group, file = footer.groups[index], _Extended(source)
-    chunks = f.chunks_of(group)
+    file = _Extended(source)
     for leaf in chosen:
         chunks[leaf] = file.add(chunks[leaf])
     columns = [{f.CHUNK_OFFSET: 0, f.META: meta} for meta in chunks]
@@ -50,13 +51,12 @@ def decompressing(
     return pa.PythonFile(file, mode="r"), Footer(thrift.encode(fields))
 
 
-def _snappy_text(chunk: pq.ColumnChunkMetaData) -> int:
+def _snappy_text(meta: Struct) -> int:
     """Its decompressed bytes, if it is text that takes some work to decompress."""
-    size = int(chunk.total_uncompressed_size)
-    is_large = size >= max(LEAST_BYTES, chunk.total_compressed_size * 9 // 8)
-    return size * (
-        is_large and (chunk.compression, chunk.physical_type) == ("SNAPPY", "BYTE_ARRAY")
-    )
+    if (meta.get(f.CODEC), meta.get(f.TYPE)) != (f.CODECS["snappy"], f.BYTE_ARRAY):
+        return 0
+    size: int = meta.get(f.UNCOMPRESSED, 0)
+    return size if max(LEAST_BYTES, meta.get(f.COMPRESSED, size) * 9 // 8) <= size < 2**48 else 0
 
 
 class _Extended(io.RawIOBase):
@@ -130,6 +130,8 @@ def _plain_page(header: Struct, body: memoryview) -> memoryview:
     # In a page of the second version the levels are never compressed, and the values may not be.
     kept = second.get(f.DEFINITION_BYTES, 0) + second.get(f.REPETITION_BYTES, 0)
     kept = kept if second.get(f.IS_COMPRESSED, True) else len(body)
+    if not 0 <= kept <= min(size, len(body)) or size > MOST_GROWTH * len(body):
+        raise ValueError("a page's header has impossible sizes")
     start = thrift.encode(header | {f.PAGE_BYTES: size}) + body[:kept]
     page = np.empty(len(start) + size - kept, np.uint8)
     page[: len(start)] = np.frombuffer(start, np.uint8)

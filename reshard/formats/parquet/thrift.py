@@ -8,6 +8,7 @@ from typing import Any
 
 BOOL, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = 1, 3, 4, 5, 6, 7, 8, 9, 12
 _FALSE = 2
+_MOST_BITS = 70  # Ten bytes hold any 64-bit number.
 
 Struct = dict[int, Any]
 
@@ -42,6 +43,8 @@ def _struct(data: bytes | memoryview, at: int) -> tuple[Struct, int]:
             value, shift, at = data[at], 7, at + 1
             while value >> shift:  # The bit that says more follows, which `- 1` takes out again.
                 value, shift, at = value + (data[at] - 1 << shift), shift + 7, at + 1
+                if shift > _MOST_BITS:
+                    raise ThriftError("a Thrift number does not end")
             fields[place + kind] = (value >> 1) ^ -(value & 1)
         elif kind == STRUCT:
             fields[place + kind], at = _struct(data, at)
@@ -85,6 +88,8 @@ def _varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
     while (byte := data[at]) > 127:
         value |= (byte & 127) << shift
         shift, at = shift + 7, at + 1
+        if shift >= _MOST_BITS:
+            raise ThriftError("a Thrift number does not end")
     return value | byte << shift, at + 1
 
 
