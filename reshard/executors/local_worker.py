@@ -47,14 +47,14 @@ def serve(descriptor: int, parent: int) -> None:
 
 
 def _reuse_buffers() -> None:
-    """Have Arrow, Python and all threads share two heaps, whose pages each batch uses again.
+    """Have each batch use the pages of the last one again. This must precede pyarrow's import.
 
-    More heaps take a third more memory, and with one the threads wait for each other. This must
-    come before pyarrow is imported.
+    More heaps take a third more memory, and with one the threads wait for each other. Arrow's
+    buffers stay out of them, since their many sizes would leave ever more holes.
     """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt and all(mallopt(*setting) for setting in _GLIBC_SETTINGS):
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
 
 
 def _die_with(parent: int) -> None:

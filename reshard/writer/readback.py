@@ -76,9 +76,9 @@ def _decode(data: pa.Buffer, written: Written, writer: ShardWriter, report: Repo
     whole = Fingerprint()
     found = _Found(whole, Fingerprint() if written.has_copies else whole)
     for index, known_size in enumerate(written.group_bytes):
-        rows = metadata.row_group(index).num_rows
-        size, is_copy = known_size or 0, known_size is None
-        at_once = rows if is_copy else batch_rows(rows, size // 2, metadata.num_columns)
+        group = metadata.row_group(index)
+        rows, size, is_copy = group.num_rows, known_size or 0, known_size is None
+        at_once = batch_rows(rows, (size or group.total_byte_size) // 2, metadata.num_columns)
         for batch in batches(parquet, index, at_once):
             found.rows += batch.num_rows
             whole.update(batch)
