@@ -54,7 +54,8 @@ def _reuse_buffers() -> None:
     """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt and all(mallopt(*setting) for setting in _GLIBC_SETTINGS):
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+        has_jemalloc = os.uname().machine == "x86_64"  # pyarrow's ARM wheels leave it out.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc" if has_jemalloc else "system")
 
 
 def _die_with(parent: int) -> None:
