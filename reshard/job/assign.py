@@ -21,6 +21,7 @@ _WRITE = "reshard.job.write:write_shards"
 FEW_PER_JOB = 8  # With fewer tasks than this, the way they fit together matters.
 WASTE_COST = 1 / 5  # Of decoding a byte, beside writing and checking it.
 READ_AHEAD_BYTES = 8 * MIB
+LEAST_TASK_BYTES = MIB  # Less is written in about the time that a task takes to start.
 MOST_ENTRIES = 4  # Into one stream, each of which decodes it from its start.
 MOST_SHARDS = 256  # In a task that could be cut for free.
 
@@ -77,7 +78,8 @@ def _from_sources(whole: Writing, files: Sequence[SourceFile], width: int) -> It
     # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
     if len(groups) < FEW_PER_JOB * width and not is_remote:
         others = [_grouped(whole.shards, waste, width, *way) for way in product((1, 1 / 2), (2, 1))]
-        others += [_even(whole.shards, n) for n in range(2, min(width, MOST_ENTRIES) + 1)]
+        entries = min(width, MOST_ENTRIES, _bytes(whole.shards) // LEAST_TASK_BYTES)
+        others += [_even(whole.shards, count) for count in range(2, entries + 1)]
         best = min(others, key=lambda other: _time(other, waste, width))
         if _time(best, waste, width) < 0.97 * _time(groups, waste, width):
             groups = best
@@ -118,7 +120,7 @@ def _grouped(
     groups: list[list[ShardPlan]] = [[]]
     size = 0
     for shard in shards:
-        target = min(max(left // (width * shares), MIB), GIB)
+        target = min(max(left // (width * shares), LEAST_TASK_BYTES), GIB)
         is_full = size + shard.bytes // 2 > target or len(groups[-1]) >= most
         if groups[-1] and is_full and waste(shard.start) <= size * tolerance:
             groups.append([])

@@ -59,6 +59,11 @@ def test_a_stream_is_entered_at_a_few_even_places(name, width, tasks):
     assert cut(SOURCES[name], 128, width) == [128 // tasks] * tasks
 
 
+@pytest.mark.parametrize("width", [2, 64])
+def test_a_tiny_job_is_one_task(width):
+    assert cut(files([100, 250, 50], row_size=100), 4, width) == [4]
+
+
 def test_a_remote_stream_is_fetched_once():
     stream = replace(SOURCES["one stream"][0], path="s3://bucket/part.jsonl.zst")
     assert cut([stream], 128, 8) == [128]
