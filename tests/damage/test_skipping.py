@@ -48,10 +48,11 @@ def cut(path, share=0.6):
 
 
 @pytest.mark.parametrize("line", BAD_LINES, ids=lambda line: ascii(line[:30]))
-def test_a_bad_row_stops_the_conversion_with_its_line(tmp_path, line):
+def test_a_bad_row_stops_the_conversion_with_its_line(tmp_path, monkeypatch, line):
+    monkeypatch.chdir(tmp_path)
     source = write(tmp_path / "a.jsonl", DATA + line + b"\n" + DATA)
     (error,) = refusal(source)
-    assert (error.code, error.line, error.path) == ("bad-row", 401, str(source))
+    assert (error.code, error.line, error.path) == ("bad-row", 401, "a.jsonl")
     assert BAD_LINES[line] in error.message and "--on-error skip" in error.fix
 
 

@@ -61,8 +61,8 @@ def test_the_card_repeats_the_recipe(tmp_path):
     assert "max_buffer_input_shards=1" in printed
 
 
-def test_the_manual_shows_the_recipe_as_it_is_printed(tmp_path):
+def test_the_manual_shows_the_recipe_as_it_is_printed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     raw = write_layout(tmp_path / "raw", [16])
-    result = reshard.convert(raw, output=tmp_path / "out", target_gpus=4, workers=4, batch_size=8)
-    shown = result.recipe.replace(str(tmp_path), ".")
-    assert shown in (ROOT / "docs" / "training.md").read_text()
+    result = reshard.convert(raw, output="out", target_gpus=4, workers=4, batch_size=8)
+    assert result.recipe in (ROOT / "docs" / "training.md").read_text()

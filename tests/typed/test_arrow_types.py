@@ -155,12 +155,13 @@ def test_types_are_widened_by_name_where_that_is_exact(tmp_path, one, other, mer
         ((0, "timestamp[us]"), (0, pa.timestamp("us", "UTC"))),
     ],
 )
-def test_other_conflicts_are_refused_with_both_files_and_types(tmp_path, one, other):
+def test_other_conflicts_are_refused_with_both_files_and_types(tmp_path, monkeypatch, one, other):
+    monkeypatch.chdir(tmp_path)
     source = two_files(tmp_path / "raw", *(pa.array([value], kind) for value, kind in (one, other)))
     (error,) = refusal(source)
     assert (error.code, error.column) == ("schema-drift", "l[].v")
     for kind, name in ((one[1], "a.parquet"), (other[1], "b.arrows")):
-        assert f"{kind} in {source / name}" in error.message
+        assert f"{kind} in raw/{name}" in error.message
 
 
 def test_a_time_that_the_finer_unit_cannot_hold_is_refused(tmp_path):
