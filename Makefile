@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -49,7 +50,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: requirements/%.txt pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -e . -r $<
+	$(INSTALL) -e . -r $<
 	@touch $@
 
 .tools/old-readers/.ready: requirements/old-readers.txt
