@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from datasets import load_dataset
 from torch.utils.data import DataLoader
-from train_shared import TinyModel, collator, parser
+from train_shared import TinyModel, collator, leave_ranks, parser
 
 
 def main():
@@ -42,8 +42,8 @@ def main():
             losses.append(loss.item())
         rank = accelerator.process_index
         print(f"rank {rank}, epoch {epoch}: {len(losses)} steps, loss {losses[-1]:.2f}")
-    accelerator.end_training()
 
 
 if __name__ == "__main__":
     main()
+    leave_ranks()

@@ -10,7 +10,7 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
-from train_shared import TinyModel, collator, join_ranks, parser
+from train_shared import TinyModel, collator, join_ranks, leave_ranks, parser
 
 
 def main():
@@ -45,8 +45,8 @@ def main():
             optimizer.zero_grad()
             losses.append(loss.item())
         print(f"rank {dist.get_rank()}, epoch {epoch}: {len(losses)} steps, loss {losses[-1]:.2f}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    leave_ranks()

@@ -15,7 +15,7 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.nn.parallel import DistributedDataParallel
 from torchdata.stateful_dataloader import StatefulDataLoader
-from train_shared import TinyModel, collator, join_ranks, parser
+from train_shared import TinyModel, collator, join_ranks, leave_ranks, parser
 
 
 def save(path, epoch, step, model, optimizer, loader):
@@ -75,8 +75,8 @@ def main():
     args = options.parse_args()
     step = train(args, join_ranks())
     print(f"rank {dist.get_rank()} stopped after step {step}")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    leave_ranks()

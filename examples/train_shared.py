@@ -1,6 +1,7 @@
 """What the training examples have in common: options, a tiny model and batches of bytes."""
 
 import argparse
+import gc
 import json
 import os
 import zlib
@@ -66,3 +67,10 @@ def join_ranks():
     torch.cuda.set_device(device)
     torch.distributed.init_process_group("nccl")
     return device
+
+
+def leave_ranks():
+    """Call once the model is out of scope. If it outlives the process group, gloo may deadlock."""
+    gc.collect()
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()

@@ -9,7 +9,7 @@ A stream has no length, so give the epochs times the steps that reshard printed.
 
 import torch
 from datasets import load_dataset
-from train_shared import TinyModel, collator, parser
+from train_shared import TinyModel, collator, leave_ranks, parser
 from transformers import Trainer, TrainingArguments
 
 
@@ -39,8 +39,8 @@ def main():
         TinyModel(args.trace), settings, data_collator=collator(args.column), train_dataset=data
     )
     trainer.train()
-    trainer.accelerator.end_training()
 
 
 if __name__ == "__main__":
     main()
+    leave_ranks()
