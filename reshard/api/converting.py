@@ -53,8 +53,6 @@ def convert(sources: Sources | None = None, **keywords: Unpack[ConvertKeywords])
         location.refuse_unloadable(folder)
         overlap.refuse_inside(folder, call.inputs)
         overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
-        if not saved and not overwrite:
-            call = replace(call, options=resume.with_earlier_rules(folder, call.options))
         listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
         with folder.locked():
             if not listing:

@@ -60,17 +60,16 @@ class ScanKeywords(RunKeywords, total=False):
     config: str | None
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
+    sample_by: Literal["line", "paragraph", "document"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
     skip_rows: int | None
     header: Names | None
-    sample_by: Literal["line", "paragraph", "document"] | None
     split: Mapping[str, Sources] | Names | None
     on_error: Literal["fail", "skip"] | None
     max_errors: int | str | None
     type: Pairs | None
-    decode_json: bool | None
     columns: Names | None
     drop_columns: Names | None
     rename: Pairs | None
@@ -108,17 +107,16 @@ class PlanKeywords(RunKeywords, total=False):
     config: str | None
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
+    sample_by: Literal["line", "paragraph", "document"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
     skip_rows: int | None
     header: Names | None
-    sample_by: Literal["line", "paragraph", "document"] | None
     split: Mapping[str, Sources] | Names | None
     on_error: Literal["fail", "skip"] | None
     max_errors: int | str | None
     type: Pairs | None
-    decode_json: bool | None
     columns: Names | None
     drop_columns: Names | None
     rename: Pairs | None
@@ -169,17 +167,16 @@ class ConvertKeywords(RunKeywords, total=False):
     config: str | None
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
+    sample_by: Literal["line", "paragraph", "document"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
     skip_rows: int | None
     header: Names | None
-    sample_by: Literal["line", "paragraph", "document"] | None
     split: Mapping[str, Sources] | Names | None
     on_error: Literal["fail", "skip"] | None
     max_errors: int | str | None
     type: Pairs | None
-    decode_json: bool | None
     columns: Names | None
     drop_columns: Names | None
     rename: Pairs | None
@@ -225,12 +222,12 @@ class ShowKeywords(TypedDict, total=False):
     config: str | None
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
+    sample_by: Literal["line", "paragraph", "document"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
     skip_rows: int | None
     header: Names | None
-    sample_by: Literal["line", "paragraph", "document"] | None
     media_root: Location | None
     columns: Names | None
     progress: bool | None

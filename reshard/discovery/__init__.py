@@ -54,10 +54,9 @@ def _listing(inputs: Inputs, options: Options) -> Listing:
     notes = Notes()
     trees = list(_trees(inputs, options, notes))
     tables.refuse_tables(trees)
-    if options.rules >= 2:
-        media_folders.recognise(trees, options)
-    declared = card_features.find(trees, options.config, notes) if options.rules >= 2 else {}
-    origins = tuple(map(credits.origin_of, trees)) if options.rules >= 2 else ()
+    media_folders.recognise(trees, options)
+    declared = card_features.find(trees, options.config, notes)
+    origins = tuple(map(credits.origin_of, trees))
     found = [file for tree in trees for file in _data_files(tree, options, notes)]
     if options.config is not None and not notes.has_configs:
         raise UsageError(
@@ -67,11 +66,10 @@ def _listing(inputs: Inputs, options: Options) -> Listing:
     files = choice.included(found, options, notes)
     if options.format == "text" and not files:
         found = files = not_data.take_documents(trees, options, notes)
-    if options.rules >= 2:
-        files = not_data.without_lerobot_meta(files, notes)
-        files = archives.without_sidecars(files, notes)
-        files = stray_text.without_strays(files, options, notes)
-        not_data.warn_of_doubtful_texts(files, options, notes)
+    files = not_data.without_lerobot_meta(files, notes)
+    files = archives.without_sidecars(files, notes)
+    files = stray_text.without_strays(files, options, notes)
+    not_data.warn_of_doubtful_texts(files, options, notes)
     files = media_folders.with_splits(found, files, notes)
     hub_names.warn_of_differences(files, notes)
     files = choice.first_few(files, options.max_files, notes)
@@ -108,8 +106,7 @@ def _trees(inputs: Inputs, options: Options, notes: Notes) -> Iterator[Tree]:
             tree.label = f"{tree.own_name}~{uses[tree.own_name]}"
         uses[tree.label] = 1
         hub_cache.keep_one_snapshot(tree, notes)
-        if options.rules >= 2:
-            archives.open_archives(tree, options, notes)
+        archives.open_archives(tree, options, notes)
         choice.drop_excluded_folders(tree, options, notes)
         yield tree
 
@@ -127,7 +124,7 @@ def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
     files += not_data.take_data(tree, notes, alone=not files)
     files.sort(key=lambda file: file.listed_by or file.path)
     files = card.choose(cards, files, options, notes)
-    if options.rules >= 2 and tree.kind != "file":
+    if tree.kind != "file":
         hub_names.assign(files, folder="")
         hub_names.assign(files, archives.wrapping_folder(tree, files))
     return files

@@ -54,13 +54,12 @@ def choose(
         start = below(card.folder, "")
         inside = {file.path: file for file in files if file.path.startswith(start)}
         chosen = _choose(card, config, inside, notes)
-        if options.rules >= 2:
-            card_options.check(config, [file.path for file in chosen], options, place, notes)
-            for file in chosen:
-                file.rows_key = card_options.rows_key(config)
-                file.card_options = card_options.text_options(config, file.path) or None
-            if not config.patterns:
-                hub_names.assign(chosen, listed_path(card.folder, config.data_dir, place))
+        card_options.check(config, [file.path for file in chosen], options, place, notes)
+        for file in chosen:
+            file.rows_key = card_options.rows_key(config)
+            file.card_options = card_options.text_options(config, file.path) or None
+        if not config.patterns:
+            hub_names.assign(chosen, listed_path(card.folder, config.data_dir, place))
         for path in sorted(inside.keys() - {file.path for file in chosen}):
             notes.leave_out(card.tree.name(path), f"not in the card's config {config.name!r}")
         before = [file for file in files if file.path < start and file.path not in inside]

@@ -16,7 +16,7 @@ from reshard.model.units import counted
 def unused_media(listing: Listing, options: Options) -> Iterator[Finding]:
     """Warn where media files outnumber data files, since `load_dataset` then reads the media."""
     may_be_meant = options.columns or options.drop_columns or options.include or options.map
-    if options.rules < 2 or may_be_meant or set(Columns(options).features.values()) - {"label"}:
+    if may_be_meant or set(Columns(options).features.values()) - {"label"}:
         return
     is_excluded = option_patterns(options.exclude).fullmatch
     names = [

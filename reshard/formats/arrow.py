@@ -127,8 +127,8 @@ def _open_ipc(file: SourceFile, options: Options, stack: ExitStack) -> Ipc:
     try:
         return Ipc(file, _open_bytes(file, stack))
     except pa.ArrowNotImplementedError as error:
-        if options.rules == 1 or not is_wide_integer_error(error):
-            refuse_unknown_type(file, error, options)
+        if not is_wide_integer_error(error):
+            refuse_unknown_type(file, error)
             raise
     source, start = _open_bytes(file, stack), 0
     if file.format == "arrow-file":  # It ends with its footer, the footer's length and a magic.
@@ -165,7 +165,7 @@ def _index_of(file: SourceFile, ipc: Ipc, options: Options) -> RangeIndex | None
             return sum(batch.num_rows for _, batch in again.batches(again.start))
         return 0
 
-    return range_index(ipc.schema, count_rows, options)
+    return range_index(ipc.schema, count_rows)
 
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
@@ -237,7 +237,7 @@ def checked(file: SourceFile, batch: pa.RecordBatch, options: Options) -> pa.Rec
     columns = Columns(options)
     batch = batch.select([i for i, name in enumerate(batch.schema.names) if columns.is_read(name)])
     batch.validate()
-    with telling_bad_values(file, batch, options.rules):
+    with telling_bad_values(file, batch):
         for column in batch.columns:
             has_date64 = "date64" in str(column.type)
             (column.view(_lenient(column.type)) if has_date64 else column).validate(full=True)

@@ -83,7 +83,6 @@ class Description:
     longest_line: int = 0
     largest_nested_chunk: int = 0
     external_media: bool = False
-    needs_second_rules: bool = False  # Whether the first edition of the rules gives another type.
 
 
 class Reader(Protocol):

@@ -168,23 +168,3 @@ def _attached(declared: DataType, column: DataType) -> DataType:
         fields=tuple((key, _attached(wanted[key], child)) for key, child in column.fields),
         item=declared.item and column.item and _attached(declared.item, column.item),
     )
-
-
-def with_unchecked_features(kind: DataType, feature: Any) -> DataType:
-    """Attach every feature, whether or not it fits, as the first edition of the rules did."""
-    if isinstance(feature, list) and feature:
-        feature = {"_type": "List", "feature": feature[0]}
-    if not isinstance(feature, dict) or kind.name == "null":
-        return kind
-    name = feature.get("_type")
-    if not isinstance(name, str):
-        fields = ((key, with_unchecked_features(v, feature.get(key))) for key, v in kind.fields)
-        return kind.but(fields=tuple(fields))
-    if name not in _LISTS:
-        settings = {key: value for key, value in feature.items() if key != "id"}
-        return kind if name == "Value" else kind.but(feature=settings)
-    inner = feature.get("feature")
-    if kind.item:
-        return kind.but(item=with_unchecked_features(kind.item, inner))
-    lists = {key: [value] for key, value in inner.items()} if isinstance(inner, dict) else None
-    return with_unchecked_features(kind, lists)

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from reshard.columnar.arrays import Ints, from_numpy
-from reshard.model.options import Options
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,9 @@ class RangeIndex:
         return batch.append_column(self.name, from_numpy(values))
 
 
-def range_index(
-    schema: pa.Schema, count_rows: Callable[[], int], options: Options
-) -> RangeIndex | None:
+def range_index(schema: pa.Schema, count_rows: Callable[[], int]) -> RangeIndex | None:
     """Return the file's index, unless rows were added or removed since pandas described it."""
-    indexes = _entries(schema, "index_columns") if options.rules >= 2 else []
+    indexes = _entries(schema, "index_columns")
     if len(indexes) != 1 or indexes[0].get("kind") != "range" or indexes[0].get("name") is None:
         return None
     name, bounds = str(indexes[0]["name"]), [indexes[0].get(k) for k in ("start", "stop", "step")]

@@ -13,7 +13,6 @@ from reshard.formats.base import damage, first_line
 from reshard.formats.wide_integers import WideColumns
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
-from reshard.model.options import Options
 
 
 def unsupported(file: SourceFile, error: Unsupported) -> DataError:
@@ -34,25 +33,21 @@ def refuse_wide_integers(file: SourceFile, wide: WideColumns, columns: Columns) 
             raise unsupported(file, Unsupported(path, f"has the type {name}, which Arrow lacks"))
 
 
-def refuse_unknown_type(file: SourceFile, error: Exception, options: Options) -> None:
+def refuse_unknown_type(file: SourceFile, error: Exception) -> None:
     """Raise if pyarrow could not open the file only because it lacks one of its types."""
-    if options.rules >= 2 and isinstance(error, pa.ArrowNotImplementedError):
+    if isinstance(error, pa.ArrowNotImplementedError):
         problem = f"has a column that pyarrow cannot read: {first_line(error)}"
         raise damage(file, "unsupported-type", problem, "Write it again without that column.")
 
 
 @contextmanager
-def telling_bad_values(file: SourceFile, batch: pa.RecordBatch, rules: int) -> Iterator[None]:
-    """Name the column if the batch fails a validation because of a value that is out of range.
-
-    The first edition of the rules skipped such rows as damage.
-    """
+def telling_bad_values(file: SourceFile, batch: pa.RecordBatch) -> Iterator[None]:
+    """Name the column if the batch fails a validation because of a value that is out of range."""
     try:
         yield
     except pa.ArrowInvalid:
         try:
-            if rules >= 2:
-                refuse_values_out_of_range(batch)
+            refuse_values_out_of_range(batch)
         except Unsupported as error:
             raise unsupported(file, error) from None
         raise

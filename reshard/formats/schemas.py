@@ -9,7 +9,7 @@ from reshard.columnar.types import Unsupported, storable
 from reshard.errors import Finding
 from reshard.formats.base import Description
 from reshard.formats.extensions import OnLoss, as_period, with_extensions
-from reshard.formats.features import stored_features, with_features, with_unchecked_features
+from reshard.formats.features import stored_features, with_features
 from reshard.formats.pandas_metadata import RangeIndex, period_units
 from reshard.formats.refusals import unsupported
 from reshard.model.catalog import SourceFile
@@ -37,24 +37,19 @@ def describe_type(
         kind = _storable(schema, Columns(options), changes)
     except Unsupported as error:
         raise unsupported(file, error) from None
-    features = stored_features(schema)
-    by_first_rules = with_unchecked_features(kind, features)
-    if options.rules == 1:
-        kind = by_first_rules
-    else:
-        losses: dict[str, tuple[str, str]] = {}
+    losses: dict[str, tuple[str, str]] = {}
 
-        def lost(path: str, source: str, lacking: str) -> None:
-            losses[path] = (source, lacking)
+    def lost(path: str, source: str, lacking: str) -> None:
+        losses[path] = (source, lacking)
 
-        kind = with_own_types(_with_metadata(kind, schema, lost), lost)
-        kind = with_features(kind, features, found.findings)
-        for path, part in kind.walk():
-            if path in losses:
-                changes.pop(path, None)
-                found.findings.append(_loss(path, part, *losses[path]))
-            elif part.meaning and not part.feature:
-                changes[path] = [(part.meaning, str(part))]
+    kind = with_own_types(_with_metadata(kind, schema, lost), lost)
+    kind = with_features(kind, stored_features(schema), found.findings)
+    for path, part in kind.walk():
+        if path in losses:
+            changes.pop(path, None)
+            found.findings.append(_loss(path, part, *losses[path]))
+        elif part.meaning and not part.feature:
+            changes[path] = [(part.meaning, str(part))]
     for path, pairs in changes.items():
         for old, new in pairs:
             message = f"`{path}` is stored as {new} instead of {old}, with the same values."
@@ -62,11 +57,10 @@ def describe_type(
     if index:
         is_read = Columns(options).is_read(index.name)
         kind = struct(kind.columns | {index.name: INT64 if is_read else NULL})
-        message = f"The pandas index `{index.name}` is written as a column."
-        found.findings += [
-            Finding("unsupported-type", "note", message, column=index.name)
-        ] * is_read
-    found.type, found.needs_second_rules = kind, kind.without_meaning() != by_first_rules
+        if is_read:
+            message = f"The pandas index `{index.name}` is written as a column."
+            found.findings.append(Finding("unsupported-type", "note", message, column=index.name))
+    found.type = kind
     return kind
 
 

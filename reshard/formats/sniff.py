@@ -20,7 +20,6 @@ from reshard.model.formats import (
     suggested_format,
 )
 from reshard.model.media import media_folder_of
-from reshard.model.options import Options
 from reshard.model.units import KIB
 from reshard.storage.compression import codec_of
 
@@ -75,7 +74,7 @@ def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
             handle.seek(0)
             head = _inflated_head(file, handle, codec)
     file = file.but(codec=codec)
-    if head in _EMPTY_TARS and hint and hint.name == WEBDATASET and scanning.options.rules >= 2:
+    if head in _EMPTY_TARS and hint and hint.name == WEBDATASET:
         return file
     if codec and codec_of(head):
         raise damage(file, "unsupported-format", "is compressed twice", "Decompress it once.")
@@ -89,7 +88,7 @@ def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
             fix = "Leave --format out, or leave the file out with --exclude."
             raise damage(file, "unsupported-format", problem, fix)
     # A table whose first column is ORCID starts as an ORC file does.
-    is_plain = _unsigned_format(file, options) and not CONTROL.search(head)
+    is_plain = _unsigned_format(file) and not CONTROL.search(head)
     if not is_plain and (binary := signed(head, is_text=False)):
         if codec and not binary.may_be_compressed:
             name = binary.name.split("-")[0].title()
@@ -121,10 +120,10 @@ def _inflated_head(file: SourceFile, handle: BinaryIO, codec: str) -> bytes:
     return head
 
 
-def _unsigned_format(file: SourceFile, options: Options) -> Format | None:
-    """Return CSV or plain text, if the file's name suggests it. Release 0.2.0 read neither."""
+def _unsigned_format(file: SourceFile) -> Format | None:
+    """Return CSV or plain text, if the file's name suggests it."""
     hint = suggested_format(file.name)
-    return hint if hint and hint.is_text and not hint.signature and options.rules >= 2 else None
+    return hint if hint and hint.is_text and not hint.signature else None
 
 
 def _identify_text(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
@@ -140,7 +139,7 @@ def _identify_text(file: SourceFile, head: bytes, scanning: Scanning) -> SourceF
     body = decoded.removeprefix(codecs.BOM_UTF8)
     text = body.lstrip(streams.PADDING)
     named = options.format and FORMATS[FORMAT_CHOICES[options.format]]
-    record = named or _unsigned_format(file, options)
+    record = named or _unsigned_format(file)
     if not (body if record and record.name == "text" else text) and len(head) < HEAD_BYTES:
         return file
     if text.startswith(b"version https://git-lfs"):

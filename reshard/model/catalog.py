@@ -266,10 +266,6 @@ class Catalog:
         """The counts that users see. A step with no name only serves another."""
         return tuple(count for count in self.counts if count.step)
 
-    def needing_second_rules(self) -> "Catalog":
-        """Record that a step does something that release 0.2.0 would refuse."""
-        return replace(self, schemas=replace(self.schemas, needs_second_rules=True))
-
     def without_encoded(self) -> "Catalog":
         """Return the catalog with every block to be read from its source."""
         splits = {

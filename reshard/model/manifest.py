@@ -15,7 +15,7 @@ from reshard.model.plan import REMAINDER
 from reshard.model.schema import DataType
 from reshard.model.units import counted
 
-FORMAT_VERSION = 2  # The newest one. An output that release 0.2.0 can handle has version 1.
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 CARD = "README.md"
 REJECTS = "_rejected.log"
@@ -67,7 +67,7 @@ class SourceRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format_version: int
+    format_version: int = FORMAT_VERSION
     read_rows: int
     written_rows: int
     filtered_rows: int = 0

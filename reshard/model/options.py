@@ -1,4 +1,4 @@
-"""Every option, declared once.
+"""Every option, declared once: here, or in a class that `Options` inherits from.
 
 The flags, their help, the checks of keyword arguments and the commands that findings suggest all
 follow from these declarations. After changing one, run `make keywords`, which tells editors.
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
+from reshard.model.csv_options import CsvOptions
 from reshard.model.declarations import (
     COMMANDS,
     EVERY_COMMAND,
@@ -21,16 +22,12 @@ from reshard.model.declarations import (
     declared_in,
     recorded_for,
 )
-from reshard.model.formats import FORMAT_CHOICES
+from reshard.model.file_options import FILES, FileOptions
 from reshard.model.units import MIB
 
 _SCAN, _PLAN = Heading("Scan", ("scan",)), Heading("Plan", ("plan",))
 _OUTPUT, _VERIFY = Heading("Output", ("convert",)), Heading("Verify", ("verify",))
-_JOB, _SHARDS, _FILES = (
-    Heading("Training job"),
-    Heading("Shards"),
-    Heading("Files", (*READING, "show")),
-)
+_JOB, _SHARDS = Heading("Training job"), Heading("Shards")
 _SHOW = Heading("Show", ("show",))
 _READING, _MIXING = Heading("Bad rows and types"), Heading("Mixing", PLANNING)
 _ROWS, _ORDER = Heading("Rows and columns"), Heading("Shuffling, validation and balance", PLANNING)
@@ -45,7 +42,7 @@ HEADINGS = (
     _SHOW,
     _JOB,
     _SHARDS,
-    _FILES,
+    FILES,
     _READING,
     _ROWS,
     _TOKENS,
@@ -70,7 +67,7 @@ class Source:
 class Inputs:
     """Where the data lies. This never goes into a manifest."""
 
-    sources: tuple[Source, ...] = _FILES(
+    sources: tuple[Source, ...] = FILES(
         (),
         kinds.named_sources,
         "NAME=SOURCE",
@@ -78,7 +75,7 @@ class Inputs:
         keyword="split",
         commands=READING,
     )
-    media_root: str | None = _FILES(
+    media_root: str | None = FILES(
         None,
         kinds.location,
         "DIR",
@@ -186,7 +183,7 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(CsvOptions, FileOptions):
     """Everything that decides the output's bytes. The manifest records it."""
 
     # Only `scan` may omit `target_gpus`. It then does not check how the files fit a training job.
@@ -261,55 +258,6 @@ class Options:
         commands=PLANNING,
     )
 
-    include: tuple[str, ...] = _FILES((), kinds.texts, "GLOB", "Read only the files that match.")
-    exclude: tuple[str, ...] = _FILES((), kinds.texts, "GLOB", "Leave out the files that match.")
-    max_files: int | None = _FILES(
-        None, kinds.whole(1), "N", "Read only the first N files, for a quick trial."
-    )
-    config: str | None = _FILES(
-        None,
-        kinds.text,
-        "NAME",
-        "Which config to read, where the source's README.md lists several.",
-    )
-    field: str | None = _FILES(
-        None, kinds.text, "KEY", "Take a JSON file's rows from the list under this key."
-    )
-    format: str | None = _FILES(
-        None,
-        kinds.one_of(*FORMAT_CHOICES),
-        "FORMAT",
-        "Read the files as csv, tsv, text, json, parquet or arrow. [by content, and by suffix for "
-        "CSV and plain text]",
-    )
-    encoding: str | None = _FILES(
-        None,
-        kinds.encoding,
-        "NAME",
-        "The encoding of text files, such as cp1252. A byte order mark overrides it. [utf-8]",
-    )
-    delimiter: str | None = _FILES(
-        None, kinds.delimiter, "CHAR|tab", "The character between CSV cells. [detected]"
-    )
-    quote: str | None = _FILES(
-        None,
-        kinds.quote,
-        "CHAR|none",
-        'The character that quotes CSV cells. With none, quotes are ordinary text. ["]',
-    )
-    skip_rows: int | None = _FILES(
-        None, kinds.whole(0), "N", "Skip the first N lines of each CSV file, such as a title."
-    )
-    header: tuple[str, ...] = _FILES(
-        (), kinds.header, "NAME,NAME", "Name the columns of CSV files that have no header."
-    )
-    sample_by: Literal["line", "paragraph", "document"] | None = _FILES(
-        None,
-        kinds.one_of("line", "paragraph", "document"),
-        "UNIT",
-        "What a row of plain text is: a line, paragraph or document. [line]",
-    )
-
     on_error: Literal["fail", "skip"] = _READING(
         "fail",
         kinds.one_of("fail", "skip"),
@@ -332,13 +280,6 @@ class Options:
         "there is a bad row. The types image, audio and video turn paths or bytes into media, and "
         "label turns values into a ClassLabel.",
         keyword="type",
-    )
-    decode_json: bool = _READING(
-        False,
-        kinds.switch,
-        "",
-        "Where a JSON column mixes floats with other types, have load_dataset return Python values "
-        "and not JSON text.",
     )
     columns: tuple[str, ...] = _ROWS(
         (), kinds.names, "A,B", "Keep only these columns.", commands=(*READING, "show")
@@ -460,8 +401,6 @@ class Options:
         "items are counted. [rows]",
     )
 
-    # The edition of the rules for reading sources. It is 1 for what release 0.2.0 stored.
-    rules: int = 2
     # Only the copy of the options that the readers get has this set.
     needs: Needs = Needs()
 
@@ -473,7 +412,7 @@ class Options:
         """Return the options for one source: the job's way of reading, and its own steps."""
         from reshard.model import serial  # `--help` does without its imports.
 
-        plain, reading = serial.to_plain(replace(self)), (_JOB, _SHARDS, _FILES, _READING)
+        plain, reading = serial.to_plain(replace(self)), (_JOB, _SHARDS, FILES, _READING)
         titles = [heading.title for heading in reading]
         inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
         own = serial.from_plain(Options, inherited | source.options)
@@ -489,7 +428,7 @@ class Options:
         # The job's --type label is applied later, so that it sees the classes of all sources.
         types = {k: v for k, v in (self.types | pins).items() if v != "label"}
         types |= source.options.get("types", {})
-        return replace(own, exclude=exclude, types=types, compat=False, rules=self.rules)
+        return replace(own, exclude=exclude, types=types, compat=False)
 
     @property
     def world(self) -> int:
@@ -632,5 +571,5 @@ def options_of(command: str) -> list[Option]:
 
 def source_options() -> list[Option]:
     """Return the options that a spec may give to a single source."""
-    titles = (_FILES.title, _READING.title, _ROWS.title)
+    titles = (FILES.title, _READING.title, _ROWS.title)
     return [o for o in options_of("convert") if o.heading in titles and o.keyword != "split"]

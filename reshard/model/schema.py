@@ -124,5 +124,3 @@ class Schemas:
     parsing: dict[str, Parsing] = field(default_factory=dict)  # By the name of a format.
     # Whether `parsing` comes from samples, so that a row may turn out not to fit.
     guessed: bool = False
-    # Whether the first edition of the rules would give other types, or refuse the sources.
-    needs_second_rules: bool = False

@@ -26,19 +26,11 @@ def _stored(options: Options) -> dict[str, Any]:
 
 
 def from_stored(document: dict[str, Any]) -> dict[str, Any]:
-    """Move the `rules` of a manifest or plan into its options. Release 0.2.0 stored none."""
-    return document | {"options": {**document["options"], "rules": document.get("rules", 1)}}
+    return document
 
 
 def to_stored(document: dict[str, Any], options: Options) -> dict[str, Any]:
-    """Give a manifest or plan the stored form of `options`, with their `rules` beside them."""
-    rules = {"rules": options.rules} if options.rules > 1 else {}
-    return document | {"options": _stored(options)} | rules
-
-
-def uses_newer_option(options: Options) -> bool:
-    """Return whether an option that 0.2.0 lacks is set."""
-    return len(_stored(options)) > len(_ALWAYS_STORED)
+    return document | {"options": _stored(options)}
 
 
 def why_too_new(document: dict[str, Any], newest_format: int) -> str | None:
@@ -51,11 +43,8 @@ def why_too_new(document: dict[str, Any], newest_format: int) -> str | None:
     own = (source["options"] for source in dict(document["options"]).get("sources", ()))
     if unknown := sorted(set(document["options"]).union(*own) - set(_defaults())):
         return f"uses options that this reshard does not know: {listed(unknown)}"
-    if document.get("rules", 1) > Options().rules:
-        return "reads its sources by rules that are newer than this reshard"
     return None
 
 
 def _defaults() -> dict[str, Any]:
-    # `rules` is not the user's choice, so it is stored beside the options and not among them.
-    return {name: value for name, value in serial.to_plain(Options()).items() if name != "rules"}
+    return dict(serial.to_plain(Options()))

@@ -8,7 +8,6 @@ from reshard.model.manifest import Manifest, Shard, SourceRecord, Split
 from reshard.model.plan import Plan
 from reshard.model.units import counted, show_size
 from reshard.output.card import with_card_digest
-from reshard.output.format_version import format_version
 from reshard.writer.staging import Outcome, rows_changed
 
 
@@ -27,7 +26,6 @@ def manifest_of(
     _require(sum(shard.rows for shard in shards), written, "the output")
     files = zip(catalog.listing.files, catalog.tallies, strict=True)
     manifest = Manifest(
-        format_version=format_version(plan),
         read_rows=catalog.counts[0].rows_in,
         written_rows=written,
         filtered_rows=catalog.removed_by("where"),

@@ -1,27 +1,14 @@
 """Deciding whether a run starts a job, continues one, or has nothing to do."""
 
-from contextlib import suppress
-from dataclasses import replace
-
 from reshard import storage
-from reshard.errors import OutputError, VerificationError
+from reshard.errors import OutputError
 from reshard.model.manifest import WORK, Manifest
-from reshard.model.options import Options
 from reshard.model.record import JobRecord, Stamp, option_changes, source_changes, summary
 from reshard.output.commit import clear_work
 from reshard.output.folder import COMMIT, JOB, RECORD, REPAIR, STAMPS, OutputFolder
 from reshard.writer.staging import SPILL_PREFIX
 
 _SPILL = "spill.json"  # It names a job's or a repair's spill, so that a later run can remove it.
-
-
-def with_earlier_rules(folder: OutputFolder, options: Options) -> Options:
-    """Take the rules of a finished job that had the same options, so that its rerun matches it."""
-    with suppress(VerificationError, OSError):  # `OutputFolder.claim` reports these.
-        manifest = folder.manifest() if folder.read(COMMIT) is None else None
-        if manifest and not option_changes(manifest.options, options):
-            return replace(options, rules=manifest.options.rules)
-    return options
 
 
 def finished(folder: OutputFolder, record: JobRecord, overwrite: bool) -> Manifest | None:

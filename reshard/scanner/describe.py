@@ -52,7 +52,6 @@ class Scanned:
     lines: int = 0
     first_unparsed: int | None = None  # The first line that a guess only counted.
     external_media: bool = False
-    needs_second_rules: bool = False
 
 
 @dataclass
@@ -191,5 +190,4 @@ def _scanned(index: int, file: SourceFile, found: Description, error: DataError 
         found.lines,
         found.first_unparsed,
         found.external_media,
-        found.needs_second_rules,
     )

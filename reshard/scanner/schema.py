@@ -37,22 +37,17 @@ def resolve_schemas(
     choices.check_renames(options, [*names, *map(columns.as_loaded, names)])
     # A column that only a card declares may be left out like any other.
     names += [name for card in cards for name in card.features if not columns.is_read(name)]
-    is_newer = any(scanned.needs_second_rules for scanned in filled)
-    if options.rules == 1:
-        read = _merged(filled, types, survey, inferred, options.needs.replaced)
-    else:
-        files, draft = [scanned.file for scanned in filled], Schemas(declared, declared, parsing)
-        checker = Checker(files, options, draft, runner)
-        adjusted, undecoded = file_types.adjusted(files, types, checker)
-        merged = _merged(filled, adjusted, survey, inferred, options.needs.replaced)
-        read, unfit = declared_types.applied(merged, files, adjusted, cards, columns, checker)
-        findings += undecoded + unfit
-        is_newer |= adjusted != types or read != merged.without_meaning()
-        _mark_declared_media(filled, adjusted, read)
-        read = media_types.with_classes(read, files, types, columns)
+    files, draft = [scanned.file for scanned in filled], Schemas(declared, declared, parsing)
+    checker = Checker(files, options, draft, runner)
+    adjusted, undecoded = file_types.adjusted(files, types, checker)
+    merged = _merged(filled, adjusted, survey, inferred, options.needs.replaced)
+    read, unfit = declared_types.applied(merged, files, adjusted, cards, columns, checker)
+    findings += undecoded + unfit
+    _mark_declared_media(filled, adjusted, read)
+    read = media_types.with_classes(read, files, types, columns)
     read = choices.pinned(read, columns.pins, options.needs.is_one_of_several)
     output = struct({name: kind for name, kind in read.fields if columns.is_kept(name)})
-    schemas = Schemas(read, output, parsing, survey.first_unparsed is not None, is_newer)
+    schemas = Schemas(read, output, parsing, survey.first_unparsed is not None)
     return schemas, list(dict.fromkeys([*map(columns.renamed, names), *read.columns])), findings
 
 

@@ -35,7 +35,7 @@ class CheckClassOrder(Step):
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        return [] if options.shuffle or options.rules == 1 else [cls()]
+        return [] if options.shuffle else [cls()]
 
     def prepare(self, work: Preparation) -> None:
         catalog, columns = work.catalog, Columns(work.options)

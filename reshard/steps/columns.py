@@ -44,8 +44,7 @@ class ChooseColumns(Step):
             fix = "Keep at least one." if types or options.drop_columns else "Check the source."
             raise DataError("There are no columns to write.", fix, code="empty-file")
         _refuse_too_wide(output)
-        if options.rules >= 2:
-            _refuse_reserved(output)
+        _refuse_reserved(output)
         if options.compat:
             work.note(*_compat_warnings(output))
         work.add(self, output=_for_old_readers(output) if options.compat else output)
@@ -70,7 +69,7 @@ class SourceColumn(Step):
         if self.column in output:
             message = f"--source-column `{self.column}` is already a column."
             raise UsageError(message, "Choose a new name.")
-        if self.column in RESERVED and work.options.rules >= 2:
+        if self.column in RESERVED:
             message = f"load_dataset cannot read a column named `{self.column}`."
             raise UsageError(message, "Give --source-column another name.")
         columns = struct(work.columns.columns | made)

@@ -44,7 +44,6 @@ class Expression:
         named = {word: renaming.resolve(word, self._types) for word in sql_names(text)}
         self._names = {word: name for word, name in named.items() if name in self._types}
         self._text = with_class_numbers(flag, text, self._type_at)
-        self._has_class_names = self._text != text
 
     def _type_at(self, words: list[str]) -> DataType | None:
         column, *fields = words[1:] if words[1:] and words[0] == "self" else words
@@ -52,8 +51,6 @@ class Expression:
 
     def prepare(self, work: Preparation) -> pa.DataType:
         """As `check`. If it is not valid on JSON text, the text's objects are seen as structs."""
-        if self._has_class_names:
-            work.catalog = work.catalog.needing_second_rules()
         all_names = work.catalog.column_names(work.columns)
         try:
             return self.check(all_names)

@@ -86,7 +86,7 @@ def embedded(
     if not any(has_paths_alone(rows.batch.column(name), kind) for name, kind in columns.items()):
         yield rows
         return
-    embedder = Embedder(rows.file, media_root, context.selection.options.rules >= 2)
+    embedder = Embedder(rows.file, media_root)
     sizes = np.sum([embedder.locate(rows.batch.column(k), v) for k, v in columns.items()], axis=0)
     keep = np.ones(len(rows), np.bool_)
     for index, reason in sorted(embedder.missing.items()):
@@ -104,8 +104,8 @@ def embedded(
 class Embedder:
     """Reads only under the source and `--media-root`: a dataset must not pull in private files."""
 
-    def __init__(self, file: SourceFile, media_root: str | None, hides_folders: bool) -> None:
-        self._file, self._hides_folders = file, hides_folders
+    def __init__(self, file: SourceFile, media_root: str | None) -> None:
+        self._file = file
         roots = (file.root, media_root) if file.is_metadata else (media_root, file.root)
         self._roots = [root for root in roots if root]
         self._found: dict[str, storage.Entry | None] = {}
@@ -145,8 +145,7 @@ class Embedder:
         entries = {i: e for i in paths_alone(cells).tolist() if (e := self._found.get(paths[i]))}
         for index, content in zip(entries, storage.read_all(list(entries.values())), strict=True):
             data[index] = content
-            if self._hides_folders:
-                paths[index] = cell_path(_respelt(paths[index]))
+            paths[index] = cell_path(_respelt(paths[index]))
         filled = {"bytes": data, "path": paths}
         children = [
             pa.array(filled[f.name], f.type) if f.name in filled else cells.field(f.name)

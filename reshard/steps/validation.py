@@ -154,7 +154,7 @@ def _refuse_other_splits(catalog: Catalog, options: Options) -> None:
             "Name one with --split.",
         )
     for name in catalog.splits:
-        if name == "validation" or (options.rules >= 2 and name.lower() in _USUAL_NAMES):
+        if name.lower() in _USUAL_NAMES:
             raise PlanError(
                 f"The source already has a validation split, named {name}.",
                 "Leave out --validation, or leave out that split's files with --exclude.",

@@ -40,7 +40,6 @@ def check_weight_column(path: str, work: Preparation) -> None:
             column=path,
         )
     if kind.name.startswith("float"):
-        work.catalog = work.catalog.needing_second_rules()
         message = f"`{path}` holds floats, so the totals that are shown are 1,000 times its values."
         work.note(Finding("float-weights", "note", message, column=path))
     if kind.feature_name == "ClassLabel":

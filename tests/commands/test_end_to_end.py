@@ -56,7 +56,7 @@ def test_shards_fit_the_topology_and_differ_by_one_row_at_most(converted):
 def test_manifest_describes_exactly_the_files(converted):
     out, printed = converted
     written = manifest(out)
-    assert (written["format_version"], written["rejected_rows"]) == (1, 0)
+    assert (written["format_version"], written["rejected_rows"]) == (3, 0)
     assert printed["splits"] == written["splits"]
     for name, split in written["splits"].items():
         assert [(s["path"], s["rows"], s["bytes"], s["xxh3_128"]) for s in split["shards"]] == [

@@ -186,12 +186,9 @@ def test_add_reaches_into_the_objects_and_a_wrong_field_is_refused(tmp_path):
         convert(source, where="(m[1]).rol = 'user'")
 
 
-def test_floats_in_other_json_text_are_respelt_only_on_request(tmp_path):
+def test_floats_in_other_json_text_load_as_values(tmp_path):
     rows = [{"mixed": 0.7, "huge": 0.7}, {"mixed": [{"a": 0.3}, {}], "huge": 2**64}]
     source = write(tmp_path / "a.jsonl", rows)
-    plain, decoded = (
-        load(folder_of(convert(source, decode_json=asked)))["train"] for asked in (False, True)
-    )
-    assert [row["mixed"] for row in plain] == ["0.7", '[{"a":0.3},{}]']
+    decoded = load(folder_of(convert(source)))["train"]
     assert [row["mixed"] for row in decoded] == [0.7, [{"a": 0.3}, {}]]
     assert [row["huge"] for row in decoded] == ["0.7", str(2**64)]

@@ -24,18 +24,18 @@ COLUMNS = {
     "narrow": ([{"ok": 1, "odd": 1}, {"ok": 2, "odd": "1"}], "{ok: int64, odd: json}"),
     "turns": ([[{"say": "a"}, {"say": ["b"]}], []], "list<{say: json}>"),
     "grid": ([[[{"a": 1}], [{"a": 1, "b": 1}, {"b": "1"}]]], "list<list<json>>"),
+    "inexact": ([2**53 + 1, 0.5], "json"),
+    "signs": ([-1, 2**63], "json"),
+    "mixed_float": ([0.7, "a"], "json"),
     "flag": ([True, 1], "json"),
     "empty": ([{}, {}], "json"),
     "nul_key": ([{"a\0": 1}], "json"),
 }
 # The decoder in `datasets` would alter these.
 FRAGILE = {
-    "inexact": [2**53 + 1, 0.5],
     "huge": [2**64, 1],
-    "signs": [-1, 2**63],
     "surrogate": ["\ud800 alone", "fine"],
     "surrogate_key": [{"\udc00": 1}],
-    "mixed_float": [0.7, "a"],
     "mixed_nan": [{"deep": [math.nan]}, "a"],
 }
 

@@ -73,7 +73,6 @@ def test_an_archive_gives_the_rows_of_its_folder(kind, content, tmp_path, out):
         for split in manifest(plain)["splits"]:
             assert read_rows(out, split) == read_rows(plain, split)
         assert manifest(out)["schema"] == manifest(plain)["schema"]
-    assert manifest(out)["format_version"] == 2
     shard_paths(out)[0].unlink()
     reshard.verify(out, against=source.parent, repair=True)
     assert list(source.parent.iterdir()) == [source]

@@ -1,7 +1,6 @@
 """Datasets, tables and streams that are passed to the Python functions."""
 
 import io
-import json
 import subprocess
 import sys
 import zipfile
@@ -62,7 +61,6 @@ def test_a_dataset_dict_is_its_rows_and_not_the_paths_that_its_keys_spell(out, m
     for name in found:
         assert found[name].features == FEATURES
         assert found[name].to_list() == list(data[name].with_format(None))
-    assert json.loads((out / "manifest.json").read_text())["format_version"] == 2
     assert not list(out.rglob("*.arrow"))
 
 

@@ -59,7 +59,6 @@ def test_an_image_folder_loads_as_it_did(layout, tmp_path, out):
     source = write(tmp_path / "raw", LAYOUTS[layout])
     convert(source, out)
     assert_loads_as_source(out, source)
-    assert manifest(out)["format_version"] == 2
     reshard.verify(out, against=source)
 
 

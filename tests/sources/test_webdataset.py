@@ -56,7 +56,6 @@ def test_it_loads_as_it_did(tmp_path, out):
     rows = read_rows(out)
     assert [row["__url__"] for row in rows] == ["train-0.tar"] * 6 + ["train-1.tar"] * 3
     assert rows[2]["png"] == {"bytes": png(2), "path": "part/002.png"}
-    assert manifest(out)["format_version"] == 2
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.tar.bz2"])

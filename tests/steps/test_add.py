@@ -30,7 +30,6 @@ def test_columns_are_computed_in_order_after_the_filter_and_before_the_choice(tm
     assert read_table(out).schema.field("text").type == pa.string()
     counts = [(step["step"], step["rows_in"], step["rows_out"]) for step in manifest(out)["steps"]]
     assert counts[:3] == [("read", 6, 6), ("where", 6, 2), ("add", 2, 2)]
-    assert manifest(out)["format_version"] == 2
 
 
 def test_no_row_group_is_copied_past_a_step_that_changes_values(tmp_path, out):

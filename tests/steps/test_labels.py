@@ -32,10 +32,6 @@ def loaded(out):
     return datasets.load_dataset(str(out), cache_dir=str(out.parent / "cache"))
 
 
-def version(out):
-    return json.loads((out / "manifest.json").read_text())["format_version"]
-
-
 def codes(result):
     return {finding.code for finding in result.findings if finding.severity == "warning"}
 
@@ -56,7 +52,6 @@ def test_a_label_is_what_class_encode_column_makes(tmp_path, out):
     reshard.convert(source, output=out, target_gpus=1, type="kind=label")
     ours, theirs = loaded(out)["train"], Dataset.from_list(rows).class_encode_column("kind")
     assert (ours.features, ours.to_list()) == (theirs.features, theirs.to_list())
-    assert version(out) == 2
     assert reshard.verify(out, against=source).compared_with_source
 
 
@@ -104,24 +99,23 @@ def test_what_cannot_be_a_label_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("where", "ids", "format_version"),
+    ("where", "ids"),
     [
-        ("label = 'dog'", [1], 2),
-        ("'it''s' <> \"label\"", [0, 1, 3], 2),
-        ("label in ('cat', '7') OR label = 1", [0, 1, 3], 2),
-        ("label NOT IN ('cat', 2)", [1, 3], 2),
-        ("array_contains(tags, 'dog')", [1], 2),
-        ("label ILIKE '%T%'", [0, 2], 2),
-        ("label NOT LIKE 'x%'", [0, 1, 2, 3], 2),
-        ("label >= 2 AND text = 'label = ''cat'''", [2, 3], 1),
-        ("label IN (0, 3) AND CAST(label AS TEXT) = '3' AND '3' = label::text", [3], 1),
+        ("label = 'dog'", [1]),
+        ("'it''s' <> \"label\"", [0, 1, 3]),
+        ("label in ('cat', '7') OR label = 1", [0, 1, 3]),
+        ("label NOT IN ('cat', 2)", [1, 3]),
+        ("array_contains(tags, 'dog')", [1]),
+        ("label ILIKE '%T%'", [0, 2]),
+        ("label NOT LIKE 'x%'", [0, 1, 2, 3]),
+        ("label >= 2 AND text = 'label = ''cat'''", [2, 3]),
+        ("label IN (0, 3) AND CAST(label AS TEXT) = '3' AND '3' = label::text", [3]),
     ],
 )
-def test_where_takes_class_names_and_numbers(where, ids, format_version, tmp_path, out):
+def test_where_takes_class_names_and_numbers(where, ids, tmp_path, out):
     source = labelled(tmp_path / "a.parquet", [0, 1, 2, 3, None])
     reshard.convert(source, output=out, target_gpus=1, where=where)
     assert [row["id"] for row in rows_of(out)] == ids
-    assert version(out) == format_version
 
 
 def test_a_misspelt_class_is_refused(tmp_path):

@@ -82,15 +82,12 @@ def test_a_float_that_is_no_weight_is_refused(value):
         reshard.plan(pa.table({"d": [1.5, None, value]}), target_gpus=1, balance="d")
 
 
-def test_float_weights_need_the_second_format(tmp_path, out):
+def test_float_weights_are_counted_in_thousandths(tmp_path, out):
     reshard.convert(
         write(tmp_path / "a.jsonl", [{"d": 1.5}]), output=out, target_gpus=1, balance="d"
     )
     manifest = json.loads((out / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["splits"]["train"]["shards"][0]["total"]) == (
-        2,
-        1500,
-    )
+    assert manifest["splits"]["train"]["shards"][0]["total"] == 1500
 
 
 def test_bytes_lists_and_computed_paths_become_images(tmp_path, out):

@@ -13,7 +13,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.common import manifest, read_rows
+from support.common import read_rows
 from support.exactness import convert, folder_of, hashes, kept, refusal, scan, write
 from support.inline import in_process
 
@@ -68,7 +68,6 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, form):
     result = kept(write(tmp_path / "a.csv", FORMS[form]), ROWS)
     assert not warnings(result)
     assert bool(warnings(result, "empty-rows")) == (form == "empty rows")
-    assert manifest(folder_of(result))["format_version"] == 2
 
 
 def test_columns_splits_and_values_are_those_of_load_dataset(tmp_path):

@@ -6,7 +6,7 @@ import datasets as ds
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.common import codes, load, manifest, read_table
+from support.common import codes, load, read_table
 from support.exactness import convert, folder_of, refusal, write
 from support.inline import in_process
 from support.typed_files import card, save, with_features
@@ -157,13 +157,6 @@ def test_files_that_number_their_labels_differently_are_refused(tmp_path):
     parquet(tmp_path / "raw/a.parquet", [0], LABEL)
     parquet(tmp_path / "raw/b.parquet", [0], LABEL | {"names": ["pos", "neg"]})
     assert [error.code for error in refusal(tmp_path / "raw")] == ["schema-drift"]
-
-
-def test_an_output_has_the_newer_format_only_if_the_first_release_would_type_it_otherwise(tmp_path):
-    sources = [parquet(tmp_path / f"{n}/a.parquet", v, LABEL) for n, v in enumerate(([0], ["neg"]))]
-    card(parquet(tmp_path / "2/a.parquet", [0]).parent, {"x": ds.Value("int8")})
-    outputs = [folder_of(convert(source)) for source in (*sources, tmp_path / "2")]
-    assert [manifest(out)["format_version"] for out in outputs] == [1, 2, 2]
 
 
 def test_a_json_column_keeps_decoding_where_that_is_exact(tmp_path):

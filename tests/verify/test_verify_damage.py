@@ -165,7 +165,7 @@ def test_users_may_edit_the_prose_and_add_a_licence(converted):
         (lambda d: d.pop("digest"), False, "was edited"),
         (lambda d: d.pop("splits"), True, "is not a reshard manifest"),
         (lambda d: d.update(format_version="1"), True, "is not a reshard manifest"),
-        (lambda d: d.update(format_version=3, splits=[]), False, "format version 3"),
+        (lambda d: d.update(format_version=4, splits=[]), False, "format version 4"),
         (lambda d: first_shard(d).update(path="../raw/test.jsonl.zst"), True, "outside"),
         (lambda d: first_shard(d).update(path="/a-00000-of-00001.parquet"), True, "outside"),
         (lambda d: first_shard(d).update(path="data/../../a-00000-of-00001.parquet"), 1, "outside"),

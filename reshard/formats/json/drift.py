@@ -111,12 +111,9 @@ class Drift:
         if not (kind.feature and kind.feature["decode"]):
             message += (
                 " It also loads as text (`decode: false`), since `datasets` would alter"
-                " its floats, huge integers or lone surrogates."
+                " a NaN, huge integer or lone surrogate in it."
             )
-            way_out = (
-                "" if shape.is_undecodable() else "Or add --decode-json to load it as values. "
-            )
-            fix = f"{_PARSE_IT} {way_out}"
+            fix = f"{_PARSE_IT} "
         is_pinned = self._pins.get(path) == "json"
         if len(tallies) > 1 and not is_pinned:
             usual = _PINS.get(shape.usual_kind or "") or shape.number_type() or "float64"

@@ -18,7 +18,7 @@ _NOWHERE = (0, 0)
 
 def keeps_keys(options: Options) -> bool:
     """Whether objects inside lists become JSON text when their keys differ."""
-    return options.rules >= 2 and not options.compat
+    return not options.compat
 
 
 def is_pinned(column: str, pins: Collection[str]) -> bool:

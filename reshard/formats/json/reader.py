@@ -58,7 +58,7 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
         rows_key=file.rows_key if scanning.options.field is None else scanning.options.field
     )
     layout = layout_of(head) if file.rows_key is None else "array"
-    if layout == "array" and scanning.options.rules >= 2 and not scanning.start:
+    if layout == "array" and not scanning.start:
         start = head if file.rows_key is None else _start_of_list(file, scanning.report)
         layout = "strings" if holds_values(start, file.rows_key is not None) else layout
     return file.but(layout=layout)
@@ -120,8 +120,7 @@ def _describe_chunks(
         if may_stop and bad_rows > MOST_BAD_ROWS:
             problem = f"has so many bad rows that it was not read beyond byte {offset:,}"
             raise damage(file, "bad-row", problem, "`reshard scan` counts them all.")
-        if scanning.options.rules >= 2:
-            _refuse_crowded_rows(file, chunk, scanning)
+        _refuse_crowded_rows(file, chunk, scanning)
         bad, unparsed = _sample(chunk, not row, scanning, column_bytes)
         found.first_unparsed = found.first_unparsed or unparsed
         shown = sorted(bad)[: SHOWN_REJECTS - len(found.first_rejects)]

@@ -15,9 +15,8 @@ INEXACT = "inexact"  # An integer that float64 cannot hold.
 OVERFLOW = "overflow"  # A number past float64's range.
 SURROGATE = "surrogate"
 INCOMPLETE = "incomplete"  # On the root: it lacks keys that no option reads.
-# The decoder in `datasets` may alter a value at or below this path, as the source spells it.
-FRAGILE = "fragile"
-UNDECODABLE = "undecodable"  # It alters such a value in every spelling.
+# The decoder in `datasets` alters a value at or below this path, however it is spelt.
+UNDECODABLE = "undecodable"
 
 # Reasons why a path is kept as JSON text.
 PINNED = "any JSON, as --type asks"
@@ -62,10 +61,8 @@ class Shape(msgspec.Struct, omit_defaults=True):
         self.folded, self.fields, self.item = self.folded or reason, {}, None
 
     def take_decoding_flags(self, other: "Shape", place: Place) -> None:
-        if other.is_fragile():
-            self.flag(FRAGILE, place)
-            if other.is_undecodable():
-                self.flag(UNDECODABLE, place)
+        if other.is_undecodable():
+            self.flag(UNDECODABLE, place)
 
     def see_keys(self, keys: Set[str], place: Place) -> None:
         if self.other_keys_at:
@@ -77,11 +74,6 @@ class Shape(msgspec.Struct, omit_defaults=True):
 
     def children(self) -> "list[Shape]":
         return [*self.fields.values(), *([self.item] if self.item else [])]
-
-    def is_fragile(self) -> bool:
-        """Whether it holds floats, huge integers or lone surrogates."""
-        own = self.flags.keys() - {INEXACT} or self.low < -(2**63) or self.high >= 2**63
-        return bool(own) or any(child.is_fragile() for child in self.children())
 
     def is_undecodable(self) -> bool:
         """Whether it holds a value that `datasets` would alter however it were spelt."""
@@ -171,21 +163,18 @@ class Shape(msgspec.Struct, omit_defaults=True):
         return None
 
 
-def final_type(shape: Shape, path: str, pins: dict[str, str], respell: bool = False) -> DataType:
-    """The type that holds every value. With `respell`, floats in all JSON text decode exactly."""
+def final_type(shape: Shape, path: str, pins: dict[str, str]) -> DataType:
+    """The type that holds every value."""
     pin = pins.get(path)
     if pin and pin not in ("json", "object", "list"):
         return DataType(pin)
     if pin == "json" or shape.why_text():
-        is_respelt = respell or shape.why_text() == KEYS_DIFFER
-        return json_text(decode=not (shape.is_undecodable() if is_respelt else shape.is_fragile()))
+        return json_text(decode=not shape.is_undecodable())
     if shape.usual_kind == "object":
-        fields = [
-            (k, final_type(v, child_path(path, k), pins, respell)) for k, v in shape.fields.items()
-        ]
+        fields = [(k, final_type(v, child_path(path, k), pins)) for k, v in shape.fields.items()]
         return DataType("struct", tuple(fields))
     if shape.usual_kind == "list":
-        return DataType("list", item=final_type(shape.item or Shape(), f"{path}[]", pins, respell))
+        return DataType("list", item=final_type(shape.item or Shape(), f"{path}[]", pins))
     return _scalar_type(shape)
 
 

@@ -48,16 +48,14 @@ class Summary:
         # Objects must have the form that files of other formats give them, to be merged with those.
         structs = columns.typed_paths + [path for path, kind in declared.walk() if kind.fields]
         texts = {path for path, kind in declared.walk() if kind.name == "json"}
-        texts = texts if self.options.rules >= 2 else set()
         differing = [
             path
             for name, shape in found.items()
             for path in folding.fold_differing(shape, name, structs, texts)
         ]
-        for shape in found.values() if self.options.rules >= 2 else ():
+        for shape in found.values():
             folding.fold_unloadable(shape)
-        respell = self.options.decode_json
-        types = {k: shapes.final_type(v, k, columns.pins, respell) for k, v in found.items()}
+        types = {k: shapes.final_type(v, k, columns.pins) for k, v in found.items()}
         read = {key: columns.renamed(key) for key in self.shape.fields if columns.is_read(key)}
         scalars = (_usual_scalars(found[name], types[name], key) for key, name in read.items())
         parsing = Parsing(
@@ -82,8 +80,6 @@ class Summary:
         """The columns that are read. Those that `--rename` gives one name are merged."""
         found: dict[str, Shape] = {}
         for key, shape in self.shape.fields.items():
-            if self.options.rules == 1:
-                folding.fold_unloadable(shape)
             if known := found.get(name := self._columns.renamed(key)):
                 known.merge(shape)
                 known.gap = None  # Each name's absence is the other's presence.

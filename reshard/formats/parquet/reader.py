@@ -51,14 +51,13 @@ class Opened:
         try:
             self._open(self.footer.around(0)[0])
         except pa.ArrowNotImplementedError as error:
-            if options.rules == 1 or not is_wide_integer_error(error):
+            if not is_wide_integer_error(error):
                 raise
             self.footer, wide = _without_wide_integers(self.footer)
             refuse_wide_integers(file, wide, columns)
             self._open(self.footer.around(0)[0])
-        self.index = range_index(self.parquet.schema_arrow, self._count_rows, options)
+        self.index = range_index(self.parquet.schema_arrow, self._count_rows)
         self.adds_index = bool(self.index and columns.is_read(self.index.name))
-        self._rules = options.rules
         self.all_leaves = leaves_of(self.parquet.schema_arrow)
         self.leaves = [leaf for leaf in self.all_leaves if columns.is_read(leaf.column)]
         self._read_int96_exactly()
@@ -102,7 +101,7 @@ class Opened:
         """Read the block's rows and no others, since damage may follow them."""
         left = block.records
         for batch in self._batches(block):
-            with telling_bad_values(self._file, batch, self._rules):
+            with telling_bad_values(self._file, batch):
                 batch.validate(full=True)
             left -= batch.num_rows
             yield batch
@@ -154,7 +153,7 @@ def opened(file: SourceFile, options: Options) -> Iterator[Opened]:
             # A large footer is decoded here before pyarrow sees it.
             if not is_decode_error(error) and not isinstance(error, (ThriftError, KeyError)):
                 raise
-            refuse_unknown_type(file, error, options)
+            refuse_unknown_type(file, error)
             problem = f"is corrupt, or is Parquet that pyarrow cannot open: {first_line(error)}"
             raise damage(file, "corrupt", problem) from None
         yield handle
@@ -224,7 +223,7 @@ def _describe_group(
         if leaf.path[-1] == "bytes" and meta.get(f.STATISTICS, {}).get(f.NULL_COUNT, 1):
             # Another file or a card may declare a struct of bytes and a path to be media.
             has_path = (*leaf.path[:-1], "path") in (other.path for other in handle.leaves)
-            may_be_media = options.rules >= 2 and has_path and len(leaf.path) > 1
+            may_be_media = has_path and len(leaf.path) > 1
             found.external_media |= may_be_media or _holds_media(found.type, leaf)
         if size // group[f.GROUP_ROWS] > HUGE_ROW and found.type:
             found.type = _with_large_text(found.type, leaf.column)
