@@ -29,8 +29,8 @@ from reshard.output.conversion import Conversion, Staged
 from reshard.output.folder import JOB, OutputFolder
 from reshard.output.identity import record_of
 from reshard.output.plan_file import SavedPlan, load_plan
-from reshard.output.recipe import recipe, recipe_named, recipe_names, trainer_recipe
 from reshard.planner import describe_fit, make_plan, tokens
+from reshard.recipes import recipe, recipe_named, recipe_names, trainer_recipe
 from reshard.verifier.files import check_files, check_listing
 
 

@@ -29,11 +29,11 @@ from reshard.model.units import MIB, listed
 from reshard.output import location, overview
 from reshard.output.card_prose import sole_credit
 from reshard.output.folder import OutputFolder, files_of
-from reshard.output.recipe import recipe_named
 from reshard.output.tokenizer_copy import load_tokenizer
 from reshard.preview import cells, figures
 from reshard.preview.datasets import Dataset, Output, SampledSource, count_files
 from reshard.preview.job import findings_of, job_of
+from reshard.recipes import recipe_named
 from reshard.reports.records import ShownSplit
 
 ROWS, PAGE_ROWS = 3, 12  # The rows that are shown unless the user says how many.

@@ -12,7 +12,7 @@ from reshard.model.origins import Credit
 from reshard.model.schema import DataType
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.output import overview, rebuilding
-from reshard.output.recipe import RECIPES, recipe_named, recipe_names
+from reshard.recipes import RECIPES, recipe_named, recipe_names
 
 MOST_LINES = 20  # The card lists at most this many entries of one kind.
 MOST_COLUMNS = 200

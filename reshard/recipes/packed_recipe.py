@@ -9,8 +9,8 @@ from reshard.model import loading
 from reshard.model.manifest import Manifest
 from reshard.model.packing import Packing
 from reshard.model.units import counted
-from reshard.output import recipe_lines
 from reshard.planner.loader import Loader, step_range
+from reshard.recipes import recipe_lines
 
 _COLLATE = '''\
 def collate(rows):

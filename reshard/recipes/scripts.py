@@ -6,9 +6,9 @@ Each recipe is a script for every rank of a `torchrun` job. It also runs alone, 
 from reshard.errors import UsageError
 from reshard.model import loading
 from reshard.model.manifest import Manifest
-from reshard.output import packed_recipe, recipe_lines
-from reshard.output.collators import Collator, collator_for
-from reshard.output.recipe_lines import BATCH, RANKS
+from reshard.recipes import packed_recipe, recipe_lines
+from reshard.recipes.collators import Collator, collator_for
+from reshard.recipes.recipe_lines import BATCH, RANKS
 
 RECIPES = {
     "stream": "Stream the training split",

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from reshard.model.manifest import Manifest
 from reshard.model.packing import INPUT_IDS
-from reshard.output import packed_recipe
-from reshard.output.recipe_lines import quoted
+from reshard.recipes import packed_recipe
+from reshard.recipes.recipe_lines import quoted
 
 _TRANSFORM = """\
 def transform(image):
