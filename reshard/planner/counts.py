@@ -64,11 +64,17 @@ def by_weight(name: str, blocks: list[Block], cap: int, options: Options) -> Siz
 
 def holds_out(name: str, rows: int, count: int, options: Options) -> bool:
     """Return whether the rows left over from `count` identical shards get their own split."""
-    if name != "train" or options.remainder == "spread" or rows % count == 0:
+    if not _may_hold_out(name, options) or rows % count == 0:
         return False
-    if options.remainder == "hold-out":
-        return True
-    return options.batch_size is not None and not always_equal(spread(rows, count), options)
+    if options.remainder == "auto" and options.batch_size:
+        return not always_equal(spread(rows, count), options)
+    return True  # Only identical shards give equal steps at every batch size.
+
+
+def _may_hold_out(name: str, options: Options) -> bool:
+    if name != "train" or options.balance != "rows":
+        return False
+    return options.remainder == "hold-out" or (options.remainder == "auto" and options.world > 1)
 
 
 def spread(rows: int, count: int) -> list[int]:
@@ -85,7 +91,7 @@ def shard_count(sizing: Sizing, options: Options) -> int:
     most = rows // readers * readers
     need = _needed(sizing.actual, sizing.cap, readers)
     limit = max(SKEW_FACTOR * need, need + SKEW_EXTRA)
-    may_hold = sizing.name == "train" and (options.batch_size or options.remainder == "hold-out")
+    may_hold = _may_hold_out(sizing.name, options)
     # Held-out rows are not in the shards, so fewer shards than all the bytes need may do.
     least = readers if may_hold else _needed(sizing.judged, sizing.cap, readers)
     count = sizing.judged.first_fit(

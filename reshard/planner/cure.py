@@ -28,8 +28,6 @@ def curing(catalog: Catalog, options: Options) -> Options:
     options = replace(options, remainder="auto", balance="rows", num_shards=None)
     if "train" not in catalog.splits or catalog.rows("train") < options.world:
         options = replace(options, batch_size=None, drop_last=False)
-    elif not options.batch_size and options.world > 1:
-        options = replace(options, remainder="hold-out")
     options, is_heavy = _planned(catalog, options)
     if is_heavy and not options.node_memory:
         try:

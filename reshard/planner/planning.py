@@ -40,7 +40,8 @@ def make_plan(catalog: Catalog, options: Options) -> Plan:
         if REMAINDER in planned and name == "train" and REMAINDER in catalog.splits:
             raise PlanError(
                 f"Leftover rows of train go to the split {REMAINDER}, but the source has one.",
-                "Give that split another name with --split NAME=SOURCE.",
+                "Give that split another name with --split NAME=SOURCE, or add its files to train "
+                "with --split train=SOURCE.",
             )
         splits.update(planned)
         findings += found

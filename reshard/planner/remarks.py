@@ -12,6 +12,7 @@ from reshard.planner.loader import loaders, step_range
 
 HUB_FILES = 10_000
 FIVE_DIGITS = 99_999
+MANY_HELD_OUT = 0.01  # Holding out more than this share of train gets a warning.
 
 
 def too_few_rows(sizing: Sizing, count: int, options: Options) -> list[Finding]:
@@ -67,17 +68,28 @@ def no_steps(files: list[int], options: Options) -> list[Finding]:
 
 
 def held_out(rows: int, count: int, options: Options) -> Finding:
+    """Count the held-out rows, and warn if they are many and the user did not ask for that."""
     each, left = divmod(rows, count)
     message = (
         f"The split {REMAINDER} takes {counted(left, 'row')} ({100 * left / rows:.2g}%) from the "
         f"end of train, so that every shard of train has exactly {counted(each, 'row')}."
     )
-    if options.remainder == "auto":
-        batch = options.batch_size
-        message += f" Otherwise ranks could take unequal steps with batches of {batch}."
-    return Finding(
-        "held-out", "note", message, "Such rows return to train if you convert this output again."
-    )
+    fix = "Such rows return to train if you convert this output again."
+    if options.remainder == "hold-out":
+        return Finding("held-out", "note", message, fix)
+    batches = f" with batches of {options.batch_size}" if options.batch_size else ""
+    message += f" Otherwise ranks could take unequal steps{batches}."
+    if left <= rows * MANY_HELD_OUT:
+        return Finding("held-out", "note", message, fix)
+    cures = []
+    if not options.batch_size:
+        cures += ["keep them in train with --remainder spread", "try your --batch-size"]
+    if options.num_shards:
+        cures.append("lower --num-shards")
+    elif options.workers > 1 and rows >= options.readers:
+        cures.append("use fewer --workers")
+    cures.append("accept it with --remainder hold-out")
+    return Finding("held-out", "warning", message, wording.either(cures))
 
 
 def short_pieces(count: int) -> Finding:

@@ -148,16 +148,14 @@ def _guarantee(layout: Layout, fit: Fit) -> Text:
 def _equal_steps(layout: Layout, fit: Fit) -> Text:
     if layout.equal_steps:
         return _guarantee(layout, fit)
-    if fit.balance != "rows":
-        text = f"not guaranteed: shards are balanced by {fit.balance}, and their rows are estimates"
-        return Text(text, "yellow")
-    span, unit = (layout.steps, "steps") if layout.steps else (layout.rows, "rows")
     text = "not guaranteed"
-    if span[0] < span[1]:
+    span, unit = (layout.steps, "steps") if layout.steps else (layout.rows, "rows")
+    if fit.balance != "rows":
+        text += f": shards are balanced by {fit.balance}, and their rows are estimates"
+    elif span[0] < span[1]:
         text += f": a rank can get {span[0]:,} to {span[1]:,} {unit}"
-    if fit.equal_steps_flag:
-        flags = (
-            fit.equal_steps_flag if fit.batch_size else f"--batch-size B or {fit.equal_steps_flag}"
-        )
-        text += f".\n{'Add' if fit.after else 'Convert with'} {flags} for equal steps."
+    if fit.after:
+        text += ".\nThe recipes end an epoch on all ranks when the first runs out."
+    elif fit.equal_steps_flag:
+        text += ".\nConvert it for equal steps."
     return Text(text, "yellow")

@@ -46,7 +46,7 @@ def test_the_cure_leaves_no_warning(counts, row_size, options):
 def test_the_cure_shuffles_rows_whose_skew_would_have_the_plan_refused():
     source = catalog(train=[file(block(1_000, 1_000 * MIB), block(10_000_000, 100 * MIB))])
     fixes = {finding.fix for finding in diagnose(source, Options(target_gpus=(8,)), convert_raw)}
-    assert fixes == {"Run: reshard convert raw --target-gpus 8 --remainder hold-out --shuffle"}
+    assert fixes == {"Run: reshard convert raw --target-gpus 8 --shuffle"}
 
 
 def test_no_command_is_offered_where_none_would_run():

@@ -54,7 +54,7 @@ def test_the_count_is_the_smallest_multiple_that_respects_the_cap(sizes, gpus, w
         target_gpus=gpus,
         workers=workers,
         max_shard_size=CAP,
-        remainder="hold-out" if hold else "auto",
+        remainder="hold-out" if hold else "spread",
     )
     cuts = [cut(len(sizes), count, hold) for count in range(readers, len(sizes) + 1, readers)]
     fitting = [counts for counts in cuts if largest(sizes, counts) <= CAP]
@@ -125,9 +125,42 @@ def test_leftover_rows_are_spread_exactly_where_every_order_gives_equal_steps(
     if is_safe(cut(rows, shards)):
         assert counts_of(plan) == counts_of(planned("spread")) == cut(rows, shards)
     else:
-        assert ("held-out", "note") in codes(plan)
+        assert "held-out" in dict(codes(plan))
         with pytest.raises(PlanError, match="spread is not safe"):
             planned("spread")
+
+
+@thorough
+@given(st.integers(12, 200), world_sizes, st.integers(1, 3), st.booleans(), st.booleans())
+def test_by_default_ranks_take_equal_steps_at_every_batch_size(
+    rows, gpus, workers, drop_last, is_counted
+):
+    readers = math.lcm(*gpus) * workers
+    shards = 2 * readers if is_counted and 2 * readers <= rows else None
+    plan = plan_for(files([rows]), target_gpus=gpus, workers=workers, num_shards=shards)
+    counts = counts_of(plan)
+    assert rows - sum(counts) == (rows % len(counts) if max(gpus) > 1 else 0)
+    for world in gpus:
+        for batch in range(1, 10):
+            assert len(steps_by_hand(counts, world, workers, batch, drop_last)) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "counts", "found"),
+    [
+        (33, {}, [8] * 4, [("held-out", "warning")]),
+        (101, {}, [25] * 4, [("held-out", "note")]),
+        (299, {}, [74] * 4, [("held-out", "warning")]),
+        (33, {"remainder": "hold-out"}, [8] * 4, [("held-out", "note")]),
+        (33, {"remainder": "spread"}, [9, 8, 8, 8], []),
+        (33, {"target_gpus": (1,)}, [17, 16], []),
+        (32, {}, [8] * 4, []),
+    ],
+)
+def test_holding_out_over_a_hundredth_unasked_is_a_warning(rows, options, counts, found):
+    plan = plan_for(files([rows]), **{"target_gpus": (2,), "workers": 2} | options)
+    assert (counts_of(plan), codes(plan)) == (counts, found)
+    assert all(f"takes {rows - sum(counts)} row" in f.message for f in plan.findings)
 
 
 def test_only_train_gives_up_its_leftover_rows():
@@ -149,7 +182,8 @@ def test_a_list_of_world_sizes_is_fitted_by_its_least_common_multiple():
 def test_too_few_rows_give_the_largest_multiple_of_the_gpus_or_one_shard(rows, shards):
     plan = plan_for(files([rows]), target_gpus=(8,), workers=16)
     assert len(counts_of(plan)) == shards
-    assert codes(plan) == [("too-few-rows", "warning")]
+    assert codes(plan)[0] == ("too-few-rows", "warning")
+    assert counts_of(plan) == ([1] * shards if rows >= 8 else [rows])
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,8 @@ def test_ranks_that_all_read_everything_are_marked():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ([], "not guaranteed: a rank can get 50 to 51 rows. Add --batch-size B or --remainder"),
-        (["--remainder", "hold-out"], "guaranteed for every seed and epoch, at any batch size"),
+        (["--remainder", "spread"], "not guaranteed: a rank can get 50 to 51 rows. The recipes"),
+        ([], "guaranteed for every seed and epoch, at any batch size"),
         (["--batch-size", 4], "guaranteed for every seed and epoch: 13 steps"),
     ],
 )
