@@ -14,7 +14,7 @@ ROWS_FROM_ZERO = "A file's first row is row 0."
 class Reject:
     """Rows that are left out as bad. `data` is their original bytes, where there are any."""
 
-    row: int
+    row: int | None  # It is None where `--map` has changed the number of rows.
     reason: str  # It goes into the published log, so it holds no value and no local path.
     line: int | None = None
     data: bytes | None = None
@@ -25,9 +25,15 @@ class Reject:
 
     def finding(self, file: SourceFile) -> Finding:
         path = storage.show(file.path)
-        place = f"line {self.line:,}" if self.line else f"row {self.row:,}"
         fix = "Fix it, or leave such rows out with --on-error skip."
-        fix += "" if self.line else f" {ROWS_FROM_ZERO}"
+        place = f"line {self.line:,}" if self.line else "a row that --map made"
+        if not self.line and self.row is not None:
+            place, fix = f"row {self.row:,}", f"{fix} {ROWS_FROM_ZERO}"
         detail = f" ({self.detail})" if self.detail else ""
         message = f"{path}, {place}: {self.reason}{detail}."
         return Finding(self.code, "error", message, fix, path, self.line, traceback=self.traceback)
+
+
+def offsets(rejects: list[Reject], first: int) -> list[int]:
+    """Return where a reader's bad rows lie among the rows from `first` on."""
+    return [reject.row - first for reject in rejects if reject.row is not None]

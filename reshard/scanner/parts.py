@@ -128,7 +128,9 @@ def _extend(head: Scanned, part: Scanned) -> None:
         lost=part.file.lost,
         encoded=(*head.file.encoded, *part.file.encoded) if is_encoded else (),
     )
-    moved = [replace(r, row=r.row + rows, line=(r.line or 0) + lines) for r in part.first_rejects]
+    moved = [
+        replace(r, row=(r.row or 0) + rows, line=(r.line or 0) + lines) for r in part.first_rejects
+    ]
     head.first_rejects = (head.first_rejects + moved)[:SHOWN_REJECTS]
     names = [*(head.non_null_columns or ()), *(part.non_null_columns or ())]
     head.non_null_columns = tuple(dict.fromkeys(names))
