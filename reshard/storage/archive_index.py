@@ -4,6 +4,7 @@ import posixpath
 import stat
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
@@ -14,6 +15,7 @@ from reshard.storage.tars import Tar, check_growth
 MARK = "::"  # It follows an archive's path to name the folder inside: `a.zip::/train/1.png`.
 PLAIN_TAR = "tar"
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_UTF8_FLAG = 0x800
 _LINK = "a link, pipe or device in an archive"
 
 
@@ -79,7 +81,7 @@ class Index:
         archive = self.archive
         check_growth(self.shown, archive.size, sum(member.file_size for member in members))
         for member in members:
-            name = member.filename.replace("\\", "/")  # Some tools on Windows write these.
+            name = _name_of(member).replace("\\", "/")  # Some tools on Windows write these.
             if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
                 how = "encrypted" if member.flag_bits & 1 else "compressed in an unusual way"
                 message = f"{self.shown} holds {name!r}, which is {how}."
@@ -120,3 +122,11 @@ class Index:
                 self.left_out[self._path(member.name)] = _LINK
             if member.isreg():
                 yield member.name
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Read a name that is valid UTF-8 as that, since some archivers do not set the flag for it."""
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename

@@ -22,10 +22,12 @@ from reshard.storage.seeking import PIECE_BYTES, BadBytes, Inflater, ReadAt, Sli
 from reshard.storage.tars import Tar
 
 _ZIP_HEADER = struct.Struct("<4s22xHH")  # The signature, and the lengths of the name and the extra.
-_BAD_DATA = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
+# LZMA asks for as much memory as a member's header says, which damage can make 4 GiB.
+_BAD_DATA = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, MemoryError)
 # For this long after an archive was listed, its index is used without checking that it is
 # unchanged.
 _RECENT_SECONDS = 5
+_KEPT_INDEXES = 8  # A metadata file may name media in several archives by turns.
 
 
 def is_in_archive(path: str) -> bool:
@@ -40,12 +42,18 @@ def split_archive(path: str) -> tuple[str, str]:
     return archive, member[:-1]
 
 
+def _split_innermost(path: str) -> tuple[str, str]:
+    """Return the archive that holds a member, which may be a member itself, and the name in it."""
+    archive, _, member = f"{path}/".rpartition(f"{MARK}/")
+    return archive, member[:-1]
+
+
 class Archives:
     """The reading half of a `Store`, for paths such as `a.zip::/train/1.png`."""
 
     def __init__(self, store_for: Callable[[str], Store], show: Callable[[str], str]) -> None:
         self._store_for, self._show = store_for, show
-        self._recent: tuple[float, Index] | None = None
+        self._recent: dict[str, tuple[float, Index]] = {}
         self._tar = lru_cache(maxsize=2)(self._new_tar)
 
     def index(
@@ -72,16 +80,18 @@ class Archives:
                 index.damage = error
                 if isinstance(error, BadBytes) or error.findings[0].code == "unsupported-format":
                     index.files.clear()
-        self._recent = (time.monotonic(), index)
+        self._recent.pop(archive.path, None)
+        others = list(self._recent.items())[1 - _KEPT_INDEXES :]
+        self._recent = dict(others) | {archive.path: (time.monotonic(), index)}
         return index
 
     def _index_at(self, path: str) -> Index | None:
-        when, index = self._recent or (0, None)
-        if index and index.archive.path == path and time.monotonic() - when < _RECENT_SECONDS:
+        when, index = self._recent.get(path, (0, None))
+        if index and time.monotonic() - when < _RECENT_SECONDS:
             return index
         archive = self._store_for(path).stat(path)
         if index and index.archive == archive:
-            self._recent = (time.monotonic(), index)
+            self._recent[path] = (time.monotonic(), index)
             return index
         return self.index(archive) if archive and not archive.is_folder else None
 
@@ -97,7 +107,7 @@ class Archives:
         return f"{real}{MARK}/{posixpath.normpath(member)}".removesuffix("/.")
 
     def stat(self, path: str) -> Entry | None:
-        archive, member = split_archive(path)
+        archive, member = _split_innermost(path)
         member = posixpath.normpath(member) if member else ""
         if not (index := self._index_at(archive)):
             return None
@@ -108,7 +118,7 @@ class Archives:
         return [one for one in archives if self._store_for(one.path).altered([one])]
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        index = self._index_at(split_archive(folder)[0])
+        index = self._index_at(_split_innermost(folder)[0])
         files = index.files.values() if index else ()
         return (entry for entry in files if entry.path.startswith(f"{folder}/"))
 
@@ -168,7 +178,9 @@ class Archives:
             except _BAD_DATA as error:
                 if getattr(error, "errno", None):  # bz2 reports bad data without one.
                     raise
-                raise Garbled(f"it does not decompress ({error})", 0) from None
+                raise Garbled(
+                    f"it does not decompress ({str(error) or 'out of memory'})", 0
+                ) from None
 
         content = Inflater(open_stream, shown).read_at if place.is_compressed else stored
         return _Checked(content, member.size, place.crc, shown).read_at
@@ -211,4 +223,4 @@ def _is_tar(tar: Tar) -> bool:
 
 def _archive_of(member: Entry) -> Entry:
     place = Place.of(member)
-    return Entry(split_archive(member.path)[0], place.archive_size, place.archive_stamp)
+    return Entry(_split_innermost(member.path)[0], place.archive_size, place.archive_stamp)
