@@ -132,7 +132,7 @@ def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
 
 def _source_file(file: Candidate) -> SourceFile:
     is_group = file.role == "media"
-    first = Entry(*astuple(file.members[0])) if is_group else file.entry
+    first = Entry(*astuple(file.members[0])[:3]) if is_group else file.entry
     return SourceFile(
         path=file.entry.path,
         name=file.name,

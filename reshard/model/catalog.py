@@ -70,6 +70,9 @@ class Member:
     path: str
     size: int
     stamp: str
+    label: str | None = None  # The class of a media file.
+    captions: "tuple[tuple[str, Member], ...]" = ()  # The files beside it, each with its column.
+    split: str = ""  # Set where the media that one metadata file names lie in several splits.
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ class Table:
     names: tuple[str, ...]
     start: int  # The offset of the text below the header, once that is UTF-8.
     line: int  # The number of the line there.
+    has_escapes: bool = False  # Whether a backslash escapes quotes inside quotes.
+    pads_rows: bool = False  # Whether a row may leave off its last cells.
 
 
 class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -102,6 +107,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     has_classes: bool = False  # Whether the folders of a group's files are their labels.
     # The media files in and below a metadata file's folder. Only the listing holds them.
     named_files: tuple[Member, ...] = ()
+    # The archives that hold some of those, each after a prefix that a row's name for them may have.
+    archives: tuple[tuple[str, str], ...] = ()
     is_compressed_member: bool = False  # Whether it lies compressed in an archive.
     xxh3_128: str | None = None  # Set for a shard of our own, from its manifest.
     content_hash: str | None = None  # Set for a spool of data in memory, which it identifies.
@@ -134,6 +141,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     # Set where the rows are stored in the work folder. The blocks then lie in that segment.
     segment: str | None = None
     steps_done: int = 0  # How many of the steps the stored rows have been through.
+    # It is False once a --map has changed the number of rows, so that no row's position is known.
+    has_positions: bool = True
     # Set where the last of those steps assembles the rows from these files, whenever they are read.
     parts: "tuple[SourceFile, ...]" = ()
 
@@ -154,6 +163,14 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
         given = (self.card_options or {}).items()
         unset = {name: value for name, value in given if getattr(options, name) in (None, ())}
         return replace(options, **unset) if unset else options
+
+    def places_in_archives(self, name: str) -> list[str]:
+        """Return where, in the archives beside a metadata file, a file that it names may lie."""
+        return [
+            f"{archive}/{name.removeprefix(prefix)}"
+            for prefix, archive in self.archives
+            if name.startswith(prefix)
+        ]
 
     @property
     def is_group(self) -> bool:

@@ -86,6 +86,15 @@ class Columns:
         return self.is_kept(name) or name in self._needed or self._options.needs.all_columns
 
     @property
+    def named(self) -> list[str]:
+        """The names by which the options refer to columns of the sources."""
+        options = self._options
+        typed = [re.split(r"[.\[]", path)[0] for path in options.types]
+        own = [*options.columns, *options.drop_columns, *sorted(self._needed), *options.types]
+        old = [name for name in own + typed if name not in options.rename.values()]
+        return [*old, *options.rename]
+
+    @property
     def renames(self) -> bool:
         return bool(self._options.rename or self._options.needs.named_media)
 

@@ -1,13 +1,22 @@
 """The options that say which files are data, and what a row of them is."""
 
+import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import READING, Heading
 from reshard.model.formats import FORMAT_CHOICES
 
 FILES = Heading("Files", (*READING, "show"))
+
+
+@kinds.kind("str | int")
+def _levels(value: Any, flag: str) -> str:
+    text = ",".join(map(str, kinds.each(value))).replace(" ", "")
+    if not re.fullmatch(r"none|[1-9][0-9]?(,[1-9][0-9]?)*", text):
+        raise kinds.wrong(flag, value, "levels of folders, such as 1 or 2,1, or the word none")
+    return text
 
 
 @dataclass(frozen=True)
@@ -38,4 +47,24 @@ class FileOptions:
         kinds.one_of("line", "paragraph", "document"),
         "UNIT",
         "What a row of plain text is: a line, paragraph or document. [line]",
+    )
+    end_to_end: bool = FILES(
+        False,
+        kinds.switch,
+        "",
+        "Read text files one after another even if they seem to match line by line.",
+    )
+    label_from: str | None = FILES(
+        None,
+        _levels,
+        "LEVELS|none",
+        "The folders that name a file's class: 1 is its own folder or archive, 2 the one above, "
+        "and 2,1 joins both. [for media, the level at which the folders differ]",
+    )
+    key_ends: Literal["first-dot", "last-dot"] | None = FILES(
+        None,
+        kinds.one_of("first-dot", "last-dot"),
+        "DOT",
+        "Where the key in a WebDataset's file names ends: first-dot or last-dot. [first-dot, and "
+        "names that leave it in doubt are refused]",
     )

@@ -1,5 +1,6 @@
 """The kinds of media, and the names by which `datasets` knows their files and columns."""
 
+import re
 from typing import Any
 
 from reshard.model.schema import STRING, DataType
@@ -8,6 +9,7 @@ LABEL = "label"
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 LARGEST_CELL = 2**31 - 2**20  # Parquet stores the size of a page in 32 bits.
 
+_ABSOLUTE = re.compile(r"(~[\w-]*|[A-Za-z]:)?/|(~|[A-Za-z]:|\\)\\")
 _IMAGES = """
     apng blp bmp bufr bw cur dcx dds dib emf eps fit fits flc fli ftc ftu gbr gif grib icb icns ico
     iim im j2c j2k jfif jp2 jpc jpe jpeg jpf jpg jpx mpg msp pbm pcd pcx pgm png pnm ppm ps psd pxr
@@ -64,8 +66,8 @@ def column_for(key: str, feature: str) -> str | None:
 def cell_path(path: str) -> str:
     """Return the text for a cell's `path`, which keeps only the name of an absolute path or URL."""
     if "://" in path:
-        path = path.split("?")[0].rpartition("/")[2]
-    return as_text(path.rpartition("/")[2] if path.startswith("/") else path)
+        path = re.split("[?#]", path)[0].rpartition("/")[2]
+    return as_text(re.split(r"[/\\]", path)[-1] if _ABSOLUTE.match(path) else path)
 
 
 def as_text(name: str) -> str:

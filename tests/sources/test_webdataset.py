@@ -135,3 +135,78 @@ def test_a_sample_whose_files_lie_apart_is_refused(tmp_path, out):
     files = {"0.png": png(0), "1.png": png(1), "0.txt": b"a", "1.txt": b"b"}
     with pytest.raises(reshard.DataError, match="--sort=name"):
         convert(write(tmp_path / "a.tar", files), out)
+
+
+def captioned(*names):
+    return {f"{n}.{kind}": n.encode() for n in names for kind in ("bin", "txt")}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["dawn", "lake v1.2", "shot 10.30.15", "st. ives"],
+        ["cat.1", "cat.2"],
+        ["v1", "v1.2"],
+        ["john.smith", "dawn"],
+        ["a_jpg.rf.9f3c", "b_jpg.rf.77ab"],
+    ],
+)
+def test_dots_in_keys_are_refused_until_the_user_decides(names, tmp_path, out):
+    source = write(tmp_path / "a.tar", captioned(*names))
+    with pytest.raises(reshard.DataError, match="key_ends='last-dot'"):
+        convert(source, out)
+    convert(source, out, key_ends="last-dot")
+    assert read_rows(out) == [
+        {"bin": name.encode(), "txt": name, "__key__": name, "__url__": "a.tar"} for name in names
+    ]
+
+
+@pytest.mark.parametrize(
+    ("suffixes", "options"),
+    [
+        (["left.txt", "right.txt"], {}),
+        (["0.bin", "1.bin", "txt"], {}),
+        (["R.txt", "r.txt"], {}),
+        (["0.bin", "1.bin"], {"key_ends": "first-dot"}),
+    ],
+)
+def test_dots_in_suffixes_name_columns(suffixes, options, tmp_path, out):
+    files = {f"{n}.{suffix}": b"x" for n in range(2) for suffix in suffixes}
+    convert(write(tmp_path / "a.tar", files), out, **options)
+    assert [list(row) for row in read_rows(out)] == [[*suffixes, "__key__", "__url__"]] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": ["TXT", "JSON", "bin", "npy"]}])
+def test_a_suffix_in_two_cases_is_one_column(options, tmp_path, out):
+    for n, (binary, array) in enumerate([("BIN", "npy"), ("bin", "NPY")]):
+        files = {"TXT": b"a", "JSON": b"[%d]" % n, binary: b"b", array: npy(np.array([n]))}
+        write(tmp_path / f"raw/{n}.tar", {f"{n}.{suffix}": data for suffix, data in files.items()})
+    convert(tmp_path / "raw", out, **options)
+    assert [list(row.items())[:4] for row in read_rows(out)] == [
+        [("TXT", "a"), ("JSON", [n]), ("bin", b"b"), ("npy", [n])] for n in range(2)
+    ]
+
+
+def test_only_the_formats_own_names_are_left_out_and_they_are_counted(tmp_path, out):
+    files = captioned("__k3Zp", "_b7", "__meta__", "c9") | {"._c9.txt": b"\0"}
+    findings = convert(write(tmp_path / "a.tar", files), out).findings
+    (warning,) = [finding for finding in findings if finding.code == "stray-file"]
+    assert "2 files in no sample" in warning.message
+    assert [row["txt"] for row in read_rows(out)] == ["__k3Zp", "_b7", "c9"]
+
+
+def test_an_array_of_very_many_empty_rows_is_a_bad_row(tmp_path, out):
+    files = {"0.cls": b"1", "0.npy": npy(np.empty((10**9, 0), "float32"))}
+    with pytest.raises(reshard.DataError, match=r"\(1000000000, 0\).*0\.npy"):
+        convert(write(tmp_path / "a.tar", files), out)
+
+
+def test_the_limit_on_inflating_is_for_the_whole_sample(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("reshard.formats.webdataset.samples.MAX_RECORD_BYTES", 1000)
+    page = gzip.compress(b"x" * 400)
+    files = {f"{n}.{side}.txt.gz": page for n, own in enumerate(["abc", "ab"]) for side in own}
+    source = write(tmp_path / "a.tar", files)
+    with pytest.raises(reshard.DataError, match="takes the sample past its limit"):
+        convert(source, out)
+    convert(source, out, on_error="skip", max_errors=1)
+    assert [row["__key__"] for row in read_rows(out)] == ["1"]

@@ -1,18 +1,16 @@
 """Describing and reading a WebDataset tar."""
 
-import json
+import re
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from reshard import storage
-from reshard.columnar.types import to_arrow
 from reshard.errors import DataError, Finding
 from reshard.formats import blocks as blocking
 from reshard.formats.base import (
@@ -24,98 +22,129 @@ from reshard.formats.base import (
     damage,
     open_source,
 )
-from reshard.formats.json.chunks import Chunk
-from reshard.formats.json.convert import Converter, Misfit
-from reshard.formats.json.learner import TooWide
-from reshard.formats.json.lines import split_lines
-from reshard.formats.rejects import SHOWN_REJECTS, Reject
+from reshard.formats.rejects import SHOWN_REJECTS
+from reshard.formats.webdataset import fields
 from reshard.formats.webdataset.samples import KEY, URL, Sample, samples, suffix_named
 from reshard.formats.webdataset.summary import Summary
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
-from reshard.model.media import FEATURE_BY_SUFFIX, as_text, cell_path, media_type
-from reshard.model.schema import MAX_COLUMNS, NULL, STRING, DataType
-from reshard.model.units import listed
+from reshard.model.media import as_text
+from reshard.model.schema import MAX_COLUMNS, STRING
+from reshard.model.units import counted, listed
 from reshard.storage.archives import reader_at
 from reshard.storage.tars import Tar
 
 _BATCH_SAMPLES = 2000
 _REMEMBERED_KEYS = 100_000
-_MEDIA = frozenset(FEATURE_BY_SUFFIX.values())
-_PLAIN_TYPES = {"text": STRING, "integer": DataType("int64"), "json": NULL}
+_MIDDLE = re.compile(r"(?s)(?:(.*?)\.)??([^.]*(?:\.(?:gz|zst|bz2|xz))?)")
+_WORDS = re.compile(r"([\d-]*[^\W\d][\w-]*(\.|\Z))*")
 
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
-    left_out: list[str] = []
-    order, found.column_bytes = _Order(file), Counter({KEY: 0, URL: 0})
+    summary, key_ends = scanning.summary, scanning.options.key_ends
+    assert isinstance(summary, Summary)
+    summary.see(KEY, STRING)
+    summary.see(URL, STRING)
+    left_out: Counter[str] = Counter()
+    order, found.column_bytes = _Order(file, key_ends), Counter({KEY: 0, URL: 0})
+    column_of = cache(lambda suffix: (summary.column_of(suffix), False))
 
     def leave_out(name: str) -> None:
-        left_out.extend([repr(name)] * (len(left_out) <= SHOWN_REJECTS))
+        left_out[repr(name) if len(left_out) < SHOWN_REJECTS else "others"] += 1
 
     with open_source(file) as handle:
         reported = 0
-        for batch in _batches(samples(_tar(file, handle), 0, lambda _: False, leave_out)):
+        for batch in _batches(samples(_tar(file, handle), 0, key_ends, column_of, leave_out)):
             order.check(batch)
             _describe_batch(file, batch, scanning, found)
             scanning.report(max(0, handle.tell() - reported))
             reported = max(reported, handle.tell())
     if left_out:
-        path, more = storage.show(file.path), " and more" * (len(left_out) > SHOWN_REJECTS)
-        names = listed(left_out[:SHOWN_REJECTS], SHOWN_REJECTS) + more
-        message = f"{path} has links, or files that belong to no sample, left out: {names}."
-        fix = "A sample's files are regular files that are named KEY.SUFFIX."
+        path, names = storage.show(file.path), listed(list(left_out), len(left_out))
+        message = f"{path} has {counted(left_out.total(), 'file')} in no sample, left out: {names}."
+        fix = "A sample's files are regular files named KEY.SUFFIX, with no key such as __meta__."
         found.findings.append(Finding("stray-file", "warning", message, fix, path))
 
 
 def _describe_batch(
     file: SourceFile, batch: list[Sample], scanning: Scanning, found: Description
 ) -> None:
-    summary, first = scanning.summary, found.lines
-    assert isinstance(summary, Summary)
-    try:
-        for chunk in _json_chunks(batch, first):
-            _mark_bad(batch, first, chunk, summary.learner.learn(chunk, scanning.index, Counter()))
-    except TooWide as error:
-        raise damage(file, "unsupported-type", *error.args) from None
-    is_read, sizes = cache(Columns(scanning.options).is_read), []
+    first = found.lines
+    fields.learn(file, batch, scanning, found)
+    is_read = cache(Columns(scanning.options).is_read)
+    sizes = []
     for sample in (sample for sample in batch if not sample.problem):
         size = len(sample.key) + len(file.name) + 8
         for name, length in sample.sizes.items():
-            summary.see(name, _type_of(name, sample.values.get(name)))
-            found.column_bytes[name] += length
-            path = len(sample.key) + len(name) + 5 if suffix_named(name).kind in _MEDIA else 0
+            path = len(sample.key) + len(name) + 5 if suffix_named(name).kind in fields.MEDIA else 0
             size += length + path + 8 if is_read(name) else 0
         sizes.append(size)
     if len(found.column_bytes) > MAX_COLUMNS:
         problem = f"has over {MAX_COLUMNS:,} suffixes, each of which would be a column"
-        raise damage(
-            file, "unsupported-type", problem, "Name its files KEY.SUFFIX, with no other dot."
-        )
-    rejects = _rejects(batch, first)
-    found.first_rejects = (found.first_rejects + rejects)[:SHOWN_REJECTS]
-    block = Block(batch[0].start, batch[-1].start + 1, first, len(batch), 0, 0, len(rejects))
+        fix = "If the dots in its names are a part of the keys, add --key-ends last-dot."
+        raise damage(file, "unsupported-type", problem, fix)
+    rejected = len(batch) - len(sizes)
+    block = Block(batch[0].start, batch[-1].start + 1, first, len(batch), 0, 0, rejected)
     block = blocking.sized(block, np.array(sizes, np.int64), scanning.options)
     blocking.append(found.blocks, block, scanning.options)
-    found.lines += len(batch)
 
 
 class _Order:
-    """Refuses a tar in which a sample's files lie apart, since they would give partial rows."""
+    """Refuses a tar whose names or order would give partial rows, or two samples in one row."""
 
-    def __init__(self, file: SourceFile) -> None:
-        self._file = file
+    def __init__(self, file: SourceFile, key_ends: str | None) -> None:
+        self._file, self._key_ends = file, key_ends
         self._suffixes: OrderedDict[str, tuple[str, ...]] = OrderedDict()
+        self._first: Sample | None = None
 
     def check(self, batch: list[Sample]) -> None:
-        for sample in batch:
+        for sample in (sample for sample in batch if not sample.problem):
+            first = self._first = self._first or sample
+            if not self._key_ends and (name := _doubtful_name(sample, first)):
+                problem = f"has names such as {name!r}, whose dots may be a part of the key"
+                fix = (
+                    "If they are, add --key-ends last-dot. If all that follows the first dot names "
+                    "a column, add --key-ends first-dot."
+                )
+                raise damage(self._file, "unsupported-format", problem, fix)
             earlier = self._suffixes.get(sample.key)
-            if earlier and sample.sizes and sample.sizes.keys().isdisjoint(earlier):
+            if earlier and sample.sizes.keys().isdisjoint(earlier):
                 problem = f"has the files of the sample {sample.key!r} in separate places"
                 fix = "Make the tar again with `tar --sort=name`."
                 raise damage(self._file, "unsupported-format", problem, fix)
             self._suffixes[sample.key] = _shared(tuple(sample.sizes))
             if len(self._suffixes) > _REMEMBERED_KEYS:
                 self._suffixes.popitem(last=False)
+
+
+def _doubtful_name(sample: Sample, first: Sample) -> str | None:
+    """Return the name of a file whose suffix seems to hold a part of its key."""
+    if suffix := _odd_suffix(tuple(sample.sizes)):
+        return f"{sample.key}.{suffix}"
+    if sample.sizes.keys().isdisjoint(first.sizes):
+        for each in (sample, first):
+            if all(_parts(suffix)[0] for suffix in each.sizes):
+                return f"{each.key}.{next(iter(each.sizes))}"
+    return None
+
+
+@lru_cache(maxsize=64)
+def _odd_suffix(suffixes: tuple[str, ...]) -> str | None:
+    """Return a suffix such as `2.png`, if its middle is no word and has every kind of file."""
+    parts = set(map(_parts, suffixes))
+    kinds = {kind for _, kind in parts}
+    for suffix in suffixes:
+        middle = _parts(suffix)[0]
+        if not _WORDS.fullmatch(middle) and all((middle, kind) in parts for kind in kinds):
+            return suffix
+    return None
+
+
+def _parts(suffix: str) -> tuple[str, str]:
+    """Split `left.json.gz` into `left` and `json.gz`."""
+    match = _MIDDLE.fullmatch(suffix)
+    assert match
+    return match[1] or "", match[2]
 
 
 @lru_cache(maxsize=64)
@@ -125,25 +154,22 @@ def _shared(suffixes: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:
-    parsing = {"json": reading.schemas.parsing[file.format]}
-    converter = Converter(replace(reading, schemas=replace(reading.schemas, parsing=parsing)))
-    is_read = cache(Columns(reading.options).is_read)
+    maker, key_ends = fields.ColumnMaker(file, reading), reading.options.key_ends
+    column_of = cache(maker.column_of)
     with open_source(file) as handle:
         tar, stream, row = _tar(file, handle), iter(list[Sample]()), None
         for block in blocks:
             if block.first != row:
-                stream = samples(tar, block.start, is_read, lambda _: None)
+                stream = samples(tar, block.start, key_ends, column_of, lambda _: None)
             row = block.first
             for batch in _batches(islice(stream, block.records)):
-                try:
-                    parsed = _json_columns(batch, row, converter, block.rejected > 0)
-                except Misfit:
-                    raise storage.changed(storage.show(file.path)) from None
+                columns = maker.columns(batch, row, block.rejected > 0)
                 good = [index for index, sample in enumerate(batch) if not sample.problem]
-                columns = _columns(file, [batch[index] for index in good], is_read, reading)
-                rows = pa.record_batch(columns | parsed)
+                columns[KEY] = pa.array([batch[index].key for index in good], pa.string())
+                columns[URL] = pa.array([as_text(file.name)] * len(good), pa.string())
                 reading.report(0)
-                yield Batch(block, rows, np.array(good, np.int64) + row, _rejects(batch, row))
+                positions = np.array(good, np.int64) + row
+                yield Batch(block, pa.record_batch(columns), positions, fields.rejects(batch, row))
                 row += len(batch)
             if row != block.first + block.records:
                 raise storage.changed(storage.show(file.path))
@@ -170,101 +196,3 @@ def _batches(stream: Iterable[Sample]) -> Iterator[list[Sample]]:
         raise
     if batch:
         yield batch
-
-
-def _json_chunks(batch: list[Sample], first: int) -> Iterator[Chunk]:
-    """Yield a line for each good sample, with its JSON members. Line numbers count samples."""
-    lines = []
-    for sample in batch:
-        members = (
-            b"%s:%s" % (_quoted(name), value)
-            for name, value in sample.values.items()
-            if suffix_named(name).kind == "json"
-        )
-        lines.append(b"\n" if sample.problem else b"{%s}\n" % b",".join(members))
-    return filter(len, split_lines([b"".join(lines)], first + 1))
-
-
-@lru_cache(maxsize=64)
-def _quoted(name: str) -> bytes:
-    return json.dumps(name).encode()
-
-
-def _mark_bad(batch: list[Sample], first: int, chunk: Chunk, bad: dict[int, str]) -> None:
-    for index, reason in bad.items():
-        sample = batch[chunk.lines[index] - first - 1]
-        sample.problem = f"in the JSON of {sample.key!r}, {reason}"
-
-
-def _json_columns(
-    batch: list[Sample], first: int, converter: Converter, has_bad_rows: bool
-) -> dict[str, pa.Array]:
-    parts = []
-    for whole in _json_chunks(batch, first):
-        for chunk in converter.parts(whole):
-            rows, _, bad = converter.convert(chunk, has_bad_rows)
-            _mark_bad(batch, first, chunk, bad)
-            parts.append(rows)
-    if not parts or not parts[0].num_columns:
-        return {}
-    return dict(zip(parts[0].schema.names, pa.concat_batches(parts).columns, strict=True))
-
-
-def _rejects(batch: list[Sample], first: int) -> list[Reject]:
-    return [Reject(row, s.problem) for row, s in enumerate(batch, first) if s.problem]
-
-
-def _type_of(name: str, value: Any) -> DataType:
-    kind = suffix_named(name).kind
-    return _array_type(value.dtype, value.ndim) if kind == "array" else _fixed_type(kind)
-
-
-@cache
-def _fixed_type(kind: str) -> DataType:
-    return media_type(kind) if kind in _MEDIA else _PLAIN_TYPES.get(kind, DataType("binary"))
-
-
-@cache
-def _array_type(dtype: Any, dimensions: int) -> DataType:
-    if dimensions:
-        return DataType("list", item=_array_type(dtype, dimensions - 1))
-    return DataType(dtype.name)
-
-
-def _columns(
-    file: SourceFile, batch: list[Sample], is_read: Callable[[str], bool], reading: Reading
-) -> dict[str, pa.Array]:
-    """Return the columns other than those of JSON. Suffixes that no sample here has are absent."""
-    columns = {
-        KEY: pa.array([sample.key for sample in batch], pa.string()),
-        URL: pa.array([as_text(file.name)] * len(batch), pa.string()),
-    }
-    names = dict.fromkeys(name for sample in batch for name in sample.values)
-    for name in filter(is_read, names):
-        kind, values = suffix_named(name).kind, [sample.values.get(name) for sample in batch]
-        if kind == "array":
-            columns[name] = _arrays(values, Columns(reading.options).renamed(name), reading)
-        elif kind in _MEDIA:
-            paths = pa.array([cell_path(f"{sample.key}.{name}") for sample in batch], pa.string())
-            contents, fields = pa.array(values, pa.binary()), list(to_arrow(media_type(kind)))
-            nulls = contents.is_null() if contents.null_count else None
-            columns[name] = pa.StructArray.from_arrays([contents, paths], fields=fields, mask=nulls)
-        elif kind != "json":
-            columns[name] = pa.array(values, to_arrow(_fixed_type(kind)))
-    return columns
-
-
-def _arrays(values: list[Any], column: str, reading: Reading) -> pa.Array:
-    """Return NumPy arrays as nested lists of the type that holds those of every sample."""
-    kind = to_arrow(reading.schemas.read.columns[column])
-    return pa.concat_arrays(
-        [pa.nulls(1, kind) if value is None else _nested(value).cast(kind) for value in values]
-    )
-
-
-def _nested(value: Any) -> pa.Array:
-    array = pa.array(value.ravel())
-    for axis in reversed(range(value.ndim)):
-        offsets = np.arange(np.prod(value.shape[:axis], dtype=int) + 1) * value.shape[axis]
-        array = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), array)
-    return array

@@ -3,11 +3,11 @@
 import codecs
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from tarfile import TarInfo
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,11 @@ from reshard.storage.tars import Tar
 
 KEY, URL = "__key__", "__url__"
 
-_NAME = re.compile(r"((?:.*/|)[^./]+)\.([^/]*)", re.DOTALL)
-_DOCUMENT = re.compile(r"(?i)(.*/)?(readme|licen[cs]e)\.(md|txt|rst)")
+_AT_FIRST_DOT = re.compile(r"((?:.*/|)[^./]+)\.([^/]*)", re.DOTALL)
+_AT_LAST_DOT = re.compile(r"((?:.*/|)[^./][^/]*?)\.([^./]*(?:\.(?:gz|zst|bz2|xz))?)", re.DOTALL)
+_SYSTEM_FILE = re.compile(r"(?s)(.*/)?(\._[^/]*|\.DS_Store)")
+# The format keeps names such as `__meta__` for itself.
+_NO_SAMPLE = re.compile(r"(?is)(.*/)?((readme|licen[cs]e)\.(md|txt|rst)|__[^./]*__(\.[^/]*)?)")
 _KINDS = {
     **dict.fromkeys(("txt", "text", "transcript"), "text"),
     **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), "integer"),
@@ -31,11 +34,12 @@ _KINDS = {
     **dict.fromkeys(("ten", "tb", "mp", "msg", "npz", "cbor", "pth"), "undecoded"),
 }
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)  # It only checks the syntax.
+_TOO_LARGE = f"takes the sample past its limit of {show_size(MAX_RECORD_BYTES)} once decoded"
 _CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2", "xz": "xz"}
 
 
 class BadSample(Exception):
-    """A sample is not a valid row. The message gives the reason."""
+    """A sample is not a valid row. The arguments are the reason, and any detail to show."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,46 @@ class Sample:
     sizes: dict[str, int] = field(default_factory=dict)  # By suffix.
     values: dict[str, Any] = field(default_factory=dict)  # Those that were read, by suffix.
     problem: str | None = None  # Why it is a bad row.
+    detail: str = ""  # The file that makes it one, which only the terminal shows.
+    decoded: int = 0  # The bytes that the files which were decoded take together.
+
+    def add(self, name: str, size: int, content: Callable[[], bytes], is_wanted: bool) -> None:
+        """Add a file. One that needs decoding is always read, so every pass finds the bad rows."""
+        if self.problem:
+            return
+        try:
+            self._add(name, size, content, is_wanted)
+        except BadSample as error:
+            self.problem = f"its {name!r} file {error.args[0]}"
+            self.detail = ": ".join([f"{self.key}.{name}", *error.args[1:]])
+            self.values.clear()
+
+    def _add(self, name: str, size: int, content: Callable[[], bytes], is_wanted: bool) -> None:
+        suffix = suffix_named(name)
+        if name in self.sizes:
+            raise BadSample("is there twice")
+        self.sizes[name] = size
+        if suffix.is_stored_as_it_is:
+            if size > LARGEST_CELL:
+                raise BadSample(f"is over the limit of {show_size(LARGEST_CELL)} for one value")
+            if is_wanted:
+                self.values[name] = content()
+            return
+        room = MAX_RECORD_BYTES - self.decoded
+        if size > room:
+            raise BadSample(_TOO_LARGE)
+        data = _inflated(content(), suffix.codec, room) if suffix.codec else content()
+        try:
+            value = _DECODERS.get(suffix.kind, bytes)(data)
+        except (ValueError, RecursionError, EOFError) as error:
+            raise BadSample(f"is not valid {_NOUNS[suffix.kind]}", str(error)[:80]) from None
+        # An array becomes nested lists, and each of those takes room even if it is empty.
+        shape = value.shape if suffix.kind == "array" else ()
+        lists = sum(math.prod(shape[:axis]) for axis in range(len(shape)))
+        if 8 * lists > room:
+            raise BadSample(f"has the shape {shape}, which {_TOO_LARGE}")
+        self.values[name], self.sizes[name] = value, max(len(data), 4 * lists)
+        self.decoded += self.sizes[name]
 
 
 @lru_cache(maxsize=1024)
@@ -67,64 +111,50 @@ def suffix_named(suffix: str) -> Suffix:
     return Suffix(FEATURE_BY_SUFFIX.get(last) or _KINDS.get(last, "bytes"), None)
 
 
+@lru_cache(maxsize=1024)
+def folded(suffix: str) -> str:
+    """Return the column that `png` and `PNG` share. `R.npy` and `r.npy` stay apart."""
+    middle, dot, last = suffix.rpartition(".")
+    return middle + dot + last.lower()
+
+
 def samples(
-    tar: Tar, start: int, wants: Callable[[str], bool], leave_out: Callable[[str], None]
+    tar: Tar,
+    start: int,
+    key_ends: str | None,
+    column_of: Callable[[str], tuple[str, bool]],
+    leave_out: Callable[[str], None],
 ) -> Iterator[Sample]:
     """Yield the samples from the header at `start`.
 
-    Members that need decoding are always read, so that every pass finds the same bad rows. The
-    others are read if `wants` takes their suffix.
+    `column_of` gives the column of a suffix, and whether its values are wanted.
     """
-    sample = None
+    sample, pattern = None, _AT_LAST_DOT if key_ends == "last-dot" else _AT_FIRST_DOT
     for member in tar.members(start):
-        if member.isdir() or member.name.rpartition("/")[2].startswith((".", "__")):
+        if member.isdir() or _SYSTEM_FILE.fullmatch(member.name):
             continue
-        name = _NAME.fullmatch(as_text(member.name))
-        if not name or not member.isreg() or name[2] in (KEY, URL) or _DOCUMENT.fullmatch(name[0]):
+        name = pattern.fullmatch(as_text(member.name))
+        if not name or not member.isreg() or name[2] in (KEY, URL) or _NO_SAMPLE.fullmatch(name[0]):
             leave_out(member.name)
             continue
-        key, suffix = name.groups()
-        if not sample or key != sample.key:
+        if not sample or name[1] != sample.key:
             if sample:
                 yield sample
-            sample = Sample(key, member.offset)
-        try:
-            _add(sample, suffix, member, tar, wants)
-        except BadSample as error:
-            sample.problem = sample.problem or f"{name[0]!r} {error}"
+            sample = Sample(name[1], member.offset)
+        column, is_wanted = column_of(name[2])
+        sample.add(column, member.size, partial(tar.content, member), is_wanted)
     if sample:
         yield sample
 
 
-def _add(
-    sample: Sample, name: str, member: TarInfo, tar: Tar, wants: Callable[[str], bool]
-) -> None:
-    suffix = suffix_named(name)
-    if name in sample.sizes:
-        raise BadSample("is in the tar twice")
-    limit = LARGEST_CELL if suffix.is_stored_as_it_is else MAX_RECORD_BYTES
-    if member.size > limit:
-        raise BadSample(f"is over the limit of {show_size(limit)} for one value")
-    sample.sizes[name] = member.size
-    if not suffix.is_stored_as_it_is:
-        data = _inflated(tar.content(member), suffix.codec) if suffix.codec else tar.content(member)
-        sample.sizes[name] = len(data)
-        try:
-            sample.values[name] = _DECODERS.get(suffix.kind, bytes)(data)
-        except (ValueError, RecursionError, MemoryError, EOFError) as error:
-            raise BadSample(f"is not valid {_NOUNS[suffix.kind]} ({str(error)[:80]})") from None
-    elif wants(name):
-        sample.values[name] = tar.content(member)
-
-
-def _inflated(data: bytes, codec: str) -> bytes:
+def _inflated(data: bytes, codec: str, room: int) -> bytes:
     pieces = streams.inflated(io.BytesIO(data), codec, lambda _: None)
     try:
-        content = b"".join(streams.limited(pieces, MAX_RECORD_BYTES + 1))
+        content = b"".join(streams.limited(pieces, room + 1))
     except (streams.CutShort, streams.Garbled) as error:
         raise BadSample(f"does not decompress: {error}") from None
-    if len(content) > MAX_RECORD_BYTES:
-        raise BadSample(f"inflates past the limit of {show_size(MAX_RECORD_BYTES)}")
+    if len(content) > room:
+        raise BadSample(_TOO_LARGE)
     return content
 
 
@@ -142,7 +172,10 @@ def _json_line(data: bytes) -> bytes:
 
 
 def _array(data: bytes) -> Any:
-    array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    try:
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as error:  # numpy parses the header as Python, which fails in many ways.
+        raise ValueError(error) from None
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise ValueError(f"it holds {array.dtype}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -9,12 +9,12 @@ from reshard.errors import DataError, Finding
 from reshard.formats.json import summary as json_summary
 from reshard.formats.json.learner import Learner
 from reshard.formats.summary import Inferred, Place
-from reshard.formats.webdataset.samples import KEY, URL, suffix_named
+from reshard.formats.webdataset.samples import KEY, URL, folded, suffix_named
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
-from reshard.model.schema import NULL, STRING, DataType
+from reshard.model.schema import NULL, DataType
 
 
 class Summary:
@@ -25,7 +25,18 @@ class Summary:
         self._json = json_summary.Summary(options)
         self.learner = Learner(self._json.shape, options, may_need_structs=False)
         self._types: dict[str, DataType] = {}  # By suffix. It is null for JSON.
+        self._named = {folded(name): name for name in self._columns.named}
+        self._spellings: dict[str, str] = {}  # How each column is spelt, if always alike.
         self._conflicts: dict[str, str] = {}  # By suffix, two types that cannot be merged.
+
+    def column_of(self, suffix: str) -> str:
+        """Note how a suffix is spelt, and return the name that it has during the scan."""
+        name = folded(suffix)
+        if name in self._named:
+            return self._named[name]
+        if self._spellings.setdefault(name, suffix) != suffix:
+            self._spellings[name] = name
+        return name
 
     def see(self, suffix: str, kind: DataType) -> None:
         known = self._types.setdefault(suffix, kind)
@@ -36,10 +47,13 @@ class Summary:
                 self._conflicts.setdefault(suffix, f"{known} in some samples and {kind} in others")
 
     def export(self) -> Any:
-        return serial.to_plain(list(self._types.items())), self._conflicts, self._json.export()
+        types = serial.to_plain(list(self._types.items()))
+        return types, list(self._spellings.values()), self._conflicts, self._json.export()
 
     def merge(self, exported: Any, lines_before: int) -> None:
-        types, conflicts, shapes = exported
+        types, spellings, conflicts, shapes = exported
+        for suffix in spellings:
+            self.column_of(suffix)
         for suffix, kind in serial.from_plain(list[tuple[str, DataType]], types):
             self.see(suffix, kind)
         self._conflicts = conflicts | self._conflicts
@@ -49,8 +63,11 @@ class Summary:
         return False
 
     def infer(self, files: Sequence[SourceFile], declared: DataType) -> Inferred:
+        shape, spelt = self._json.shape, self._spellings
+        shape.fields = {spelt.get(name, name): each for name, each in shape.fields.items()}
         inferred, renamed = self._json.infer(files, declared), self._columns.renamed
-        every = self._types | {KEY: STRING, URL: STRING}
+        names = sorted(self._types, key=lambda name: name in (KEY, URL))
+        every = {spelt.get(name, name): self._types[name] for name in names}
         read = [name for name in every if self._columns.is_read(name)]
         types: dict[str, DataType] = {}
         for name in read:
