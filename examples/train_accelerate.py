@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from datasets import load_dataset
 from torch.utils.data import DataLoader
-from train_shared import TinyModel, collator, leave_ranks, parser
+from train_shared import TinyModel, collator, in_step, leave_ranks, parser
 
 
 def main():
@@ -34,7 +34,7 @@ def main():
     for epoch in range(args.epochs):
         loader.set_epoch(epoch)
         losses = []
-        for batch in loader:
+        for batch in in_step(loader, accelerator.device):
             loss = model(**batch)["loss"]
             accelerator.backward(loss)
             optimizer.step()

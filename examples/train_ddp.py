@@ -10,7 +10,7 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
-from train_shared import TinyModel, collator, join_ranks, leave_ranks, parser
+from train_shared import TinyModel, collator, in_step, join_ranks, leave_ranks, parser
 
 
 def main():
@@ -38,7 +38,7 @@ def main():
     for epoch in range(args.epochs):
         data.set_epoch(epoch)
         losses = []
-        for batch in loader:
+        for batch in in_step(loader, device):
             loss = model(**{name: values.to(device) for name, values in batch.items()})["loss"]
             loss.backward()
             optimizer.step()

@@ -6,37 +6,38 @@ That command puts this script in out/README.md, with the numbers of your data in
 """
 
 # pip install datasets torch transformers
-# Start 2 ranks of this script with torchrun.
+# Start this script with torchrun. The shards suit a world size of 2.
 import gc
 import os
+from itertools import chain
 
 import torch
+import torch.distributed as dist
 from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM
 
+rank, world = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
+device = int(os.getenv("LOCAL_RANK", 0)) if torch.cuda.is_available() else "cpu"
+
 
 def collate(rows):
-    """Join the rows into one sequence. position_ids keep documents apart."""
+    """Join the rows into one sequence. position_ids keep documents apart.
+
+    Some models ignore them, such as Mamba. The recipe `train` checks yours.
+    """
     ids = torch.tensor([[token for row in rows for token in row["input_ids"]]])
     lengths = [length for row in rows for length in row["seq_lengths"]]
     positions = torch.cat([torch.arange(length) for length in lengths])[None]
     labels = ids.clone()
     labels[positions == 0] = -100  # A document's first token is not predicted.
-    return {"input_ids": ids, "position_ids": positions, "labels": labels}
+    # With a cache or an attention_mask, documents would see each other.
+    inputs = {"input_ids": ids, "position_ids": positions, "use_cache": False}
+    return inputs | {"labels": labels}
 
 
-def new_model():
-    """Put your own model here. On GPUs, give it attn_implementation="flash_attention_2"."""
-    tiny = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
-    config = LlamaConfig(vocab_size=100, num_attention_heads=2, **tiny)
-    config.max_position_embeddings = 32
-    config.use_cache = False  # With a cache or an attention_mask, documents see each other.
-    return LlamaForCausalLM(config)
-
-
-rank, world = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
 data = load_dataset("./out", split="train", streaming=True)
 # The rows are already shuffled: no shuffle buffer, so resuming is exact.
 # Every epoch has the same batches. For new ones, see the recipe `epochs`.
@@ -44,44 +45,115 @@ data = split_dataset_by_node(data, rank, world)
 loader = DataLoader(data, batch_size=4, num_workers=2, collate_fn=collate)
 
 
-def train(model, device):
-    ddp = torch.nn.parallel.DistributedDataParallel(model) if world > 1 else model
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    data.set_epoch(0)  # Call this before each epoch, for a new order of shards.
-    for step, batch in enumerate(loader, 1):
-        loss = ddp(**{name: value.to(device) for name, value in batch.items()}).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        if rank == 0 and step % 10 == 1:
-            print(f"step {step}: loss {loss.item():.3f}")
+def in_step(loader):
+    """Yield batches until any rank runs out, so that none is left waiting."""
+    for step, batch in enumerate(chain(loader, [None])):
+        ended = torch.tensor(int(batch is None), device=device)
+        if dist.is_initialized():
+            dist.all_reduce(ended)
+        if ended:
+            assert step, "A rank has no batch. Use fewer GPUs or more rows."
+            return
+        yield batch
+
+
+def new_model():
+    """Put your own causal language model here.
+
+    On GPUs, load it with attn_implementation="flash_attention_2" and dtype=torch.bfloat16.
+    """
+    tiny = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = LlamaConfig(vocab_size=100, num_attention_heads=2, **tiny)
+    config.max_position_embeddings = 32
+    return LlamaForCausalLM(config)
+
+
+def check_isolation(model):
+    """Stop if a document's logits depend on the document before it, however slightly."""
+    row = dict.fromkeys(data.column_names) | {"input_ids": [0] * 4, "seq_lengths": [4]}
+    batch = on_device(loader.collate_fn([row, row]))
+    del batch["labels"]
+    embeddings = model.get_input_embeddings()(batch.pop("input_ids"))
+    embeddings = torch.randn_like(embeddings, requires_grad=True)
+    second = model.eval()(inputs_embeds=embeddings.clone(), **batch).logits.flatten(0, 1)[4:]
+    (gradient,) = torch.autograd.grad(second.float().square().mean(), embeddings)
+    if gradient.flatten(0, 1)[:4].any():
+        raise SystemExit(
+            f"{type(model).__name__} lets packed documents see each other. "
+            "Give the DataLoader collate_fn=collate_apart, which pads each document by itself."
+        )
+
+
+def collate_apart(rows):
+    """Give each document a padded row of its own, for a model that ignores position_ids."""
+    joined = collate(rows)
+    lengths = [length for row in rows for length in row["seq_lengths"]]
+    # The padding comes last, so no token of a causal model attends to it.
+    ids = pad_sequence(joined["input_ids"][0].split(lengths), batch_first=True)
+    labels = pad_sequence(joined["labels"][0].split(lengths), batch_first=True, padding_value=-100)
+    return {"input_ids": ids, "labels": labels, "use_cache": False}
+
+
+def on_device(batch):
+    return {k: v.to(device) if torch.is_tensor(v) else v for k, v in batch.items()}
+
+
+def summed_loss(logits, labels):
+    """Add up the tokens' losses. A mean for each rank would favour those with few tokens."""
+    predictions, targets = logits[:, :-1].flatten(0, 1).float(), labels[:, 1:].flatten()
+    return torch.nn.functional.cross_entropy(predictions, targets, reduction="sum")
 
 
 @torch.no_grad()
-def evaluate(model, device):
-    """Score every row once. The ranks meet only at the end, so unequal steps cannot hang."""
-    files = {"test": "./out/data/test-*.parquet"}
-    rows = load_dataset("parquet", data_files=files, split="test")
+def evaluate(model):
+    """Score every token once. The ranks meet only at the end, so unequal steps cannot hang."""
+    name = "test"
+    files = {name: "./out/data/test-*.parquet"}
+    rows = load_dataset("parquet", data_files=files, split=name)
     mine, totals = range(rank, len(rows), world), torch.zeros(2, dtype=torch.double, device=device)
-    for batch in DataLoader(rows, batch_size=4, sampler=mine, collate_fn=collate):
-        if count := int((batch["labels"] != -100).sum()):
-            loss = model(**{name: value.to(device) for name, value in batch.items()}).loss
-            totals += torch.tensor([loss.item() * count, count], device=device)
+    for batch in DataLoader(rows, loader.batch_size, sampler=mine, collate_fn=loader.collate_fn):
+        batch = on_device(batch)
+        labels = batch.pop("labels")
+        totals[0] += summed_loss(model(**batch).logits, labels)
+        totals[1] += (labels != -100).sum()
     if world > 1:
-        torch.distributed.all_reduce(totals)
+        dist.all_reduce(totals)
     if rank == 0:
-        print(f"test: loss {totals[0] / totals[1]:.3f} over {totals[1]:.0f} tokens")
+        print(f"{name}: loss {totals[0] / totals[1]:.4f} over {totals[1]:.0f} tokens")
+
+
+def train(model, epochs=1):
+    ddp = torch.nn.parallel.DistributedDataParallel(model) if world > 1 else model
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+    for epoch in range(epochs):
+        data.set_epoch(epoch)
+        for step, batch in enumerate(map(on_device, in_step(loader)), 1):
+            labels = batch.pop("labels")
+            loss = summed_loss(ddp(**batch).logits, labels)
+            totals = torch.stack([loss.detach(), (labels != -100).sum()])
+            if world > 1:
+                dist.all_reduce(totals)
+            tokens = totals[1].clamp(min=1)
+            (loss * world / tokens).backward()  # DDP divides the gradients by the world size.
+            optimizer.step()
+            optimizer.zero_grad()
+            if rank == 0 and step % 10 == 1:
+                print(f"epoch {epoch}, step {step}: loss {totals[0] / tokens:.4f}")
+
+
+def main():
+    if device != "cpu":
+        torch.cuda.set_device(device)
+    model = new_model().to(device)
+    check_isolation(model)
+    train(model.train())
+    evaluate(model.eval())
 
 
 if __name__ == "__main__":
-    device = f"cuda:{os.getenv('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
-    if device != "cpu":
-        torch.cuda.set_device(device)
     if world > 1:
-        torch.distributed.init_process_group("gloo" if device == "cpu" else "nccl")
-    model = new_model().to(device)
-    train(model, device)
-    evaluate(model.eval(), device)
-    gc.collect()  # If a wrapped model outlives the process group, the job can hang here.
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+        dist.init_process_group("gloo" if device == "cpu" else "nccl")
+    main()
+    gc.collect()  # A wrapped model that outlives the process group can hang.
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -15,7 +15,7 @@ from datasets import load_dataset
 from datasets.distributed import split_dataset_by_node
 from torch.nn.parallel import DistributedDataParallel
 from torchdata.stateful_dataloader import StatefulDataLoader
-from train_shared import TinyModel, collator, join_ranks, leave_ranks, parser
+from train_shared import TinyModel, collator, in_step, join_ranks, leave_ranks, parser
 
 
 def save(path, epoch, step, model, optimizer, loader):
@@ -54,7 +54,7 @@ def train(args, device):
     first_epoch, step = restore(args.checkpoint, model, optimizer, loader)
     for epoch in range(first_epoch, args.epochs):
         data.set_epoch(epoch)
-        for batch in loader:
+        for batch in in_step(loader, device):
             model(**{name: values.to(device) for name, values in batch.items()})["loss"].backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -6,9 +6,11 @@ import json
 import os
 import zlib
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 LENGTH = 64
@@ -33,12 +35,32 @@ class TinyModel(nn.Module):
         self.layers = nn.Sequential(nn.Embedding(PADDING + 1, 16), nn.Linear(16, PADDING))
         self.trace = trace
 
-    def forward(self, tokens, checksums, return_loss=True):
-        """`return_loss` tells the Trainer that there is a loss to evaluate without labels."""
+    def forward(self, tokens, checksums):
+        """Return this rank's share of the step's loss, in which every token weighs the same."""
         if self.trace:
             log_step(self.trace, checksums.tolist())
-        logits = self.layers(tokens[:, :-1]).transpose(1, 2)
-        return {"loss": nn.functional.cross_entropy(logits, tokens[:, 1:], ignore_index=PADDING)}
+        loss, count = self.summed_loss(tokens)
+        dist.all_reduce(count)
+        # DDP divides the gradients by the world size.
+        return {"loss": loss * dist.get_world_size() / count.clamp(min=1)}
+
+    def summed_loss(self, tokens):
+        """Return the sum of the tokens' losses, and their number."""
+        logits, targets = self.layers(tokens[:, :-1]).transpose(1, 2), tokens[:, 1:]
+        loss = nn.functional.cross_entropy(logits, targets, ignore_index=PADDING, reduction="sum")
+        return loss, (targets != PADDING).sum()
+
+
+def in_step(loader, device):
+    """Yield batches until any rank runs out, so that none is left waiting."""
+    for batch in chain(loader, [None]):
+        ended = torch.tensor(int(batch is None), device=device)
+        dist.all_reduce(ended)
+        if ended:
+            if batch is not None:
+                print(f"Rank {dist.get_rank()} skips its last batches of this epoch.")
+            return
+        yield batch
 
 
 def log_step(folder, checksums):
@@ -62,16 +84,16 @@ def _collate(column, rows):
 def join_ranks():
     """Join the job that torchrun started, and return this rank's device."""
     if not torch.cuda.is_available():
-        torch.distributed.init_process_group("gloo")
+        dist.init_process_group("gloo")
         return torch.device("cpu")
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
-    torch.distributed.init_process_group("nccl")
+    dist.init_process_group("nccl")
     return device
 
 
 def leave_ranks():
     """Call once the model is out of scope. If it outlives the process group, gloo may deadlock."""
     gc.collect()
-    if torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -1,60 +1,60 @@
-"""The part of a recipe that turns rows into a batch, chosen by the columns."""
+"""What a recipe must know of the columns to turn rows into a batch."""
 
 from dataclasses import dataclass
 
 from reshard.model.manifest import Manifest
-from reshard.model.packing import INPUT_IDS
-from reshard.recipes import packed_recipe
-from reshard.recipes.recipe_lines import quoted
+from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.schema import DataType
 
-_TRANSFORM = """\
-def transform(image):
-    pixels = np.array(ImageOps.fit(image.convert("RGB"), (224, 224)))
-    return torch.from_numpy(pixels).permute(2, 0, 1) / 255
-"""
-_BY_COLUMN = """\
-def collate(rows):
-    batch = {name: [row[name] for row in rows] for name in rows[0]}"""
-_PADDING = """\
-    ids = [torch.tensor(own, dtype=torch.long) for own in batch["input_ids"]]
-    batch["input_ids"] = pad_sequence(ids, batch_first=True)
-    batch["attention_mask"] = pad_sequence([*map(torch.ones_like, ids)], True)"""
+LOSS_MASKS = ("completion_mask", "assistant_masks")
 
 
 @dataclass(frozen=True)
 class Collator:
-    name: str = "list"
-    imports: tuple[str, ...] = ()
-    code: str = ""
-    packages: tuple[str, ...] = ()  # Those that it needs besides `datasets` and `torch`.
+    has_ids: bool
+    is_packed: bool  # Whether a row can hold several documents.
+    has_labels: bool  # Whether the rows have lists of labels.
+    has_class: bool  # Whether a row has one label, so that its tokens are not what is predicted.
+    has_attention_mask: bool
+    loss_masks: list[str]
+    images: list[str]
+    classes: list[str]
+    packages: list[str]  # Those that it needs besides `datasets` and `torch`.
+
+    @property
+    def name(self) -> str:
+        return "collate" if self.has_ids or self.images else "list"
+
+    @property
+    def masks(self) -> list[str]:
+        """Return the columns in which a 0 keeps a token out of the loss."""
+        return ["attention_mask", *self.loss_masks] if self.has_attention_mask else self.loss_masks
 
 
 def collator_for(manifest: Manifest) -> Collator:
-    """Return a collator that makes tensors of images and token ids, or else a list of dicts."""
-    if manifest.packing:
-        return Collator("collate", ("import torch",), packed_recipe.collate(manifest))
-    schema = manifest.schema
-    decoded = {k.feature_name for _, k in schema.walk() if (k.feature or {}).get("decode", True)}
-    packages = ("pillow",) * ("Image" in decoded)
-    packages += ("torchcodec",) * (not decoded.isdisjoint(("Audio", "Video")))
-    images = [
-        quoted(name)
-        for name, kind in schema.fields
-        if kind.feature_name == "Image" and (kind.feature or {}).get("decode", True)
-    ]
-    has_ids = INPUT_IDS in schema.columns and schema.columns[INPUT_IDS].holds_integers
-    if not images and not has_ids:
-        return Collator(packages=packages)
-    imports, lines = ["import torch"], [_BY_COLUMN]
-    if images:
-        imports = ["import numpy as np", *imports, "from PIL import ImageOps"]
-        lines = [_TRANSFORM, *lines]
-        lines += [f"    batch[{n}] = torch.stack([*map(transform, batch[{n}])])" for n in images]
-    if has_ids:
-        imports.append("from torch.nn.utils.rnn import pad_sequence")
-        lines.append(_PADDING)
-    labels = [quoted(name) for name, kind in schema.fields if kind.feature_name == "ClassLabel"]
-    for name in labels:
-        lines.append(f"    numbers = [-1 if n is None else n for n in batch[{name}]]")
-        lines.append(f"    batch[{name}] = torch.tensor(numbers)")
-    return Collator("collate", tuple(imports), "\n".join([*lines, "    return batch"]), packages)
+    """Describe a collator that makes tensors of images and token ids, or else a list of dicts."""
+    columns = manifest.schema.columns
+    lists = {name for name, kind in columns.items() if kind.holds_integers}
+    loss_masks = [name for name in LOSS_MASKS if name in columns]
+    has_labels = "labels" in lists
+    features = {_decoded_as(kind) for _, kind in manifest.schema.walk()}
+    packages = []
+    if "Image" in features:
+        packages.append("pillow")
+    if features & {"Audio", "Video"}:
+        packages.append("torchcodec")
+    return Collator(
+        has_ids=INPUT_IDS in lists,
+        is_packed={INPUT_IDS, SEQ_LENGTHS} <= lists,
+        has_labels=has_labels,
+        has_class=not (has_labels or loss_masks) and ("label" in columns or "labels" in columns),
+        has_attention_mask="attention_mask" in columns,
+        loss_masks=loss_masks,
+        images=[name for name, kind in columns.items() if _decoded_as(kind) == "Image"],
+        classes=[name for name, kind in columns.items() if kind.feature_name == "ClassLabel"],
+        packages=packages,
+    )
+
+
+def _decoded_as(kind: DataType) -> str | None:
+    return kind.feature_name if (kind.feature or {}).get("decode", True) else None

@@ -1,14 +1,21 @@
-"""The Python that loads an output correctly.
+"""The recipes, which are rendered from the templates beside this file.
 
 Each recipe is a script for every rank of a `torchrun` job. It also runs alone, as a world of one.
 """
 
+import glob
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
 from reshard.errors import UsageError
 from reshard.model import loading
 from reshard.model.manifest import Manifest
-from reshard.recipes import packed_recipe, recipe_lines
-from reshard.recipes.collators import Collator, collator_for
-from reshard.recipes.recipe_lines import BATCH, RANKS
+from reshard.planner.loader import Loader, always_equal, step_range
+from reshard.recipes.collators import collator_for
+from reshard.storage import is_remote, join
 
 RECIPES = {
     "stream": "Stream the training split",
@@ -18,24 +25,12 @@ RECIPES = {
     "train": "Train a model in plain PyTorch",
     "trainer": "Train a model with the Transformers Trainer",
 }
-
-_STREAMING = (
-    "from datasets import load_dataset",
-    "from datasets.distributed import split_dataset_by_node",
-    "from torch.utils.data import DataLoader",
-)
+BATCH = 8  # A recipe uses this batch size where none was given.
 
 
 def recipe_names(manifest: Manifest) -> list[str]:
     """List the recipes that suit an output. `convert` prints the first."""
-    evaluate = ["evaluate"] * bool(loading.evaluation_splits(list(manifest.splits)))
-    return [
-        "stream",
-        "epochs",
-        *evaluate,
-        "sampler",
-        *["train", "trainer"] * bool(manifest.packing),
-    ]
+    return [name for name in RECIPES if not _lack(name, manifest)]
 
 
 def recipe(manifest: Manifest, location: str) -> str:
@@ -49,94 +44,83 @@ def trainer_recipe(manifest: Manifest, location: str) -> str | None:
 
 
 def recipe_named(name: str, manifest: Manifest, location: str) -> str:
-    if name not in (names := recipe_names(manifest)):
-        lack = "a split to evaluate on" if name == "evaluate" else "rows made with --pack"
-        raise UsageError(f"The recipe {name} needs {lack}.", f"Choose from {', '.join(names)}.")
-    if manifest.packing and name in ("train", "trainer"):
-        write = packed_recipe.for_pytorch if name == "train" else packed_recipe.for_trainer
-        return write(manifest, manifest.packing, location)
-    collator, splits = collator_for(manifest), list(manifest.splits)
-    split = loading.training_split(splits)
-    if name == "sampler":
-        return "\n".join(_with_sampler(manifest, split, location, collator))
-    lines = _streaming(manifest, split, location, collator, name == "epochs")
-    if name == "evaluate":
-        held_out, batch = loading.evaluation_splits(splits)[0], manifest.options.batch_size or BATCH
-        lines += ["", *_evaluation(held_out, location, batch, collator)]
-    return "\n".join(lines)
+    if lack := _lack(name, manifest):
+        names = ", ".join(recipe_names(manifest))
+        raise UsageError(f"The recipe {name} needs {lack}.", f"Choose from {names}.")
+    template = _templates().get_template(f"{name}.py.jinja")
+    return template.render(_values(manifest, location)).rstrip("\n")
 
 
-def _head(collator: Collator, imports: tuple[str, ...]) -> list[str]:
-    return [
-        f"# pip install {' '.join(('datasets', 'torch', *collator.packages))}",
-        "import os",
-        *sorted([*imports, *collator.imports], key=lambda line: line.startswith("from")),
-        "",
-        *([collator.code, ""] if collator.code else []),
-        RANKS,
-    ]
+def _lack(name: str, manifest: Manifest) -> str | None:
+    """Return what a recipe needs and the output does not have."""
+    if name == "evaluate" and not loading.evaluation_splits(list(manifest.splits)):
+        return "a split to evaluate on"
+    if name in ("train", "trainer") and not manifest.packing:
+        return "rows made with --pack"
+    return None
 
 
-def _loader(manifest: Manifest, collator: Collator, sampler: str = "") -> str:
-    options = manifest.options
-    batch = f"batch_size={options.batch_size or BATCH}" + ", drop_last=True" * options.drop_last
-    arguments = f"data, {batch}, {sampler}num_workers={options.workers}, collate_fn={collator.name}"
-    line = f"loader = DataLoader({arguments})"
-    return line if len(line) <= 80 else f"loader = DataLoader(\n    {arguments}\n)"
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["quoted"] = _quoted
+    return templates
 
 
-def _epochs(setter: str) -> list[str]:
-    return [
-        "for epoch in range(3):",
-        f"    {setter}.set_epoch(epoch)",
-        "    for batch in loader:",
-        "        ...  # Put your training step here.",
-    ]
+def _quoted(text: str) -> str:
+    """Write a Python string literal. Every path and name in a template goes through this."""
+    literal = repr(text)
+    return literal if '"' in literal else f'"{literal[1:-1]}"'
 
 
-def _streaming(
-    manifest: Manifest, split: str, location: str, collator: Collator, has_epochs: bool
-) -> list[str]:
-    shards = len(manifest.splits[split].shards)
-    old_accelerate = ["# Use accelerate 1.14 or later: before it, every rank reads every shard."]
-    shuffle = recipe_lines.shuffle_buffer if has_epochs else recipe_lines.shuffle
-    one_epoch = ["data.set_epoch(0)  # call before each epoch, for a new order of shards"]
-    return [
-        *_head(collator, _STREAMING),
-        *recipe_lines.stream(split, location),
-        *shuffle(manifest, split),
-        "# With accelerate or the Trainer, drop this line and set dispatch_batches=False.",
-        *(old_accelerate if shards > 1 and shards in manifest.options.target_gpus else []),
-        "data = split_dataset_by_node(data, rank, world)",
-        _loader(manifest, collator),
-        *(_epochs("data") if has_epochs else one_epoch),
-    ]
+def _values(manifest: Manifest, location: str) -> dict[str, Any]:
+    """Return the variables of the templates."""
+    options, names = manifest.options, list(manifest.splits)
+    name = loading.training_split(names)
+    split = manifest.splits[name]
+    shard_rows = [shard.rows for shard in split.shards]
+    return {
+        "location": location,
+        # `load_dataset` reads no card from an object store, nor from a path that looks like a glob.
+        "loads_by_card": not is_remote(location) and not glob.has_magic(location),
+        "files": {n: join(glob.escape(location), "data", f"{n}-*.parquet") for n in names},
+        "split": name,
+        "eval_split": next(iter(loading.evaluation_splits(names)), None),
+        "rows": split.rows,
+        "shard_rows": shard_rows,
+        "has_equal_steps": always_equal(shard_rows, options),
+        "epoch_steps": _epoch_steps(manifest, shard_rows),
+        "is_shuffled": manifest.is_shuffled,
+        "buffer_rows": loading.buffer_rows(split.rows, sum(s.decoded_bytes for s in split.shards)),
+        "gpus": max(options.target_gpus),
+        "workers": options.workers,
+        "batch_size": options.batch_size or BATCH,
+        "drop_last": options.drop_last,
+        "collator": collator_for(manifest),
+        "packing": manifest.packing,
+        "vocabulary": _vocabulary(manifest),
+    }
 
 
-def _with_sampler(manifest: Manifest, split: str, location: str, collator: Collator) -> list[str]:
-    imports = (_STREAMING[0], "from torch.utils.data import DataLoader, DistributedSampler")
-    return [
-        *_head(collator, imports),
-        "# This first copies the split, uncompressed, into the cache of datasets.",
-        recipe_lines.files(split, location),
-        f'data = load_dataset("parquet", data_files=files, split="{split}")',
-        "# With drop_last, no row is repeated to give the ranks equal numbers.",
-        "sampler = DistributedSampler(data, world, rank, seed=0, drop_last=True)",
-        _loader(manifest, collator, "sampler=sampler, "),
-        *_epochs("sampler"),
-    ]
+def _epoch_steps(manifest: Manifest, shard_rows: list[int]) -> dict[tuple[int, int], int]:
+    """Return an epoch's steps by GPUs and batch size, for the planned jobs where they are fixed."""
+    options, steps = manifest.options, {}
+    for gpus in sorted(options.target_gpus):
+        loader = Loader(gpus, options.workers, options.batch_size or BATCH, options.drop_last)
+        fewest, most = step_range(shard_rows, loader)
+        if 0 < fewest == most:
+            steps[gpus, loader.batch_size] = fewest
+    return steps
 
 
-def _evaluation(name: str, location: str, batch_size: int, collator: Collator) -> list[str]:
-    """Write lines that give every rank the same number of batches, and each row to one rank."""
-    # Given the folder, `load_dataset` would copy every split into its cache, train included.
-    return [
-        "# Evaluate without streaming: streamed, ranks can get unequal steps and hang.",
-        recipe_lines.files(name, location),
-        f'eval_data = load_dataset("parquet", data_files=files, split="{name}")',
-        "# Give eval_data to the Trainer as it is. In plain PyTorch, these lines give",
-        "# every rank the same number of batches, and each row to exactly one rank.",
-        f"rows, count = len(eval_data), -(-len(eval_data) // ({batch_size} * world)) * world",
-        "batches = [list(range(i, rows, count)) for i in range(rank, count, world)]",
-        f"eval_loader = DataLoader(eval_data, batch_sampler=batches, collate_fn={collator.name})",
-    ]
+def _vocabulary(manifest: Manifest) -> int:
+    """Return a size that holds every id of the tokenizer, and every id that packing has seen."""
+    steps = (step for job in manifest.jobs("") for step in job.steps)
+    seen: int = max((step.figures.get("largest_id", 0) + 1 for step in steps), default=1)
+    return max(seen, manifest.tokenizer.vocabulary_size if manifest.tokenizer else 1)

@@ -16,7 +16,9 @@ def run_recipe(name, step="..."):
 
 def epochs_of(name):
     step = "seen.setdefault(epoch, []).append(tuple(row['id'] for row in batch))"
-    return run_recipe(name, step)["seen"]
+    names = run_recipe(name, step)
+    names["main"]()
+    return names["seen"]
 
 
 def test_only_the_recipe_for_several_epochs_makes_new_batches(tmp_path):
@@ -33,7 +35,8 @@ def test_only_the_recipe_for_several_epochs_makes_new_batches(tmp_path):
 
 
 def test_the_sampler_gives_ranks_equal_steps_and_no_row_twice(tmp_path, monkeypatch):
-    reshard.convert(write_rows(tmp_path / "a.jsonl", documents(33)), output="out", target_gpus=2)
+    source = write_rows(tmp_path / "a.jsonl", documents(33))
+    reshard.convert(source, output="out", target_gpus=2, remainder="spread")
     monkeypatch.setenv("WORLD_SIZE", "2")
     ranks = []
     for rank in "01":
@@ -61,6 +64,7 @@ def test_token_ids_are_padded_and_packed_rows_are_joined(tmp_path):
     (batch,) = run_recipe("stream")["loader"]
     assert sorted(batch["input_ids"].tolist()) == [[5, 6, 7], [8, 0, 0]]
     assert sorted(batch["attention_mask"].tolist()) == [[1, 0, 0], [1, 1, 1]]
+    assert sorted(batch["labels"].tolist()) == [[5, 6, 7], [8, -100, -100]]
     reshard.convert(source, output="out", target_gpus=1, pack=4, overwrite=True)
     (batch,) = run_recipe("epochs")["loader"]
     assert batch["position_ids"].tolist() == [[0, 1, 2, 0]]
@@ -68,7 +72,8 @@ def test_token_ids_are_padded_and_packed_rows_are_joined(tmp_path):
 
 @pytest.mark.parametrize("kind", ["images", "padded", "packed"])
 def test_no_line_of_the_printed_recipe_passes_the_edge_of_a_small_screen(tmp_path, pictures, kind):
-    tokens = write_rows(tmp_path / "a.jsonl", [{"input_ids": [5, 6], "labels": [5, 6]}] * 8)
+    row = {"input_ids": [5, 6], "labels": [5, 6], "attention_mask": [1, 1]}
+    tokens = write_rows(tmp_path / "a.jsonl", [row] * 8)
     job = {"target_gpus": 1, "workers": 2, "batch_size": 128, "drop_last": True}
     source, pack = pictures if kind == "images" else tokens, 4 if kind == "packed" else None
     recipe = reshard.convert(source, output="out", pack=pack, **job).short_recipe

@@ -66,8 +66,9 @@ def test_the_recipe_takes_the_hubs_names_for_what_they_say(tmp_path, out):
 
 def test_the_manual_shows_the_evaluation_as_it_is_printed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    evaluation = convert(tmp_path, "out", validation=81, batch_size=8).recipe.split("\n\n")[-1]
-    assert "eval_loader" in evaluation and evaluation in (ROOT / "docs/training.md").read_text()
+    recipe = convert(tmp_path, "out", validation=81, batch_size=8).recipe
+    (evaluation,) = (part for part in recipe.split("\n\n") if "eval_loader =" in part)
+    assert evaluation in (ROOT / "docs/training.md").read_text()
 
 
 @pytest.mark.slow

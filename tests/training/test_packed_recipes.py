@@ -61,40 +61,11 @@ def test_plan_and_convert_state_tokens_and_steps(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_packed_document_is_modelled_as_if_it_were_alone(tmp_path):
-    import torch
-
-    rows = [{"input_ids": [n, 5, 6, 7, 8], "labels": [n, -100, 6, 7, 8]} for n in range(4)]
-    source = write_rows(tmp_path / "labelled.jsonl", rows)
-    names = {}
-    exec(reshard.convert(source, output="out", target_gpus=1, pack=8, shuffle=True).recipe, names)
-    first = {"input_ids": [0, 5, 6, 7, 8, 1, 5, 6], "labels": [0, -100, 6, 7, 8, 1, -100, 6]}
-    short = {"input_ids": [7, 8], "labels": [7, 8], "seq_lengths": [2]}
-    batch = names["collate"]([first | {"seq_lengths": [5, 3]}, short])
-    assert batch["position_ids"].tolist() == [[0, 1, 2, 3, 4, 0, 1, 2, 0, 1]]
-    assert batch["labels"].tolist() == [[-100, -100, 6, 7, 8, -100, -100, 6, -100, 8]]
-    model = names["new_model"]()
-    alone = model(torch.tensor([[1, 5, 6]])).logits
-    torch.testing.assert_close(model(**batch).logits[:, 5:8], alone)
-
-
-@pytest.mark.slow
-def test_the_pytorch_script_trains_and_scores_every_token(tmp_path):
-    # With no batch size, one rank has 11 batches of 8 and the other 10. Test has too few rows.
-    write_rows(tmp_path / "raw/train.jsonl", [{"input_ids": list(range(32))}] * 161)
-    result = reshard.convert("raw", output="out", target_gpus=2, pack=32)
-    assert "islice(loader, {2: 10}.get(world))" in result.recipe
-    printed = run_script(result.recipe, tmp_path)
-    assert re.findall(r"step (\d+): loss \d", printed) == ["1"]
-    # The five documents are cut twice, and the first token of a piece is not predicted.
-    assert re.search(r"test: loss 3\.\d+ over 58 tokens", printed), printed
-
-
-@pytest.mark.slow
 def test_the_trainer_script_trains_for_one_epoch_and_evaluates(tmp_path):
     reshard.convert("raw", output="out", **JOB)
     (script,) = (each for each in in_card(tmp_path / "out") if "Trainer(" in each)
     printed = run_script(script, tmp_path)
     state = json.loads((tmp_path / "checkpoints/checkpoint-22/trainer_state.json").read_text())
     assert state["global_step"] == 22
-    assert re.search(r"'eval_loss': '?4\.\d+", printed), printed
+    # The five documents are cut twice, and the first token of a piece is not predicted.
+    assert re.search(r"test: loss 4\.\d+ over 58 tokens", printed), printed

@@ -18,7 +18,7 @@ def convert(tmp_path, name, *flags):
     write_layout(tmp_path / "raw", [70, 11, 41, 9])
     narrow = os.environ | {"COLUMNS": "60"}
     done = run("convert", "raw", "-o", name, *TOPOLOGY, *flags, cwd=tmp_path, env=narrow)
-    return re.search(r"^# pip install.*^data.set_epoch.*?$", done.stdout, re.S | re.M)[0]
+    return re.search(r"^# pip install.*destroy_process_group\(\)$", done.stdout, re.S | re.M)[0]
 
 
 def batches_by_rank(recipe, monkeypatch):

@@ -52,13 +52,20 @@ def assert_two_whole_epochs(ranks):
     assert epochs[0] != epochs[1]
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments"), [("ddp", []), ("accelerate", []), ("trainer", ["--max-steps", 16])]
-)
-def test_ranks_take_equal_steps_and_see_every_row_once_an_epoch(out, tmp_path, name, arguments):
-    job = train(name, out, tmp_path, *arguments)
+@pytest.mark.parametrize("name", ["ddp", "accelerate"])
+def test_ranks_take_equal_steps_and_see_every_row_once_an_epoch(out, tmp_path, name):
+    job = train(name, out, tmp_path)
     assert job.returncode == 0, job.stderr
     assert_two_whole_epochs(traces(tmp_path))
+
+
+def test_the_trainer_resumes_in_its_second_epoch_and_evaluates(out, tmp_path):
+    resuming = ["--resume", f"trainer-output/checkpoint-{STEPS + 3}"]
+    for flags in ([STEPS + 3], [2 * STEPS, *resuming, "--eval-split", "train_remainder"]):
+        job = train("trainer", out, tmp_path, "--max-steps", *flags)
+        assert job.returncode == 0, job.stderr
+    assert_two_whole_epochs(traces(tmp_path))
+    assert f"over {3 * len('row 128')} tokens" in job.stdout
 
 
 def test_a_job_stopped_in_the_middle_of_an_epoch_loses_and_repeats_no_row(out, tmp_path):
@@ -69,10 +76,9 @@ def test_a_job_stopped_in_the_middle_of_an_epoch_loses_and_repeats_no_row(out, t
     assert_two_whole_epochs(traces(tmp_path))
 
 
-def test_the_same_job_on_uneven_files_takes_unequal_steps_and_fails(raw, tmp_path):
+def test_the_same_job_on_uneven_files_ends_on_both_ranks_together(raw, tmp_path):
     job = train("ddp", raw, tmp_path, "--epochs", 1)
-    assert job.returncode != 0
-    # The rank with more batches gets one step further, where it waits for the other in vain.
-    fewer, more = sorted(map(len, traces(tmp_path)))
-    assert more == fewer + 1
-    assert f"{fewer} steps" in job.stdout
+    assert job.returncode == 0, job.stderr
+    first, second = map(len, traces(tmp_path))
+    assert first == second > 0
+    assert job.stdout.count("skips its last batches") == 1
