@@ -91,15 +91,20 @@ def shard_count(sizing: Sizing, options: Options) -> int:
     most = rows // readers * readers
     need = _needed(sizing.actual, sizing.cap, readers)
     limit = max(SKEW_FACTOR * need, need + SKEW_EXTRA)
-    may_hold = _may_hold_out(sizing.name, options)
+    last = min(most, limit)
     # Held-out rows are not in the shards, so fewer shards than all the bytes need may do.
-    least = readers if may_hold else _needed(sizing.judged, sizing.cap, readers)
-    count = sizing.judged.first_fit(
-        range(least, min(most, limit) + 1, readers),
-        sizing.cap,
-        lambda count: holds_out(sizing.name, rows, count, options),
-        (False, True) if may_hold else (False,),
-    )
+    count: int | None = readers
+    if sizing.name != "train" or options.remainder != "hold-out":
+        # Unasked, no count is chosen because it happens to hold the largest rows out.
+        counts = range(_needed(sizing.judged, sizing.cap, readers), last + 1, readers)
+        count = sizing.judged.first_fit(counts, sizing.cap, lambda _: False, (False,))
+    if count and _may_hold_out(sizing.name, options):
+        count = sizing.judged.first_fit(
+            range(count, last + 1, readers),
+            sizing.cap,
+            lambda count: holds_out(sizing.name, rows, count, options),
+            (False, True),
+        )
     if count is None and most > limit:
         raise _skewed(sizing, need, limit, options)
     return count or most
@@ -130,7 +135,8 @@ def _exact_count(count: int, rows: int, options: Options) -> int:
 
 
 def _skewed(sizing: Sizing, need: int, limit: int, options: Options) -> PlanError:
-    largest = sizing.actual.largest(need)
+    holds = holds_out(sizing.name, sizing.rows, need, options)
+    largest = max(sizing.actual.largest(need), sizing.actual.largest(need, holds))
     cures = []
     if not options.shuffle:
         cures.append("mix large and small rows with --shuffle")

@@ -246,6 +246,6 @@ def test_default_shards_fit_64_gib_with_one_open_file_but_not_with_ten():
     ("shards", "limits"), [(10_000, []), (10_008, ["Hub"]), (100_000, ["five digits", "Hub"])]
 )
 def test_the_plan_says_when_it_passes_the_name_pattern_or_the_hub(shards, limits):
-    plan = plan_for(files([10**6]), target_gpus=(8,), num_shards=shards)
+    plan = plan_for(files([10**6]), target_gpus=(8,), num_shards=shards, remainder="spread")
     assert len(plan.findings) == len(limits)
     assert all(words in f.message for words, f in zip(limits, plan.findings, strict=True))

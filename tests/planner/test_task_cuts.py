@@ -32,7 +32,8 @@ class Recorder:
 
 def cut(source, shards, width):
     """The number of shards in each task."""
-    plan, runner = make_plan(catalog(train=source), Options(target_gpus=(shards,))), Recorder(width)
+    options = Options(target_gpus=(shards,), remainder="spread")
+    plan, runner = make_plan(catalog(train=source), options), Recorder(width)
     write_shards(plan, Staging.under("/out", "work", None, "key"), runner)
     paths = [[shard["path"] for shard in task.argument["shards"]] for task in runner.tasks]
     assert [path for own in paths for path in own] == [s.path for s in plan.splits["train"].shards]
