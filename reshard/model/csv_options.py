@@ -23,6 +23,12 @@ class CsvOptions:
         "CHAR|none",
         'The character that quotes CSV cells. With none, quotes are ordinary text. ["]',
     )
+    backslash_escapes: bool = FILES(
+        False, kinds.switch, "", "A backslash escapes a quote in a CSV cell, as Spark writes it."
+    )
+    pad_rows: bool = FILES(
+        False, kinds.switch, "", "Give null to the last cells that a CSV row leaves off."
+    )
     skip_rows: int | None = FILES(
         None, kinds.whole(0), "N", "Skip the first N lines of each CSV file, such as a title."
     )

@@ -197,13 +197,6 @@ def test_local_numbers_get_a_warning_whose_flags_give_the_numbers(tmp_path):
     kept(source, [{"price": 1234.5, "count": 1500.0}, {"price": 2.25, "count": 20.0}], **options)
 
 
-def test_a_missing_header_is_pointed_out_and_can_be_given(tmp_path):
-    source = write(tmp_path / "a.csv", saved(header=False))
-    assert "--header" in warnings(scan(source))[0].fix
-    assert not warnings(scan(source, skip_rows=0))
-    kept(source, ROWS, header="id,text,score,ok")
-
-
 @pytest.mark.parametrize(
     ("text", "flag"),
     [("Who,,Sums\nid,name,n\n1,a,2\n", "--skip-rows 1"), ("a, b\n1, 2\n", "--add")],

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from reshard.formats.csv import records, values
+from reshard.formats.csv import quotes, records, values
 from reshard.formats.csv.records import Record
 from reshard.formats.rejects import Reject
 from reshard.formats.text_blocks import count_lines, not_utf8
@@ -33,7 +33,7 @@ def quickly(data: bytes, table: Table, pins: dict[str, str]) -> Cells | None:
         return None
     try:
         rows = csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(quotes.doubled(data, table)),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=table.names),
             csv.ParseOptions(
                 delimiter=table.delimiter, quote_char=table.quote or False, newlines_in_values=True
@@ -62,43 +62,59 @@ def quickly(data: bytes, table: Table, pins: dict[str, str]) -> Cells | None:
 def carefully(data: bytes, block: Block, table: Table, pins: dict[str, str]) -> Cells:
     """Parse any records. `pins` has the numeric and boolean types that `--type` asks for."""
     is_empty = records.empty_pattern(table).fullmatch
+    needs_quotes = quotes.are_needed(data, table)
     pinned = {table.names.index(name): pin for name, pin in pins.items()}
     rows, rejects = list[list[str | None]](), list[Reject]()
-    for record in records.parsed(data, table.delimiter, table.quote):
+    for record in records.parsed(data, table):
         if is_empty(record.text):
             continue
-        if not (reason := _fault(record, table, pinned)):
+        if record.cells and table.pads_rows:
+            record.cells.extend([""] * (len(table.names) - len(record.cells)))
+        if not (fault := _fault(record, table, pinned, needs_quotes)):
             rows.append(_with_nulls(record, table, pinned))
             continue
-        is_ended = record.text.endswith(("\n", "\r"))
-        is_cut = record.is_open or (not is_ended and 0 < len(record.cells or ()) < len(table.names))
-        code = "truncated" if is_cut else "bad-row"
+        is_short = record.is_open or 0 < len(record.cells or ()) < len(table.names)
+        code = "truncated" if is_short and not record.text.endswith(("\n", "\r")) else "bad-row"
         row, line = block.first + len(rows) + len(rejects), block.line + record.line
-        rejects.append(Reject(row, reason, line, record.data.rstrip(b"\r\n"), code))
+        text = record.data.rstrip(b"\r\n")
+        rejects.append(Reject(row, fault[0], line, text, code, detail=fault[1]))
     columns = zip(*rows, strict=True) if rows else [()] * len(table.names)
     arrays = (pa.array(column, pa.string()) for column in columns)
     return Cells(dict(zip(table.names, arrays, strict=True)), rejects)
 
 
-def _fault(record: Record, table: Table, pinned: dict[int, str]) -> str | None:
-    """Return why the record is a bad row, if it is one."""
-    if not record.text.isascii():
-        try:
-            record.data.decode()
-        except UnicodeDecodeError as error:
-            return not_utf8(error)
+def _fault(
+    record: Record, table: Table, pinned: dict[int, str], needs_quotes: bool
+) -> tuple[str, str] | None:
+    """Return why the record is a bad row, if it is one, and the cell at fault."""
+    try:
+        record.data.decode()
+    except UnicodeDecodeError as error:
+        return not_utf8(error), ""
     if record.cells is None or len(record.cells) != len(table.names):
         lines = count_lines(record.data.rstrip(b"\r\n")) + 1
         row = f"the row of {lines:,} lines" if lines > 1 else "the row"
-        if record.cells is not None:
-            found, wanted = counted(len(record.cells), "cell"), len(table.names)
-            return f"{row} has {found} between {table.delimiter!r}, and the header has {wanted:,}"
-        problem = "a quote that is never closed" if record.is_open else "text after a closing quote"
-        return f"{row} has {problem}. If quotes are ordinary text in this file, add --quote none"
+        return f"{row} has {_problem(record, table, needs_quotes)}", ""
     for index, pin in pinned.items():
         if (cell := record.cells[index]) and values.cell_as(cell, pin) is None:
-            return f"`{table.names[index]}` holds {cell!a:.40}, which is not {pin} as --type asks"
+            reason = f"`{table.names[index]}` is not {pin} as --type asks"
+            return reason, f"it holds {cell!a:.40}"
     return None
+
+
+def _problem(record: Record, table: Table, needs_quotes: bool) -> str:
+    """Say what is wrong with a record's form. A flag is named only if it spoils no other row."""
+    problem = "a quote that is never closed" if record.is_open else "text after a closing quote"
+    if record.cells is not None:
+        found, wanted = counted(len(record.cells), "cell"), len(table.names)
+        problem = f"{found} between {table.delimiter!r}, and the header has {wanted:,}"
+    if f"\\{table.quote}" in record.text and not table.has_escapes:
+        return f"{problem}. If a backslash escapes quotes in this file, add --backslash-escapes"
+    if record.cells is None and not needs_quotes:
+        return f"{problem}. {quotes.AS_TEXT}"
+    if record.cells and len(record.cells) < len(table.names):
+        return f"{problem}. If rows leave off their empty last cells, add --pad-rows"
+    return problem
 
 
 def _with_nulls(record: Record, table: Table, pinned: dict[int, str]) -> list[str | None]:
@@ -109,9 +125,10 @@ def _with_nulls(record: Record, table: Table, pinned: dict[int, str]) -> list[st
     cells, quote = record.cells or [], table.quote
     if not quote or "" not in cells or quote * 2 not in record.text:
         return [cell or None for cell in cells]
+    text = quotes.doubled(record.data, table).decode()
     row, position = list[str | None](), 0
     for index, cell in enumerate(cells):
-        is_quoted = record.text.startswith(quote, position)
+        is_quoted = text.startswith(quote, position)
         row.append(cell if cell or (is_quoted and index not in pinned) else None)
         position += len(cell) + 1 + (cell.count(quote) + 2 if is_quoted else 0)
     return row

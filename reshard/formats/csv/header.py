@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from reshard.errors import DataError
 from reshard.formats.base import damage
 from reshard.formats.csv import records
+from reshard.formats.csv.first_row import value_in
 from reshard.formats.csv.records import Record
 from reshard.formats.text_blocks import bom_size, count_lines, not_utf8
 from reshard.model import shell
@@ -26,26 +28,47 @@ def find_table(file: SourceFile, lines: Iterator[bytes], options: Options) -> Ta
     """Return None if the file has no header. Raises DataError if it can be read in several ways."""
     sample, start, line, delimiter = _top(lines, options)
     quote = None if options.quote == "none" else options.quote or '"'
+    table = Table(",", quote, options.header, start, line + 1)
+    table = replace(table, has_escapes=options.backslash_escapes, pads_rows=options.pad_rows)
     is_tsv = options.format == "tsv" or (not options.format and ".tsv" in file.name.lower()[-9:])
-    delimiter = delimiter or ("\t" if options.format == "tsv" else None)
-    is_given = delimiter is not None
-    delimiter = delimiter or _delimiter(file, sample, quote, is_tsv, len(options.header))
+    given = delimiter or ("\t" if options.format == "tsv" else None)
+    delimiter = given or _delimiter(file, sample, table, is_tsv)
     if delimiter == quote:
         raise _ambiguous(file, f"has {quote!r} as both delimiter and quote", "Change --quote.")
+    table = replace(table, delimiter=delimiter)
     if options.header:
-        return Table(delimiter, quote, options.header, start, line + 1)
-    if not (rows := _filled(sample, delimiter, quote)):
+        return table
+    if not (rows := _filled(sample, table, delimiter)):
         return None
-    header = rows[0]
+    header, below = rows[0], [row.cells for row in rows[1:] if row.cells]
     names = _names(file, header, line + header.line + 1)
-    if options.skip_rows is None:
+    if _has_row_names(rows, table):
+        names = _names(file, header._replace(cells=["", *names]), line + header.line + 1)
+    elif options.skip_rows is None:
         fitting = sum(len(record.cells or ()) == len(names) for record in rows)
         # A title may hold another delimiter than the table below it does.
-        is_sure = is_given or (len(names) > 1 and 2 * fitting > len(rows))
+        is_sure = given or (len(names) > 1 and 2 * fitting > len(rows))
         for other in [delimiter] if is_sure else [delimiter, *_NAMES]:
-            _refuse_title(file, _filled(sample, other, quote), other, line)
+            _refuse_title(file, _filled(sample, table, other), other, line)
+        if value := value_in(header.cells or [], below):
+            problem = f"may have no header: {value!r:.60} in its first row is like the cells below"
+            fix = f"If that row is data, name the columns with {_header_flag(len(names))}. "
+            raise _ambiguous(file, problem, f"{fix}If it is the header, add --skip-rows 0.")
     above = b"".join(sample.splitlines(keepends=True)[: header.line]) + header.data
-    return Table(delimiter, quote, names, start + len(above), line + count_lines(above) + 1)
+    return replace(table, names=names, start=start + len(above), line=line + count_lines(above) + 1)
+
+
+def _has_row_names(rows: list[Record], table: Table) -> bool:
+    """R starts each row with its own name, and gives that column no cell in the header.
+
+    Commas that should have been quoted give one more cell too, so there the names need quotes.
+    """
+    header, *below = (row.cells or [] for row in rows)
+    if not below or any(len(cells) != len(header) + 1 for cells in below):
+        return False
+    is_sure = table.delimiter != "," or all(row.text[0] == table.quote for row in rows)
+    are_names = len({cells[0] for cells in below}) == len(below) and any(c[-1] for c in below)
+    return is_sure and are_names and bool(below[0][0] == "1" or value_in(below[0], below))
 
 
 def _top(lines: Iterator[bytes], options: Options) -> tuple[bytes, int, int, str | None]:
@@ -70,26 +93,24 @@ def _top(lines: Iterator[bytes], options: Options) -> tuple[bytes, int, int, str
     return b"".join(sample), start, skipped, delimiter
 
 
-def _filled(sample: bytes, delimiter: str, quote: str | None) -> list[Record]:
+def _filled(sample: bytes, table: Table, delimiter: str) -> list[Record]:
     """Return the first records that have a value. The sample may end within the last one."""
-    if delimiter == quote:
+    if delimiter == table.quote:
         return []
-    found = records.parsed(sample, delimiter, quote)
+    found = records.parsed(sample, replace(table, delimiter=delimiter))
     filled = (record for record in found if record.text.strip(f"{delimiter} \t\r\n\x1a"))
     rows = list(islice(filled, _SAMPLE_ROWS))
     return rows[:-1] if rows[1:] and rows[-1].is_open else rows
 
 
-def _delimiter(
-    file: SourceFile, sample: bytes, quote: str | None, is_tsv: bool, given_width: int
-) -> str:
+def _delimiter(file: SourceFile, sample: bytes, table: Table, is_tsv: bool) -> str:
     """Choose the delimiter that splits the header, and gives the most rows as many cells."""
     usual, shares = "\t" if is_tsv else ",", dict[str, float]()
     for delimiter in _NAMES:
         if (delimiter == "|" and shares) or delimiter.encode() not in sample:
             continue
-        widths = [len(record.cells or ()) for record in _filled(sample, delimiter, quote)]
-        width = given_width or (widths[0] if widths else 0)
+        widths = [len(record.cells or ()) for record in _filled(sample, table, delimiter)]
+        width = len(table.names) or (widths[0] if widths else 0)
         if width > 1 and width in widths:
             shares[delimiter] = widths.count(width) / len(widths)
     best = [delimiter for delimiter, share in shares.items() if share == max(shares.values())]
@@ -144,13 +165,22 @@ def _refuse_title(file: SourceFile, rows: list[Record], delimiter: str, lines_ab
         f"{counted(sum(map(bool, first)), 'column')}, but later rows have {width:,} cells between "
         f"{_NAMES.get(delimiter, repr(delimiter))}"
     )
-    fix = f"If that is a title, add --skip-rows {lines_above + below.line}. If it is the header, "
-    if is_padded or len(first) > 1:
-        fix += "add --skip-rows 0, or name every column with --skip-rows 1 --header NAME,NAME."
+    if is_padded:
+        fix = "If it is the header, add --skip-rows 0."
+    elif len(first) > 1:
+        skip = f"--skip-rows {lines_above + rows[1].line} {_header_flag(width)}"
+        fix = f"If it is a header that lacks a name, give every name with {skip}."
     else:
         other = _delimiter_flag("\t" if delimiter == ";" else ";")
-        fix += f"name a delimiter that the cells do not hold, as in {other}."
-    raise _ambiguous(file, problem, fix)
+        fix = f"If it is the header, name a delimiter that the cells do not hold, as in {other}."
+    title = f"If it is a title, add --skip-rows {lines_above + below.line}"
+    if value_in(below.cells or [], [row.cells or [] for row in rows]):
+        title += f" {_header_flag(width)}"  # The row below it is data, and must not be the header.
+    raise _ambiguous(file, problem, f"{fix} {title}.")
+
+
+def _header_flag(width: int) -> str:
+    return "--header " + (",".join(["NAME"] * width) if width < 6 else "NAME,NAME,...")
 
 
 def _delimiter_flag(delimiter: str) -> str:

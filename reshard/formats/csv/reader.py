@@ -14,13 +14,14 @@ from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
 from reshard.formats.csv import cells as parsing
-from reshard.formats.csv import records, values
+from reshard.formats.csv import quotes, records, values
 from reshard.formats.csv.cells import Cells
+from reshard.formats.csv.first_row import header_warnings
 from reshard.formats.csv.header import find_table
-from reshard.formats.csv.header_warnings import header_warnings
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
-from reshard.formats.rejects import SHOWN_REJECTS
+from reshard.formats.rejects import SHOWN_REJECTS, offsets
+from reshard.model import shell
 from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
@@ -50,10 +51,32 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             text = streams.Cursor(pieces).take(table.start, 2**63)
             cut = partial(records.whole_records, table)
             runs = text_blocks.runs_of_rows(text, cut, MAX_RECORD_BYTES)
+            if not file.with_card(scanning.options).quote and len(table.names) > 1:
+                runs = _refusing_merged_rows(file, table, runs)
             _describe_runs(file, table, runs, scanning, found)
         else:  # The file has no rows, but it may be damaged.
             for _ in pieces:
                 pass
+
+
+def _refusing_merged_rows(
+    file: SourceFile, table: Table, runs: Iterator[Records]
+) -> Iterator[Records]:
+    """Two stray quotes make one valid cell of the rows between them, and only its lines tell."""
+    lines, first, needs_quotes, quoted_lines = table.line, 0, False, Counter[bool]()
+    for run in runs:
+        for line, record in run.longest:
+            are_rows = quotes.look_like_rows(record, table)
+            quoted_lines[are_rows] += len(record.splitlines())
+            if are_rows and not first:
+                first, needs_quotes = lines + line, quotes.are_needed(bytes(run.data), table)
+        lines += run.lines
+        yield run
+    if quoted_lines[True] > quoted_lines[False]:
+        problem = f"has a quote at line {first:,} that makes one cell of lines that look like rows"
+        fix = "If that quote is a stray one, remove it" if needs_quotes else quotes.AS_TEXT
+        fix += f". If the cell has those lines, add {shell.command('--quote', table.quote or '')}."
+        raise damage(file, "ambiguous-table", problem, fix)
 
 
 def _describe_runs(
@@ -63,8 +86,7 @@ def _describe_runs(
     assert isinstance(summary, Summary)
     pins, column_bytes = _pins(table, columns), Counter[str]()
     found.column_bytes = column_bytes
-    offset, row, bare_delimiters, size_of = table.start, 0, 0, None
-    bad_rows = 0
+    offset, row, bad_rows, bare_delimiters, size_of = table.start, 0, 0, 0, None
     for run in runs:
         text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
         block = Block(offset, offset + len(run.data), row, len(run.sizes), 0, 0)
@@ -76,7 +98,7 @@ def _describe_runs(
             summary.see(cells.columns, scanning.index, table.delimiter)
             column_bytes.update(_text_bytes(cells, columns))
             found.first_rejects += cells.rejects[: SHOWN_REJECTS - len(found.first_rejects)]
-            sizes = np.delete(sizes, [reject.row - row for reject in cells.rejects])
+            sizes = np.delete(sizes, offsets(cells.rejects, row))
             block = block._replace(rejected=len(cells.rejects))
             if len(cells) and not size_of:
                 size_of = _size_estimate(cells, int(sizes.sum()), columns)
@@ -85,10 +107,8 @@ def _describe_runs(
         if size_of:
             sizes = np.maximum(sizes * size_of[0] + size_of[1], 1).astype(np.int64)
         found.blocks.append(blocking.sized(block, sizes, options))
-        found.lines, bare_delimiters = (
-            found.lines + run.lines,
-            bare_delimiters + run.bare_delimiters,
-        )
+        found.lines += run.lines
+        bare_delimiters += run.bare_delimiters
         offset, row, bad_rows = block.stop, row + block.records, bad_rows + block.rejected
         scanning.report(0)
     if bare_delimiters:
@@ -142,7 +162,7 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
         counts = (len(cells) + len(cells.rejects), len(cells.rejects))
         if counts != (block.records, block.rejected) or any(v is None for v in read.values()):
             raise _surprise(file, block, reading)
-        bad = [reject.row - block.first for reject in cells.rejects]
+        bad = offsets(cells.rejects, block.first)
         positions = np.delete(np.arange(block.first, block.first + block.records), bad)
         yield Batch(block, pa.record_batch(read), positions, cells.rejects)
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from reshard.columnar.arrays import Ints
-from reshard.formats.text_blocks import count_lines
+from reshard.formats.csv import quotes as quoting
 from reshard.model.catalog import Table
 from reshard.model.units import MIB
 
 MAX_RECORD_BYTES = 64 * MIB
 
+_SAMPLE_RECORDS = 20
 _NEWLINE, _RETURN = b"\n\r"
 _PADDING = " \t\x1a"  # The last is the end-of-file mark of DOS.
 
@@ -38,33 +39,41 @@ class Records:
     sizes: Ints  # The bytes of each record that is not empty.
     lines: int
     bare_delimiters: int  # How many of the empty records have delimiters.
-    has_wrong_quotes: bool = False
+    has_wrong_quotes: bool
+    longest: list[tuple[int, bytes]]  # Some with the most lines, each after the lines before it.
 
 
-def parsed(data: bytes, delimiter: str, quote: str | None) -> Iterator[Record]:
-    """Yield every record, as the standard library parses it."""
-    lines = [line.decode(errors="surrogateescape") for line in data.splitlines(keepends=True)]
-    is_exhausted = False
+def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
+    """Yield every record, as the standard library parses it.
+
+    Where a wrong quote has taken in lines that look like rows, each of them is a record.
+    """
+    lines, is_exhausted = data.splitlines(keepends=True), False
 
     def feed() -> Iterator[str]:
         nonlocal is_exhausted
-        yield from lines
+        standard = quoting.doubled(data, table).splitlines(keepends=True)
+        yield from (line.decode(errors="surrogateescape") for line in standard)
         is_exhausted = True
 
     csv.field_size_limit(max(csv.field_size_limit(), len(data)))
+    style = csv.QUOTE_MINIMAL if table.quote else csv.QUOTE_NONE
     reader = csv.reader(
-        feed(),
-        delimiter=delimiter,
-        quotechar=quote,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        strict=True,
+        feed(), delimiter=table.delimiter, quotechar=table.quote, quoting=style, strict=True
     )
     while (start := reader.line_num) < len(lines):
         try:
             cells = next(reader)
         except csv.Error:
             cells = None
-        yield Record("".join(lines[start : reader.line_num]), cells, start, is_exhausted)
+        if is_exhausted and not is_last:
+            return
+        text = b"".join(lines[start : reader.line_num])
+        if cells is None and quoting.look_like_rows(text, table):
+            for number in range(start, reader.line_num):
+                yield next(parsed(lines[number], table))._replace(line=number)
+        else:
+            yield Record(text.decode(errors="surrogateescape"), cells, start, is_exhausted)
 
 
 def empty_pattern(table: Table) -> re.Pattern[str]:
@@ -78,11 +87,15 @@ def whole_records(table: Table, data: bytes, is_last: bool) -> Records:
     codes = np.frombuffer(data, np.uint8)
     breaks = _line_breaks(data, codes)
     quotes = _positions(data, codes, ord(table.quote)) if table.quote else breaks[:0]
-    if not _are_paired(codes, quotes, table) or (is_last and len(quotes) % 2):
-        return _by_parsing(table, data, is_last)
-    ends = _outside_quotes(breaks, quotes) + 1
-    if len(quotes) % 2 == 0 and data[-1] not in b"\r\n":
-        ends = np.append(ends, len(data))
+    is_open, has_wrong_quotes = len(quotes) % 2 == 1, False
+    if _are_paired(codes, quotes, table) and not (is_last and is_open) and not table.has_escapes:
+        ends = breaks[quotes.searchsorted(breaks) % 2 == 0] + 1
+        if not is_open and data[-1] not in b"\r\n":
+            ends = np.append(ends, len(data))
+    else:
+        found = [(len(each.data), each.cells is None) for each in parsed(data, table, is_last)]
+        ends = np.cumsum([size for size, _ in found], dtype=np.int64)
+        has_wrong_quotes = any(is_wrong for _, is_wrong in found)
     edges = np.concatenate([[0], ends])
     starts, size = edges[:-1], int(edges[-1])
     is_filler = _among(f"{table.delimiter}{_PADDING}\r\n")
@@ -93,20 +106,17 @@ def whole_records(table: Table, data: bytes, is_last: bool) -> Records:
     is_empty = empty_pattern(table).fullmatch
     empty = {index: text for index, text in zip(doubtful, texts, strict=True) if is_empty(text)}
     bare = sum(table.delimiter in text for text in empty.values())
+    sizes, longest = np.delete(ends - starts, list(empty)), _longest(data, edges, breaks)
     lines = int(np.searchsorted(breaks, size))
-    return Records(memoryview(data)[:size], np.delete(ends - starts, list(empty)), lines, bare)
+    return Records(memoryview(data)[:size], sizes, lines, bare, has_wrong_quotes, longest)
 
 
-def _outside_quotes(breaks: Ints, quotes: Ints) -> Ints:
-    """Return the line breaks that have an even number of quotes before them."""
-    # A stretch outside quotes runs from each closing quote to the next opening one.
-    starts, stops = np.append(-1, quotes[1::2]), np.append(quotes[0::2], 2**62)
-    stops = stops[: len(starts)]
-    is_filled = stops > starts + 1  # A doubled quote has nothing between its halves.
-    first, last = breaks.searchsorted(starts[is_filled]), breaks.searchsorted(stops[is_filled])
-    counts = last - first
-    indices: Ints = np.arange(counts.sum()) + np.repeat(last - counts.cumsum(), counts)
-    return breaks[indices]
+def _longest(data: bytes, edges: Ints, breaks: Ints) -> list[tuple[int, bytes]]:
+    if np.array_equal(edges[1:] - 1, breaks):  # Most tables have one line for each record.
+        return []
+    first, last = breaks.searchsorted(edges[:-1]), breaks.searchsorted(edges[1:] - 1)
+    most = np.sort(np.argsort(first - last, kind="stable")[:_SAMPLE_RECORDS])
+    return [(int(first[i]), data[edges[i] : edges[i + 1]]) for i in most if last[i] > first[i]]
 
 
 def _positions(data: bytes, codes: np.ndarray, byte: int) -> Ints:
@@ -133,19 +143,3 @@ def _are_paired(codes: np.ndarray, quotes: Ints, table: Table) -> bool:
     before = codes.take(quotes[0::2] - 1, mode="clip")
     after = codes.take(quotes[1::2] + 1, mode="clip")
     return bool(is_edge[before].all() and is_edge[after].all())
-
-
-def _by_parsing(table: Table, data: bytes, is_last: bool) -> Records:
-    is_empty = empty_pattern(table).fullmatch
-    sizes, size, bare, has_wrong_quotes = [], 0, 0, False
-    for record in parsed(data, table.delimiter, table.quote):
-        if record.is_open and not is_last:
-            break
-        size += (length := len(record.data))
-        has_wrong_quotes |= record.cells is None
-        if is_empty(record.text):
-            bare += table.delimiter in record.text
-        else:
-            sizes.append(length)
-    data = data[:size]
-    return Records(data, np.array(sizes, np.int64), count_lines(data), bare, has_wrong_quotes)
