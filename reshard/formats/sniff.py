@@ -1,6 +1,7 @@
 """Telling a file's format from its first bytes."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -42,19 +43,6 @@ _OTHER_FORMATS = {
     rb"%PDF": "a PDF",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
     rb"RIFF|fLaC|OggS|ID3": "a media file",
-}
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_JSON_ENCODINGS = {  # JSON starts with ASCII characters, so the zeros beside them tell.
-    rb"[^\0]\0\0\0[^\0]\0\0\0": "utf-32-le",
-    rb"\0\0\0[^\0]\0\0\0[^\0]": "utf-32-be",
-    rb"[^\0]\0[^\0]\0": "utf-16-le",
-    rb"\0[^\0]\0[^\0]": "utf-16-be",
 }
 _HTML = re.compile(rb"(?i)<(!doctype|html|head|body|\?xml|!--|error|h1|title)")
 
@@ -128,13 +116,11 @@ def _unsigned_format(file: SourceFile) -> Format | None:
 
 def _identify_text(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     options = file.with_card(scanning.options)
-    marked = next((name for mark, name in _BOMS.items() if head.startswith(mark)), None)
-    stated = marked or options.encoding
-    if not marked and stated in ("utf-16", "utf-32") and head:
-        fix = f"Give its byte order, with --encoding {stated}-le or --encoding {stated}-be."
-        raise damage(file, "unsupported-format", "has no byte order mark", fix)
-    with_zeros = _JSON_ENCODINGS.items() if b"\0" in head[:2] else ()
-    encoding = stated or next((name for p, name in with_zeros if re.match(p, head)), "utf-8")
+    # It tells an encoding by its byte order mark, or by the zero bytes in JSON's first characters.
+    detected = json.detect_encoding(head)
+    is_marked = detected in ("utf-8-sig", "utf-16", "utf-32")
+    stated = detected.removesuffix("-sig") if is_marked else options.encoding
+    encoding = stated or detected
     decoded = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
     body = decoded.removeprefix(codecs.BOM_UTF8)
     text = body.lstrip(streams.PADDING)

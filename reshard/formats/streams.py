@@ -43,8 +43,9 @@ def as_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     for piece in pieces:
         try:
             text = decoder.decode(piece)
-        except UnicodeError:
-            raise Garbled(f"it is not valid {encoding}", position) from None
+        except UnicodeError as error:
+            cause = getattr(error, "reason", error)
+            raise Garbled(f"it is not valid {encoding} ({cause})", position) from None
         position += len(piece)
         if text:
             yield text.encode("utf-8", "surrogatepass")
