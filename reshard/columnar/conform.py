@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from reshard.columnar import json_text
 from reshard.columnar.arrays import (
     bytes_of,
     is_list,
@@ -23,6 +24,8 @@ def conform(array: pa.Array, target: pa.DataType) -> pa.Array:
         return array
     array = storage_of(array)
     kind = array.type
+    if isinstance(target, pa.JsonType) and _T.is_struct(kind):
+        array = json_text.of_structs(array)
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, conform(array, target.storage_type))
     if array.null_count == len(array):

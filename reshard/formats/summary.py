@@ -12,6 +12,8 @@ from reshard.model.options import Options
 from reshard.model.schema import DataType, Parsing
 
 Place = tuple[int, int]  # A file's position in the listing, and a line of it.
+# The name of a declared struct that becomes JSON text if inferred objects beside it are unlike it.
+LOOSE_STRUCT = "struct or json"
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ from reshard.model.schema import DataType
 from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
 
+_LOSSES = {"truncated": "cut short", "lfs-pointer": "a Git LFS pointer"}
+
 
 @dataclass(frozen=True)
 class Part:
@@ -170,7 +172,8 @@ def _check_hash(file: SourceFile, report: Report) -> None:
 
 
 def _scanned(index: int, file: SourceFile, found: Description, error: DataError | None) -> Scanned:
-    lost = error and error.findings[0].message.replace(storage.show(file.path), file.name)
+    # The manifest is published, and the error's message may hold a value or a local path.
+    lost = error and f"{file.name} is {_LOSSES.get(error.findings[0].code, 'corrupt')}."
     described = file.but(
         path="",
         root="",

@@ -1,7 +1,8 @@
 """Adjusting each file's type to its values, so that ordinary files can be merged.
 
 A field with no value takes the other files' type, 64-bit integers become floats beside floats if
-that is exact, and JSON text is decoded on loading if that is exact.
+that is exact, structs become JSON text beside JSON text, and JSON text is decoded on loading if
+that is exact.
 """
 
 from collections.abc import Sequence
@@ -30,6 +31,12 @@ def adjusted(
     return [_changed(kind, (), changes.get(n, {})) for n, kind in enumerate(types)], findings
 
 
+def may_be_text(kind: DataType) -> bool:
+    """Return whether it is a struct that would lose no feature or meaning as JSON text."""
+    parts = (part for _, part in kind.nodes() if part.name != "json")
+    return kind.name == "struct" and not any(part.feature or part.meaning for part in parts)
+
+
 class _TypeComparison:
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
@@ -47,22 +54,30 @@ class _TypeComparison:
         if any(head != heads[0] for head in heads):
             groups = self._without_empty(groups, steps)
         has_floats = any(kind.name.startswith("float") for kind, _ in groups)
+        has_text = any(kind.name == "json" for kind, _ in groups)
         below: dict[str | None, list[tuple[DataType, list[int]]]] = {}
         for kind, files in groups:
             if has_floats and kind in (DataType("int64"), DataType("uint64")):
                 inexact = set(self._checker.failing(files, steps, FLOAT64))
                 self._set([file for file in files if file not in inexact], steps, FLOAT64)
             elif kind.name == "json" and not kind.feature:
-                altered = self._checker.failing(files, steps, json_text(decode=True))
-                self._set(files, steps, json_text(decode=not altered))
-                if altered:
-                    self._undecoded.setdefault(steps, altered[0])
+                self._set_text(files, steps)
+            elif has_text and may_be_text(kind):
+                unfit = set(self._checker.failing(files, steps, json_text(decode=False)))
+                self._set_text([file for file in files if file not in unfit], steps)
+                continue
             if kind.item and not kind.meaning:
                 below.setdefault(None, []).append((kind.item, files))
             for name, child in () if kind.meaning else kind.fields:
                 below.setdefault(name, []).append((child, files))
         for step, children in below.items():
             self._compare(children, (*steps, step))
+
+    def _set_text(self, files: list[int], steps: Steps) -> None:
+        altered = self._checker.failing(files, steps, json_text(decode=True))
+        self._set(files, steps, json_text(decode=not altered))
+        if altered:
+            self._undecoded.setdefault(steps, altered[0])
 
     def _without_empty(
         self, groups: list[tuple[DataType, list[int]]], steps: Steps

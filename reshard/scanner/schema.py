@@ -7,7 +7,7 @@ from reshard import storage
 from reshard.columnar.widen import Conflict, widen
 from reshard.errors import DataError, Finding
 from reshard.formats.features import declared_type
-from reshard.formats.summary import Inferred
+from reshard.formats.summary import LOOSE_STRUCT, Inferred
 from reshard.model import shell
 from reshard.model.catalog import CardFeatures
 from reshard.model.columns import Columns
@@ -29,7 +29,8 @@ def resolve_schemas(
     """
     columns = Columns(options)
     files, declared = [scanned.file for scanned in survey.files], _declared(survey, cards, columns)
-    inferred = {name: summary.infer(files, declared) for name, summary in survey.summaries.items()}
+    loose = _loosened_columns(declared, cards, columns)
+    inferred = {name: summary.infer(files, loose) for name, summary in survey.summaries.items()}
     parsing = {name: each.parsing for name, each in inferred.items()}
     findings = [finding for each in inferred.values() for finding in each.findings]
     filled = [scanned for scanned in survey.files if scanned.file.rows]
@@ -69,6 +70,25 @@ def _declared(survey: Survey, cards: Sequence[CardFeatures], columns: Columns) -
             with suppress(Conflict):  # `_merged` reports it.
                 merged = widen(merged, struct({columns.renamed(name): column}))
     return merged
+
+
+def _loosened_columns(kind: DataType, cards: Sequence[CardFeatures], columns: Columns) -> DataType:
+    """Mark the structs that may become JSON text, which are those that no card insists on."""
+    fixed = {
+        columns.renamed(name)
+        for card in cards
+        for name, feature in card.features.items()
+        if _decides_form(declared_type(feature))
+    }
+    return struct({name: v if name in fixed else _loosened(v) for name, v in kind.fields})
+
+
+def _loosened(kind: DataType) -> DataType:
+    return kind.but(
+        name=LOOSE_STRUCT if file_types.may_be_text(kind) else kind.name,
+        fields=tuple((name, _loosened(child)) for name, child in kind.fields),
+        item=kind.item and _loosened(kind.item),
+    )
 
 
 def _decides_form(declared: DataType) -> bool:
@@ -201,10 +221,14 @@ def _refusal(
                 first, conflict = earlier, direct
                 break
     one, other = (_file_with(s, conflict.path, survey, inferred) for s in (first, last))
+    fix = "Make them agree, convert them separately, or leave the column out with --drop-columns."
+    if {conflict.one.name, conflict.other.name} == {"json", "struct"}:
+        pin = shell.flag("--type", f"{conflict.path}=object")
+        fix += f" To give every object all the keys, with null for those it lacks, add {pin}."
     return DataError(
         f"`{conflict.path}` is {conflict.one.in_full} in {one} and {conflict.other.in_full} in "
         f"{other}, and no one type holds both exactly.",
-        "Make them agree, convert them separately, or leave the column out with --drop-columns.",
+        fix,
         code="schema-drift",
         path=other,
         column=conflict.path,

@@ -9,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from reshard.columnar import arrays
+from reshard.columnar import arrays, json_text
 from reshard.columnar.conform import conform
+from reshard.columnar.json_floats import exact_spelling
 from reshard.columnar.labels import with_label_numbers
 from reshard.columnar.types import to_arrow
 from reshard.errors import DataError
 from reshard.formats.base import Reading
-from reshard.formats.json.floats import exact_spelling
 from reshard.formats.registry import reader_for
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
@@ -163,6 +163,8 @@ def _holds(array: pa.Array, kind: DataType) -> bool:
         return bool(array.null_count == len(array))
     if kind.length and not kind.item:
         return _has_shape(array, [kind.length])
+    if kind.name == "json" and pa.types.is_struct(array.type):
+        array = json_text.of_structs(array)
     array = conform(with_label_numbers(array, kind), to_arrow(kind, plain_json=True)).drop_null()
     feature = kind.feature or {}
     if kind.name == "json":

@@ -152,13 +152,6 @@ def test_every_float_has_a_spelling_that_both_decoders_read_exactly():
     assert repr(ujson_loads(text)) == repr(json.loads(text)) == repr(values)
 
 
-def test_objects_merge_with_the_structs_of_a_parquet_file(tmp_path):
-    plain = convert(write(tmp_path / "a.jsonl", [{"m": [USER]}]))
-    source = write(tmp_path / "raw/b.jsonl", [{"m": [{"role": "a"}, USER]}]).parent
-    next(folder_of(plain).glob("data/*")).rename(source / "a.parquet")
-    assert types_of(source) == {"m": STRUCT}
-
-
 TURNS = [{"id": n, "m": [{"role": ["user", "tool"][n % 2]}, {"score": n / 10}]} for n in range(9)]
 
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.json
 
 from reshard.columnar import arrays
+from reshard.columnar.json_floats import SMALLEST_ORDINARY
 from reshard.columnar.types import to_schema
 from reshard.formats.json.chunks import Chunk
-from reshard.formats.json.floats import SMALLEST_ORDINARY
 from reshard.formats.json.masking import Irregular, Masker, is_plain_key
 from reshard.formats.json.pins import Pins
 from reshard.model.schema import DataType, child_path, struct

@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from reshard.formats.json.shape import KEYS_DIFFER, Shape
+from reshard.formats.summary import LOOSE_STRUCT
 from reshard.model.options import Options
-from reshard.model.schema import MAX_COLUMNS, child_path
+from reshard.model.schema import MAX_COLUMNS, DataType, child_path
 
 MOST_LISTS = 8  # Around JSON text. Each one doubles the time that `datasets` takes over a row.
 
@@ -27,23 +28,32 @@ def is_pinned(column: str, pins: Collection[str]) -> bool:
 
 
 def fold_differing(
-    shape: Shape, path: str, as_structs: Collection[str], as_text: Collection[str]
+    shape: Shape, path: str, as_structs: Collection[str], declared: dict[str, DataType]
 ) -> Iterator[str]:
     """Fold the outermost objects inside lists whose keys differ, and give their paths.
 
-    An object with one of the paths `as_structs` at or below it is left alone. One at a path
-    `as_text` is folded even if its keys are always the same, or it lies in no list.
+    An object with one of the paths `as_structs` at or below it is left alone. One is folded too if
+    it would change by merging with the type that other files have `declared` at its path.
     """
-    if (shape.other_keys_at or path in as_text) and shape.kinds.keys() == {"object"}:
+    if (shape.other_keys_at or _is_unlike(shape, declared.get(path))) and {*shape.kinds} == {
+        "object"
+    }:
         if not any(f"{kept}.".startswith(f"{path}.") for kept in as_structs):
             shape.fold(KEYS_DIFFER, _NOWHERE)
             shape.folded = KEYS_DIFFER  # This outranks a reason such as too many keys.
             yield path
     elif not shape.why_text():
         for name, field in shape.fields.items():
-            yield from fold_differing(field, child_path(path, name), as_structs, as_text)
+            yield from fold_differing(field, child_path(path, name), as_structs, declared)
         if shape.item:
-            yield from fold_differing(shape.item, f"{path}[]", as_structs, as_text)
+            yield from fold_differing(shape.item, f"{path}[]", as_structs, declared)
+
+
+def _is_unlike(shape: Shape, declared: DataType | None) -> bool:
+    if declared and declared.name == LOOSE_STRUCT and shape.first_keys is not None:
+        is_mixed = any(len(each.kinds) > 1 for each in shape.walk())
+        return is_mixed or shape.first_keys != declared.columns.keys()
+    return declared is not None and declared.name == "json"
 
 
 def fold_unloadable(column: Shape) -> None:

@@ -51,6 +51,14 @@ class Pins:
             for key, value in row.items():
                 self._check(value, self._columns.renamed(key))
 
+    def detail(self, record: bytes) -> str:
+        """Return what the terminal may quote of a bad record."""
+        try:
+            self.check(parse_row(record))
+        except BadRow as error:
+            return error.detail
+        return ""
+
     def bad_rows(self, chunk: Chunk, indices: Sequence[int]) -> dict[int, str]:
         """Why each bad one of these records is bad."""
         bad: dict[int, str] = {}
@@ -72,7 +80,7 @@ class Pins:
             return
         if (pin := self.types.get(path)) and not _fits(value, pin):
             shown = value.text if isinstance(value, Number) else ascii(value)
-            raise BadRow(f"`{path}` holds {shown:.40}, which is not {pin} as --type asks")
+            raise BadRow(f"`{path}` is not {pin} as --type asks", f"it holds {shown:.40}")
         if isinstance(value, dict):
             for key, child in value.items():
                 self._check(child, child_path(path, key))

@@ -33,6 +33,7 @@ from reshard.formats.json.learner import Learner, TooWide
 from reshard.formats.json.lines import split_lines
 from reshard.formats.json.nesting import count_parts
 from reshard.formats.json.one_object import as_table
+from reshard.formats.json.pins import Pins
 from reshard.formats.json.summary import Summary
 from reshard.formats.json.values import BadRow, collector_paused, decoded_size, parse_row
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
@@ -123,8 +124,9 @@ def _describe_chunks(
         _refuse_crowded_rows(file, chunk, scanning)
         bad, unparsed = _sample(chunk, not row, scanning, column_bytes)
         found.first_unparsed = found.first_unparsed or unparsed
-        shown = sorted(bad)[: SHOWN_REJECTS - len(found.first_rejects)]
-        found.first_rejects += _rejects(file, chunk, {index: bad[index] for index in shown}, row)
+        for index in sorted(bad)[: SHOWN_REJECTS - len(found.first_rejects)]:
+            found.first_rejects += _rejects(file, chunk, {index: bad[index]}, row)
+            found.first_rejects[-1].detail = Pins(scanning.options).detail(chunk.record(index))
         bad_rows += len(bad)
         scanning.report(0)
         lengths = chunk.ends - chunk.starts + 1

@@ -39,19 +39,18 @@ class Summary:
     def is_settled(self, first_unparsed: Place) -> bool:
         columns = copy.deepcopy(self.shape.fields)
         for name, shape in columns.items():
-            list(folding.fold_differing(shape, name, (), ()))
+            list(folding.fold_differing(shape, name, (), {}))
             folding.fold_unloadable(shape)
         return bool(columns) and all(_is_settled(s, first_unparsed, 0) for s in columns.values())
 
     def infer(self, files: Sequence[SourceFile], declared: DataType) -> Inferred:
         columns, found = self._columns, self._by_new_name()
-        # Objects must have the form that files of other formats give them, to be merged with those.
-        structs = columns.typed_paths + [path for path, kind in declared.walk() if kind.fields]
-        texts = {path for path, kind in declared.walk() if kind.name == "json"}
+        kinds = dict(declared.walk())
+        structs = columns.typed_paths + [path for path in kinds if kinds[path].name == "struct"]
         differing = [
-            path
-            for name, shape in found.items()
-            for path in folding.fold_differing(shape, name, structs, texts)
+            p
+            for k, shape in found.items()
+            for p in folding.fold_differing(shape, k, structs, kinds)
         ]
         for shape in found.values():
             folding.fold_unloadable(shape)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from reshard.formats.json import floats
+from reshard.columnar import json_floats
 from reshard.formats.json.chunks import trimmed
 
 MAX_NESTING = 200
@@ -23,6 +23,10 @@ _KINDS = {str: "text", bool: "boolean", list: "list", dict: "object", type(None)
 
 class BadRow(Exception):
     """A record is not a valid row. The message gives the reason, to follow "line 7:"."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.detail = detail
 
 
 class Number:
@@ -62,7 +66,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise BadRow(f"the key {key!r} appears twice in one object")
+        raise BadRow("a key appears twice in one object", f"{key!r:.40}")
     return result
 
 
@@ -153,7 +157,7 @@ def _as_written(number: Number) -> msgspec.Raw:
 
 
 def _respelt(number: Number) -> msgspec.Raw:
-    return msgspec.Raw(floats.exact_spelling(number.text) or number.text)
+    return msgspec.Raw(json_floats.exact_spelling(number.text) or number.text)
 
 
 _ENCODERS = [msgspec.json.Encoder(enc_hook=hook).encode for hook in (_as_written, _respelt)]
@@ -204,7 +208,7 @@ def _scalars(value: object) -> Iterator[Any]:
 def is_decodable(scalar: object) -> bool:
     """Whether `datasets` gives back this parsed value, once floats have their exact spelling."""
     if isinstance(scalar, Number):
-        return floats.is_decodable(scalar.text)
+        return json_floats.is_decodable(scalar.text)
     if isinstance(scalar, int):
         return -(2**63) <= scalar < 2**64
     return not (isinstance(scalar, str) and has_surrogate(scalar))
