@@ -8,7 +8,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-floors bench clean
+.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-floors fuzz bench clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -40,6 +40,10 @@ lint: $(VENV)/.has-lint
 
 test-kills: $(VENV)/.has-test
 	KILLS=200 $(PYTEST) tests/survival/test_random_kills.py
+
+# Mutates input for ten minutes for each parser. FUZZ='csv --seed 7' chooses a parser and cases.
+fuzz: $(VENV)/.has-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(FUZZ)
 
 test-slurm: $(VENV)/.has-test
 	.ci/services slurm

@@ -161,6 +161,8 @@ def opened(file: SourceFile, options: Options) -> Iterator[Opened]:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     with opened(file, scanning.options) as handle:
+        if not _has_sound_footer(handle):
+            raise damage(file, "corrupt", "is corrupt: its footer contradicts itself")
         kind = describe_type(
             file,
             handle.parquet.schema_arrow,
@@ -170,8 +172,6 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             lambda own, lost: with_logical_types(own, handle.footer, handle.all_leaves, lost),
         )
         found.column_bytes = Counter(dict.fromkeys(kind.columns, 0))
-        if not _has_sound_footer(handle):
-            raise damage(file, "corrupt", "is corrupt: its footer contradicts itself")
         groups = handle.footer.groups
         sizer, first = Sizer(handle.source, handle.footer), 0
         for index, group in enumerate(groups):
@@ -255,15 +255,15 @@ def _decoded(handle: Opened, block: Block, scanning: Scanning, found: Descriptio
         good -= good % handle.batch_rows(block)  # The same rows are kept at any pace of reading.
         rest = block.records - good
         lost = Block(block.start, block.start, block.first + good, rest, 0, 0, rejected=rest)
-        found.first_rejects.append(_lost_rows(lost, f" ({first_line(error)})"))
+        found.first_rejects.append(_lost_rows(lost, first_line(error)))
         kept = block._replace(records=good, rows=good, bytes=block.bytes * good // block.records)
         return [kept, lost] if good else [lost]
     return [block]
 
 
 def _lost_rows(block: Block, cause: str = "") -> Reject:
-    reason = f"{block.records:,} rows of row group {block.start} are corrupt{cause}"
-    return Reject(block.first, reason, code="corrupt", count=block.records)
+    reason = f"{block.records:,} rows of row group {block.start} are corrupt"
+    return Reject(block.first, reason, code="corrupt", count=block.records, detail=cause)
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:

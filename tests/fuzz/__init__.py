@@ -1,0 +1,1 @@
+"""A mutation fuzzer for the parsers that reshard has of its own."""
