@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -15,6 +16,8 @@ from reshard.model import option_kinds as kinds
 from reshard.model.declarations import Option
 from reshard.model.options import options_of, source_options
 from reshard.model.units import listed
+
+MOST_REPEATED = 1_000_000  # Aliases may add so many characters to a spec.
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _SOURCE_KEYS = {"path": kinds.locations, "weight": kinds.weight, "split": kinds.text}
@@ -42,12 +45,15 @@ def read_spec(location: str) -> Spec:
     store = storage.store_for(location)
     path, shown = store.resolve(location), storage.show(location)
     try:
-        root = yaml.compose(store.read(path), yaml.SafeLoader)
-        return _Reader(path, shown).job(root or yaml.MappingNode("", []))
+        text, reader = store.read(path), _Reader(path, shown)
+        root = yaml.compose(text, yaml.SafeLoader) or yaml.MappingNode("", [])
+        reader.measure(root, 2 * len(text) + MOST_REPEATED, {})
+        return reader.job(root)
     except (FileNotFoundError, IsADirectoryError):
         raise UsageError(f"There is no spec at {shown}.", "Check the path.", path=shown) from None
     except RecursionError:
-        raise UsageError(f"{shown} has a value that contains itself.", "Remove it.") from None
+        message = f"{shown} has a value that contains itself, or is nested too deeply."
+        raise UsageError(message, "Remove it.") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{shown}, line {mark.line + 1}" if mark else shown
@@ -60,6 +66,18 @@ def read_spec(location: str) -> Spec:
 class _Reader:
     def __init__(self, path: str, shown: str) -> None:
         self._folder, self._shown = path.rpartition("/")[0], shown
+
+    def measure(self, node: yaml.Node, limit: int, sizes: dict[yaml.Node, int]) -> int:
+        """Return about how long a value is with its aliases written out. Refuse one too long."""
+        if isinstance(node, yaml.ScalarNode):
+            return len(node.value) + 1
+        if node not in sizes:
+            items = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[node] = 1 + sum(self.measure(item, limit, sizes) for item in items)
+        if sizes[node] > limit:
+            message = f"Aliases repeat more than the limit of {MOST_REPEATED:,} characters here."
+            raise self._error(node, message, "Write the values out, or use fewer aliases.")
+        return sizes[node]
 
     def job(self, root: yaml.Node) -> Spec:
         known = {o.keyword: o for o in options_of("convert") if o.keyword not in ("plan", "spec")}
