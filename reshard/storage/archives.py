@@ -27,7 +27,6 @@ _BAD_DATA = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, 
 # For this long after an archive was listed, its index is used without checking that it is
 # unchanged.
 _RECENT_SECONDS = 5
-_KEPT_INDEXES = 8  # A metadata file may name media in several archives by turns.
 
 
 def is_in_archive(path: str) -> bool:
@@ -53,7 +52,9 @@ class Archives:
 
     def __init__(self, store_for: Callable[[str], Store], show: Callable[[str], str]) -> None:
         self._store_for, self._show = store_for, show
-        self._recent: dict[str, tuple[float, Index]] = {}
+        # These are the index that was made last, and all that `stat` has asked for.
+        self._last: tuple[float, Index | None] = (0, None)
+        self._recent: dict[str, tuple[float, Index | None]] = {}
         self._tar = lru_cache(maxsize=2)(self._new_tar)
 
     def index(
@@ -81,19 +82,18 @@ class Archives:
                 if isinstance(error, BadBytes) or error.findings[0].code == "unsupported-format":
                     index.files.clear()
         self._recent.pop(archive.path, None)
-        others = list(self._recent.items())[1 - _KEPT_INDEXES :]
-        self._recent = dict(others) | {archive.path: (time.monotonic(), index)}
+        self._last = (time.monotonic(), index)
         return index
 
     def _index_at(self, path: str) -> Index | None:
-        when, index = self._recent.get(path, (0, None))
-        if index and time.monotonic() - when < _RECENT_SECONDS:
-            return index
-        archive = self._store_for(path).stat(path)
-        if index and index.archive == archive:
-            self._recent[path] = (time.monotonic(), index)
-            return index
-        return self.index(archive) if archive and not archive.is_folder else None
+        when, index = self._recent.get(path, self._last)
+        if not (index and index.archive.path == path and time.monotonic() - when < _RECENT_SECONDS):
+            archive = self._store_for(path).stat(path)
+            if not (index and index.archive == archive):
+                index = self.index(archive) if archive and not archive.is_folder else None
+            when = time.monotonic()
+        self._recent[path] = (when, index)
+        return index
 
     def resolve(self, location: str) -> str:
         archive, member = split_archive(location)

@@ -68,7 +68,7 @@ class Client:
             async with response:
                 raise await self._failure(path, response)
 
-        return wait_for(path, request)
+        return wait_for(path, request, data if hasattr(data, "tell") else None)
 
     def call(
         self,

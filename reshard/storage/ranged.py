@@ -4,6 +4,7 @@ import io
 from typing import Any
 
 from reshard.errors import StorageError
+from reshard.model.stamps import is_same_version
 from reshard.model.units import KIB, MIB
 from reshard.storage.base import Entry, changed
 from reshard.storage.retry import Backoff, Transient
@@ -136,7 +137,8 @@ class RangedFile(io.RawIOBase):
             message = f"{path} was listed, but is not there now (HTTP 404)."
             fix = "Put it back, or run again with --overwrite."
             raise StorageError(message, fix, code="missing-file", path=path) from None
-        if body.size != self._entry.size or (stamp and body.stamp and body.stamp != stamp):
+        is_other = stamp and body.stamp and not is_same_version(stamp, body.stamp)
+        if is_other or body.size != self._entry.size:
             self._close_response()
             raise changed(path)
         if not body.position <= span.start < body.stop:

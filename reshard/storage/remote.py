@@ -9,6 +9,7 @@ from typing import BinaryIO, cast
 from fsspec.utils import glob_translate
 
 from reshard.errors import UsageError
+from reshard.model.stamps import is_same_version
 from reshard.storage.base import Entry, changed
 from reshard.storage.ranged import FirstBytesCache, RangedFile
 from reshard.storage.retry import concurrently, retried
@@ -74,7 +75,9 @@ class RemoteStore:
 
     def altered(self, entries: Sequence[Entry]) -> list[Entry]:
         found = concurrently(self.stat, [entry.path for entry in entries])
-        return [entry for entry, now in zip(entries, found, strict=True) if now != entry]
+        return [
+            entry for entry, now in zip(entries, found, strict=True) if not _is_same(entry, now)
+        ]
 
     def read(self, path: str) -> bytes:
         return retried(path, lambda: self._service.get(path).read_all())
@@ -113,6 +116,12 @@ class RemoteStore:
         while token:
             entries, token = retried(prefix, partial(page, prefix, token, deep))
             yield from entries
+
+
+def _is_same(entry: Entry, now: Entry | None) -> bool:
+    if not now or now.is_folder:
+        return False
+    return now.size == entry.size and is_same_version(now.stamp, entry.stamp)
 
 
 def _plain_stars(name: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,7 +30,7 @@ from reshard.storage.retry import (
     timeout,
 )
 from reshard.storage.service import Body, body_of, bucket_and_key, is_listed, listed, range_header
-from reshard.storage.streams import receiver, wait_for
+from reshard.storage.streams import receiver, tls_failure, wait_for
 
 PART = 16 * MIB
 MOST_PARTS = 10_000
@@ -93,11 +94,13 @@ class S3:
         options = ({"ContinuationToken": token} if token else {}) | (
             {} if deep else {"Delimiter": "/"}
         )
-        answer = self._call("list_objects_v2", prefix, Prefix=key, **options)
+        # The directory buckets of S3 Express take only prefixes that end with a slash.
+        asked = key[: key.rfind("/") + 1] if bucket.endswith(("--x-s3", "--xa-s3")) else key
+        answer = self._call("list_objects_v2", prefix, Prefix=asked, **options)
         root = f"s3://{bucket}/"
-        entries = [listed(root + item["Prefix"]) for item in answer.get("CommonPrefixes", ())]
-        for item in answer.get("Contents", ()):
-            entries.append(listed(root + item["Key"], item["Size"], _stamp(item)))
+        found = [(item["Prefix"], 0, "") for item in answer.get("CommonPrefixes", ())]
+        found += [(item["Key"], item["Size"], _stamp(item)) for item in answer.get("Contents", ())]
+        entries = [listed(root + name, *rest) for name, *rest in found if name.startswith(key)]
         return entries, answer["NextContinuationToken"] if answer.get("IsTruncated") else None
 
     def put(self, path: str, data: bytes, replacing: str | None = None) -> None:
@@ -229,13 +232,13 @@ class S3:
                 given = {name: value for name, value in defaults.items() if name in accepted}
                 return await getattr(client, method)(**(given | options))
 
-        return wait_for(path, request)
+        return wait_for(path, request, options.get("Body"))
 
 
 def _checked_body(data: bytes) -> dict[str, Any]:
     """Return the arguments that upload `data` with a checksum."""
     digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+    return {"Body": io.BytesIO(data), "ContentMD5": base64.b64encode(digest).decode()}
 
 
 def _stamp(answer: dict[str, Any]) -> str:
@@ -269,7 +272,8 @@ def _explained(error: Exception, path: str) -> Exception:
         return failure
     if isinstance(error, exceptions.SSLError):
         fix = "Check AWS_ENDPOINT_URL, or name your authority's certificate in AWS_CA_BUNDLE."
-        return StorageError(f"No trusted connection could be made for {path}.", fix, path=path)
+        message = f"No trusted connection could be made for {path}."
+        return tls_failure(error.kwargs.get("error")) or StorageError(message, fix, path=path)
     if isinstance(error, exceptions.EndpointConnectionError):
         return Transient("no connection could be made to the endpoint")
     if isinstance(error, (exceptions.ReadTimeoutError, exceptions.ConnectTimeoutError)):

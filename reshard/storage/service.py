@@ -125,8 +125,9 @@ def is_listed(service: Readable, path: str) -> bool | None:
     try:
         while True:
             entries, token = retried(path, partial(service.page, path, token, False))
-            # A key sorts before the longer keys that start with it, so the first entries decide.
-            if entries or not token:
-                return any(entry.path == path and not entry.is_folder for entry in entries)
+            # Every page counts, since S3 Express lists keys in no order.
+            is_found = any(entry.path == path and not entry.is_folder for entry in entries)
+            if is_found or not token:
+                return is_found
     except (StorageError, FileNotFoundError):
         return None

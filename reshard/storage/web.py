@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from reshard.errors import DataError, UsageError
+from reshard.model.stamps import stamp_of
 from reshard.storage.base import Entry
 from reshard.storage.client import Client
 from reshard.storage.remote import RemoteStore
@@ -64,4 +65,5 @@ class WebStore(RemoteStore):
 
 
 def _stamp(headers: Mapping[str, str]) -> str:
-    return headers.get("etag", "").removeprefix("W/").strip('"') or headers.get("last-modified", "")
+    etag = headers.get("etag", "").removeprefix("W/").strip('"')
+    return stamp_of(etag, headers.get("last-modified", ""))

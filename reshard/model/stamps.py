@@ -1,0 +1,12 @@
+"""A stamp tells the versions of a file apart. It has one mark or several, such as an ETag."""
+
+_BETWEEN = " | "
+
+
+def stamp_of(*marks: str) -> str:
+    return _BETWEEN.join(filter(None, marks))
+
+
+def is_same_version(one: str, other: str) -> bool:
+    """One shared mark is enough, since each mirror of a file may make its own ETag."""
+    return not set(one.split(_BETWEEN)).isdisjoint(other.split(_BETWEEN))
