@@ -27,7 +27,7 @@ def _cores() -> float:
 
 def _free_memory() -> float:
     budget = proclimits.get_memory_budget()
-    amounts = [budget.limit if budget else math.inf]
+    amounts = [budget.available if budget else math.inf]
     with suppress(OSError):  # Only Linux has this file.
         available = re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())
         amounts += [int(kibibytes) * 1024 for kibibytes in available]

@@ -90,6 +90,7 @@ class _Stage:
         self._jobs: dict[str, _Job] = {}
         self._failed_starts = 0
         self._answered = time.monotonic()
+        self._failing_since: float | None = None  # It is set while sbatch fails.
 
     def events(self) -> Iterator[Event]:
         began = due = time.monotonic()
@@ -191,7 +192,16 @@ class _Stage:
         waiting = len(self._folder.waiting()) if self._unfinished else 0
         wanted = min(self._executor.width, busy + waiting) - len(self._jobs)
         if wanted > 0:
-            self._jobs |= {name: _Job() for name in self._queue.submit(wanted)}
+            self._submit(wanted)
+
+    def _submit(self, count: int) -> None:
+        try:
+            self._jobs |= {name: _Job() for name in self._queue.submit(count)}
+            self._failing_since = None
+        except WorkerError:  # The next poll tries again.
+            self._failing_since = self._failing_since or time.monotonic()
+            if time.monotonic() - self._failing_since > self._executor.runtime.stall_timeout:
+                raise
 
     def _with_log(self, failure: Failed, name: str) -> Failed:
         *others, last = failure.findings

@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from reshard.errors import UsageError, WorkerError
@@ -25,6 +26,20 @@ OPTIONS = (
 # With another value for one of these options, the driver could not find its jobs or their logs.
 _RESERVED = ("array", "clusters", "error", "job-name", "output", "test-only", "wait", "wrap")
 _MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of these.
+_ALSO_SET = (
+    "export",
+    "nodes",
+    "open-mode",
+    "signal",
+    "time",
+)  # These are ours too.
+# An option's variable is SBATCH_ and its name in capitals, but for these.
+_VARIABLES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
+# These are Slurm's words for a controller that is busy or restarting.
+_PASSING = re.compile(
+    r"(?i)timed out|unable to contact|temporarily|zero bytes|standby mode|communication \w+ fail"
+)
+_TRY_AGAIN = "Once Slurm answers, run the same command again; it continues from here."
 
 
 class Status(NamedTuple):
@@ -62,6 +77,8 @@ class Queue:
         given = sbatch_options(runtime)
         megabytes = math.ceil((runtime.slurm_memory or memory) / MIB)
         defaults = {"cpus-per-task": 1} | ({} if _MEMORY & set(given) else {"mem": f"{megabytes}M"})
+        partition = ["partition"] if runtime.slurm_partition else []
+        self._own_options = {*_RESERVED, *_MEMORY, *_ALSO_SET, *defaults, *given, *partition}
         self._submitter.update_parameters(
             job_name=self._name,
             partition=runtime.slurm_partition,
@@ -74,15 +91,30 @@ class Queue:
         )
 
     def submit(self, count: int) -> list[str]:
+        """Raises WorkerError for a failure that may pass, and UsageError for any other."""
         arguments = [str(self._tasks.folder)] * count, range(count), [count] * count
-        os.environ[slurm_task_folder.KEY] = self._tasks.key  # sbatch passes its environment on.
         try:
-            jobs = self._submitter.map_array(slurm_task_folder.serve, *arguments)
+            with self._environment():
+                jobs = self._submitter.map_array(slurm_task_folder.serve, *arguments)
         except submitit.core.utils.FailedJobError as error:
-            raise UsageError(f"Slurm refused the job: {_one_line(str(error))}", OPTIONS) from None
+            problem = _one_line(str(error))
+            if _PASSING.search(problem):
+                raise WorkerError(f"Slurm's sbatch failed: {problem}", _TRY_AGAIN) from None
+            raise UsageError(f"Slurm refused the job: {problem}", OPTIONS) from None
+        return [job.job_id for job in jobs]
+
+    @contextmanager
+    def _environment(self) -> Iterator[None]:
+        """sbatch passes its environment on, and lets variables override a script's options."""
+        names = (_VARIABLES.get(name, name.upper().replace("-", "_")) for name in self._own_options)
+        variables = {f"SBATCH_{name}" for name in names} & os.environ.keys()
+        hidden = {variable: os.environ.pop(variable) for variable in variables}
+        os.environ[slurm_task_folder.KEY] = self._tasks.key
+        try:
+            yield
         finally:
             os.environ.pop(slurm_task_folder.KEY, None)
-        return [job.job_id for job in jobs]
+            os.environ.update(hidden)
 
     def statuses(self, states: str = "all") -> dict[str, Status]:
         """Return each job's status. Slurm forgets a job some minutes after it ends."""
@@ -117,8 +149,7 @@ def _command(*words: str) -> str:
         if done.returncode == 0:
             return done.stdout
         problem = _one_line(done.stderr)
-    fix = "Once Slurm answers, run the same command again; it continues from here."
-    raise WorkerError(f"Slurm's {words[0]} failed: {problem}", fix)
+    raise WorkerError(f"Slurm's {words[0]} failed: {problem}", _TRY_AGAIN)
 
 
 def _one_line(text: str) -> str:
