@@ -41,7 +41,7 @@ def _credits(tree: Tree, folder: str) -> list[Credit]:
         for origin in (manifest.origins if manifest else ())
         for each in origin.credits
     ]
-    return inherited or [credit] * (credit != Credit(folder))
+    return inherited or ([] if credit == Credit(folder) else [credit])
 
 
 def _parsed(card: bytes, folder: str) -> Credit:
@@ -53,8 +53,9 @@ def _parsed(card: bytes, folder: str) -> Credit:
     title, name, link = (
         " ".join(_texts(fields.get(key))) for key in ("pretty_name", "license_name", "license_link")
     )
+    link = redact(link) if re.match(r"(?i)https?://", link) else link.rpartition("/")[2]
     text = card.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-    return Credit(folder, title, _texts(fields.get("license")), name, redact(link), _citation(text))
+    return Credit(folder, title, _texts(fields.get("license")), name, link, _citation(text))
 
 
 def _texts(value: Any) -> tuple[str, ...]:

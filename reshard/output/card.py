@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import yaml
@@ -13,6 +14,9 @@ from reshard.writer.features import as_yaml
 
 BEGIN, END = "<!-- reshard: begin -->", "<!-- reshard: end -->"
 UNFINISHED = "This output is unfinished. Run the same `reshard convert` again to finish it.\n"
+# The Hub refuses a card that is too large, and does not say from what size. This many bytes of
+# names leave a card under 1 MB, and are twice what the files of its fullest folder would take.
+MOST_LISTED_BYTES = 800_000
 
 _SET_BY_US = re.compile(r"(?m)^<!-- reshard: set ([0-9a-f ]+) -->")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
@@ -34,14 +38,14 @@ _Dumper.add_representer(str, _represent_text)
 
 
 def loader_metadata(manifest: Manifest) -> dict[str, Any]:
-    """Return what `load_dataset` reads. It lists every shard, so that a missing one is an error."""
+    """Return what `load_dataset` reads."""
     splits = manifest.splits.items()
     content = serial.digest([shard.xxh3_128 for shard in manifest.shards])
     config = {
         "config_name": "default",
         # `datasets` keys its cache on this, so a rewritten folder is not served stale.
         "description": f"content {content}",
-        "data_files": [{"split": k, "path": [s.path for s in v.shards]} for k, v in splits],
+        "data_files": _data_files(manifest),
     }
     sizes = [
         {"name": k, "num_bytes": sum(s.decoded_bytes for s in v.shards), "num_examples": v.rows}
@@ -51,6 +55,32 @@ def loader_metadata(manifest: Manifest) -> dict[str, Any]:
         "configs": [config],
         "dataset_info": {"features": as_yaml(manifest.schema), "splits": sizes},
     }
+
+
+def _data_files(manifest: Manifest) -> list[dict[str, Any]]:
+    """Name every shard, so that a missing one is an error even in a stream.
+
+    Where the names do not fit, a pattern stands for each of the first thousands of them.
+    """
+    excess = sum(_listed_bytes(shard.path) for shard in manifest.shards) - MOST_LISTED_BYTES
+    files: list[dict[str, Any]] = []
+    for name, split in manifest.splits.items():
+        listed: list[str] = []
+        for pattern, group in groupby((shard.path for shard in split.shards), _thousand):
+            paths = list(group)
+            if excess > 0 and len(paths) > 1:
+                excess, paths = excess - sum(map(_listed_bytes, paths[1:])), [pattern]
+            listed += paths
+        files.append({"split": name, "path": listed})
+    return files
+
+
+def _listed_bytes(path: str) -> int:
+    return len(f"    - {path}\n".encode("unicode_escape"))
+
+
+def _thousand(path: str) -> str:
+    return re.sub(r"\d{3}(?=-of-\d+\.parquet$)", "???", path)
 
 
 def metadata_digest(metadata: dict[str, Any]) -> str:
@@ -93,7 +123,7 @@ def render_card(manifest: Manifest, earlier: str = "") -> str:
     title = (kept | added).get("pretty_name")
     lines = [
         BEGIN,
-        *[f"<!-- reshard: set {marks} -->"] * bool(marks),
+        *([f"<!-- reshard: set {marks} -->"] if marks else []),
         prose(manifest, title if isinstance(title, str) else None),
         END,
     ]
@@ -108,7 +138,8 @@ def _credit_metadata(manifest: Manifest) -> dict[str, Any]:
         "pretty_name": manifest.options.name or credit.title,
         "license": list(credit.licenses) if credit.licenses[1:] else "".join(credit.licenses),
         "license_name": credit.license_name,
-        "license_link": credit.license_link,
+        # A link to a file of the source would lead nowhere, since the output has no such file.
+        "license_link": credit.license_link if "://" in credit.license_link else "",
     }
     return {key: value for key, value in found.items() if value}
 
