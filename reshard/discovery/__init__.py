@@ -3,9 +3,8 @@
 No rows are read.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import replace
+from functools import partial
 
 from reshard.discovery import (
     archives,
@@ -13,6 +12,7 @@ from reshard.discovery import (
     card_features,
     checks,
     choice,
+    classes,
     credits,
     hive,
     hub_cache,
@@ -26,13 +26,14 @@ from reshard.discovery import (
     stray_text,
     tables,
 )
-from reshard.discovery.expand import expand
+from reshard.discovery.expand import expand_all
 from reshard.discovery.tree import Candidate, Notes, Tree
 from reshard.errors import DataError, UsageError
 from reshard.model.catalog import LeftOut, Listing, SourceFile
-from reshard.model.formats import MEDIA_FILES
+from reshard.model.formats import CAPTIONED_MEDIA, MEDIA_FILES
+from reshard.model.media import LABEL, as_text
 from reshard.model.options import Inputs, Options
-from reshard.storage import Entry, is_compressed_member, is_in_compressed_tar, show, side_by_side
+from reshard.storage import Entry, is_compressed_member, is_in_compressed_tar, show
 
 __all__ = ["discover"]
 
@@ -41,18 +42,21 @@ def discover(inputs: Inputs, options: Options) -> Listing:
     """List the sources. Refusals are raised; damage and warnings are the listing's findings."""
     if not inputs.sources:
         raise UsageError("No source was given.", "Name a file, folder, glob or URL.")
-    listing = (
-        named.discover_each(inputs, options, _listing)
-        if options.sources
-        else _listing(inputs, options)
-    )
+    above: set[str] = set()
+    one = partial(_listing, above=above, is_one_of_named=len(options.sources) > 1)
+    listing = named.discover_each(inputs, options, one) if options.sources else one(inputs, options)
     own_output.refuse_unlike(listing.earlier, options)
-    return listing
+    return replace(listing, findings=(*listing.findings, *splits.unread_folders(above)))
 
 
-def _listing(inputs: Inputs, options: Options) -> Listing:
-    notes = Notes()
-    trees = list(_trees(inputs, options, notes))
+def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named: bool) -> Listing:
+    notes, trees = Notes(unread_folders=above), expand_all(inputs.sources)
+    for tree in trees:
+        tree.is_one_of_named = is_one_of_named
+        hub_cache.keep_one_snapshot(tree, notes)
+    archives.open_archives(trees, options, notes)
+    for tree in trees:
+        choice.drop_excluded_folders(tree, options, notes)
     tables.refuse_tables(trees)
     media_folders.recognise(trees, options)
     declared = card_features.find(trees, options.config, notes)
@@ -64,27 +68,31 @@ def _listing(inputs: Inputs, options: Options) -> Listing:
             "Give the folder that holds README.md, or choose files with --include.",
         )
     files = choice.included(found, options, notes)
-    if options.format == "text" and not files:
-        found = files = not_data.take_documents(trees, options, notes)
+    if options.format == "text":
+        files = not_data.with_documents(files, trees, options, notes)
+    checks.refuse_parts(files)
     files = not_data.without_lerobot_meta(files, notes)
     files = archives.without_sidecars(files, notes)
     files = stray_text.without_strays(files, options, notes)
+    checks.refuse_xml(files, options)
     not_data.warn_of_doubtful_texts(files, options, notes)
     files = media_folders.with_splits(found, files, notes)
     hub_names.warn_of_differences(files, notes)
+    classes.assign(files, options, notes)
     files = choice.first_few(files, options.max_files, notes)
     checks.warn_of_gaps(found, files, notes)
     checks.warn_of_partial_splits(files, notes)
     files = checks.readable(files, notes, keep_lost=options.on_error == "skip")
     files = archives.with_damage(files, trees, notes)
     checks.refuse_duplicates(files)
-    files = media_folders.grouped(archives.in_readable_order(files, notes), notes)
+    files = media_folders.grouped(archives.in_readable_order(files, notes))
     if all(file.lost for file in files):
         _refuse_nothing(inputs, notes)
     renamed = splits.make_loadable(files, notes)
     paths = {file.entry.path for file in files}
+    has_captions = any(file.role == "media" and file.named_files for file in files)
     return Listing(
-        files=tuple(map(_source_file, files)),
+        files=tuple(_source_file(file, has_captions) for file in files),
         split_rule=splits.describe(files),
         left_out=tuple(LeftOut(*item) for item in notes.left_out.items()),
         findings=tuple(notes.findings),
@@ -96,21 +104,6 @@ def _listing(inputs: Inputs, options: Options) -> Listing:
     )
 
 
-def _trees(inputs: Inputs, options: Options, notes: Notes) -> Iterator[Tree]:
-    uses: Counter[str] = Counter()
-    several = len(inputs.sources) > 1
-    for tree in side_by_side(lambda s: expand(s, several), inputs.sources, lambda s: s.location):
-        tree.label = tree.own_name
-        while uses[tree.label]:
-            uses[tree.own_name] += 1
-            tree.label = f"{tree.own_name}~{uses[tree.own_name]}"
-        uses[tree.label] = 1
-        hub_cache.keep_one_snapshot(tree, notes)
-        archives.open_archives(tree, options, notes)
-        choice.drop_excluded_folders(tree, options, notes)
-        yield tree
-
-
 def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
     if tree.source.content_hash or (tree.kind == "file" and not tree.several):
         return [Candidate(tree, path, entry) for path, entry in tree.files.items()]
@@ -120,7 +113,7 @@ def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
     files = own_output.take(tree, notes)
     cards = card.find(tree)
     files += saved.take(tree, notes)
-    files += media_folders.take(tree, notes) if tree.media else []
+    files += media_folders.take(tree, options, notes) if tree.media else []
     files += not_data.take_data(tree, notes, alone=not files)
     files.sort(key=lambda file: file.listed_by or file.path)
     files = card.choose(cards, files, options, notes)
@@ -130,9 +123,13 @@ def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
     return files
 
 
-def _source_file(file: Candidate) -> SourceFile:
-    is_group = file.role == "media"
-    first = Entry(*astuple(file.members[0])[:3]) if is_group else file.entry
+def _source_file(file: Candidate, has_captions: bool) -> SourceFile:
+    first, format_name, constants = file.entry, "", {}
+    if is_group := file.role == "media":
+        first = Entry(file.members[0].path, file.members[0].size, file.members[0].stamp)
+        format_name = CAPTIONED_MEDIA if has_captions else MEDIA_FILES
+    else:
+        constants = hive.constants(file) | ({LABEL: as_text(file.label)} if file.label else {})
     return SourceFile(
         path=file.entry.path,
         name=file.name,
@@ -141,15 +138,16 @@ def _source_file(file: Candidate) -> SourceFile:
         split=file.split,
         root=_media_root(file),
         content_hash=file.tree.source.content_hash,
-        constants={} if is_group else hive.constants(file),
+        constants=constants,
         members=file.members,
         media=file.tree.media if file.role else "",
-        has_classes=file.has_classes,
+        has_classes=bool(file.label),
         named_files=file.named_files,
+        archives=media_folders.archives_beside(file) if file.role == "metadata" else (),
         is_compressed_member=is_in_compressed_tar(first)
         if is_group
         else is_compressed_member(first),
-        format=MEDIA_FILES if is_group else "",
+        format=format_name,
         xxh3_128=file.xxh3_128,
         packed=file.packed,
         is_remainder=file.is_remainder,

@@ -11,17 +11,19 @@ from itertools import pairwise
 
 from reshard import storage
 from reshard.discovery import choice, not_data, splits
-from reshard.discovery.tree import Candidate, Notes, Tree, below, some
+from reshard.discovery.tree import Candidate, Notes, Tree, below, leave_out_strays, some, without
 from reshard.errors import DataError
-from reshard.model.formats import COMPRESSION_SUFFIXES, suggested_format
+from reshard.formats.signatures import head_of
+from reshard.model.formats import COMPRESSION_SUFFIXES, suggested_format, without_data_suffixes
 from reshard.model.media import METADATA_NAMES, media_folder_of, suffix_of
 from reshard.model.options import Options
-from reshard.model.units import MIB, show_size
+from reshard.model.units import KIB, MIB, show_size
 from reshard.storage.archive_index import MARK, Index, Place
 
 _ARCHIVE = re.compile(rf"(?i)\.(zip|tgz|tbz2?|txz|tar(\.({'|'.join(COMPRESSION_SUFFIXES)}))?)\Z")
 _NUMBER = re.compile(r"\d+")
-_SIDECAR = re.compile(r"(?s)(.*?)(?:\.parquet|(?:_stats)?\.json|(?:\.tar)?\.(?:idx|index))")
+_TABLE_SIDECAR = re.compile(r"(?s)(.*)[._-][a-z]+\.json")
+_TAR_SIDECAR = re.compile(r"(?s)(.*?)(?:\.parquet|(?:_stats)?\.json|(?:\.tar)?\.(?:idx|index))")
 _SHARD_LISTS = ("sizes.json", "shardindex.json", "wids.json")
 # A tar is a WebDataset if a sample is found among this many of its first members.
 _FIRST_MEMBERS = 100
@@ -29,43 +31,90 @@ _FIRST_MEMBERS = 100
 _MOST_REREAD_BYTES = 1024 * MIB
 _LARGEST_WITH_METADATA = 256 * MIB
 _LARGEST_JSON_SAMPLE = MIB
+# Each file in an archive that lies compressed in another is read by decompressing up to it.
+_DEEPEST_INNER_ARCHIVE = 16 * MIB
 
 
-def open_archives(tree: Tree, options: Options, notes: Notes) -> None:
-    paths = [path for path, entry in tree.files.items() if entry.size > 0 and _may_be(tree, path)]
-    is_excluded = choice.exclusion(tree, options)
-    is_folder = _is_asked_to_open(tree, options)
-    # This holds the names of WebDataset tars without their digits, so that only one tar of a
-    # numbered series is opened.
-    webdatasets = set()
-    # These tars hold media and no classes, so the other tars decide how they are read.
-    unlabelled = []
-    has_media_folder = False
+def open_archives(trees: list[Tree], options: Options, notes: Notes) -> None:
+    """Open the archives that are folders, and then those that lie in them."""
+    is_asked = {tree: _is_asked_to_open(tree, options) for tree in trees}
+    flat = []  # These tars hold only media, in one folder, as a WebDataset may too.
+    for tree in trees:
+        outer = [path for path in tree.files if _may_be(tree, path)]
+        flat += _open_folders(tree, outer, is_asked[tree], options, notes)
+        inner = [path for path in tree.files.keys() - outer if _ARCHIVE.search(path)]
+        for _, path in _open_folders(tree, inner, is_asked[tree], options, notes):
+            _open(tree, path, notes)
+    names = [posixpath.basename(path) for tree, path in flat if tree.source.split is None]
+    names = [name for name in names if not splits.splits_in(name)]
+    are_classes = sum(not _NUMBER.search(archive_stem(name)) for name in names) > 1
+    if flat and (are_classes or any(map(_has_media_folder, trees))):
+        for tree, path in flat:
+            _open(tree, path, notes)
+    elif not options.label_from:
+        warn_of_numbered(names, notes)
+    for tree in trees:
+        _warn_of_unpacked_copies(tree, notes)
+
+
+def _open_folders(
+    tree: Tree, paths: list[str], is_asked: bool, options: Options, notes: Notes
+) -> list[tuple[Tree, str]]:
+    """Open those archives that are surely folders, and return the tars of nothing but media."""
+    is_excluded, flat = choice.exclusion(tree, options), []
+    webdatasets = set()  # Names without their digits, so that one tar of a series is enough.
     for path in sorted(paths):
-        series, is_stray = _NUMBER.sub("", path), not_data.is_hidden(tree, path)
-        if series in webdatasets or is_excluded(path) or is_stray:
+        entry, series = tree.files[path], _NUMBER.sub("", path)
+        is_stray = entry.size <= 0 or is_excluded(path) or not_data.is_hidden(tree, path)
+        if series in webdatasets or is_stray:
             continue
-        is_wanted = (lambda _: True) if is_folder else _NoSampleYet()
         try:
-            index = storage.ARCHIVES.index(tree.files[path], is_wanted)
+            index = storage.ARCHIVES.index(entry, (lambda _: True) if is_asked else _NoSampleYet())
         except PermissionError:
             continue  # The scan reports it, if the file is chosen.
-        if not index:
+        if not index and entry.size <= 10 * KIB and head_of(entry) == bytes(KIB):
+            del tree.files[path]
+            notes.leave_out(tree.name(path), "an empty tar")
+            message, fix = f"{tree.show(path)} has no files.", "If it should, download it again."
+            notes.add("empty-file", "warning", message, fix, tree.show(path))
+        elif not index:
             webdatasets.add(series)
-        elif index.is_zip or is_folder or _is_folder(index) or (index.damage and not index.files):
+        elif index.is_zip or is_asked or _is_folder(index, options):
             _put_in_place(tree, path, index, notes)
-            has_media_folder |= not index.is_zip and any(map(media_folder_of, index.files))
         elif all(map(media_folder_of, filter(_is_content, index.files))):
-            unlabelled.append(path)
-    for path in unlabelled if has_media_folder else ():
-        if index := storage.ARCHIVES.index(tree.files[path]):
-            _put_in_place(tree, path, index, notes)
-    _warn_of_unpacked_copies(tree, notes)
+            flat.append((tree, path))
+    return flat
+
+
+def _open(tree: Tree, path: str, notes: Notes) -> None:
+    if index := storage.ARCHIVES.index(tree.files[path]):
+        _put_in_place(tree, path, index, notes)
+
+
+def _has_media_folder(tree: Tree) -> bool:
+    """Return whether a tree has media in an archive that was opened, or a file of metadata."""
+    return any(
+        posixpath.basename(path) in METADATA_NAMES
+        or (media_folder_of(path) and storage.is_in_archive(entry.path))
+        for path, entry in tree.files.items()
+    )
+
+
+def archive_stem(name: str) -> str:
+    return _ARCHIVE.sub("", name.removesuffix(MARK))
+
+
+def warn_of_numbered(names: list[str], notes: Notes) -> None:
+    if len(names) > 1:
+        message = f"These numbered archives are taken for parts, and give no label: {some(names)}."
+        fix = "If each is a class, add --label-from 1. If not, add --label-from none."
+        notes.add("missing-column", "warning", message, fix)
 
 
 def _is_asked_to_open(tree: Tree, options: Options) -> bool:
     """Return whether an option says how to read data files, and only the archives can hold any."""
-    return bool(options.format or options.sample_by or options.field) and not any(
+    has_labels = options.label_from not in (None, "none")
+    return bool(options.format or options.field or has_labels) and not any(
         suggested_format(path) and not _ARCHIVE.search(path) and not not_data.is_extra(tree, path)
         for path in tree.files
     )
@@ -92,9 +141,13 @@ class _NoSampleYet:
         is_numbered = _NUMBER.sub("", last) == _NUMBER.sub("", name)
         if _key(last) != _key(name) or is_numbered or (_names_split(last) and _names_split(name)):
             return True
+        if any(media_folder_of(each) or suffix_of(each) in ("cls", "npy") for each in (last, name)):
+            return False
+        if _has_rows(last) or _has_rows(name):
+            return True
         if not (suggested_format(last) and suggested_format(name)):
             return False
-        # `a.csv` and `a.txt` may be a table and its notes, unless `b.csv` and `b.txt` follow.
+        # `a.json` and `a.txt` may be a table and its notes, unless `b.json` and `b.txt` follow.
         pair = (last[len(_key(last)) :], name[len(_key(name)) :])
         is_new = pair not in self._suffix_pairs
         self._suffix_pairs.add(pair)
@@ -107,8 +160,10 @@ def _key(name: str) -> str:
 
 
 def _names_split(name: str) -> bool:
-    """Return whether a name is that of a split's data file, such as `wiki.train.txt`."""
-    return bool(suggested_format(name) and splits.splits_in(posixpath.basename(name)))
+    """Return whether a name is that of a split's data, such as `wiki.train.txt` or `dev.en`."""
+    base = posixpath.basename(name)
+    is_data = suggested_format(name) or not (media_folder_of(name) or _NUMBER.search(base))
+    return bool(is_data and splits.splits_in(base))
 
 
 def _is_content(name: str) -> bool:
@@ -119,19 +174,28 @@ def _is_content(name: str) -> bool:
 def _is_table(name: str) -> bool:
     """Return whether a name is that of a file with rows. Text may be a caption or a document."""
     record = suggested_format(name)
-    return record is not None and "txt" not in record.suffixes
+    return (record is not None and "txt" not in record.suffixes) or suffix_of(name) == "zip"
 
 
-def _is_folder(index: Index) -> bool:
+def _has_rows(name: str) -> bool:
+    """Return whether a file is a table that is no one value, as a `.json` file may be."""
+    return _is_table(name) and not re.search(r"(?i)\.(json|zip)(\.\w+)?\Z", name)
+
+
+def _is_folder(index: Index, options: Options) -> bool:
     """Return whether a tar holds data files, or media in class folders or with metadata."""
     names = [name for name in index.files if _is_content(name)]
+    if index.damage and not index.files:
+        return True
     if _are_json_samples(index, names):
         return False
     media = [name for name in names if media_folder_of(name)]
     if not media or any(posixpath.basename(name) in METADATA_NAMES for name in names):
         # The samples of a WebDataset are numbered, and may be named `train_0001.txt`.
         corpus = (_names_split(n) and not _NUMBER.search(posixpath.basename(n)) for n in names)
-        return any(map(_is_table, names)) or any(corpus)
+        # --tokenize sets --sample-by too, so a user may still mean the column of a WebDataset.
+        is_text = options.sample_by is not None and options.text_column != "txt"
+        return bool(media) or is_text or any(map(_is_table, names)) or any(corpus)
     keys = set(map(_key, media))
     if any(_key(name) in keys for name in names if not media_folder_of(name)):
         return False
@@ -153,9 +217,15 @@ def _are_json_samples(index: Index, names: list[str]) -> bool:
 
 
 def _put_in_place(tree: Tree, path: str, index: Index, notes: Notes) -> None:
-    folder = f"{path}{MARK}"
+    folder, archive = f"{path}{MARK}", index.archive
+    if storage.is_compressed_member(archive):
+        start = Place.of(archive).offset if storage.is_in_compressed_tar(archive) else 0
+        if start + archive.size > _DEEPEST_INNER_ARCHIVE:
+            message = f"{index.shown} is a large archive that lies compressed in another."
+            fix = "Unpack the outer archive, and give the folder."
+            raise DataError(message, fix, code="unsupported-format", path=index.shown)
     if tree.kind == "file":
-        tree.kind, tree.root, folder = "folder", f"{index.archive.path}{MARK}", ""
+        tree.kind, tree.root, folder = "folder", f"{archive.path}{MARK}", ""
         tree.store = storage.store_for(tree.root)
     if index.damage:
         tree.damaged[path] = index.damage.findings[0]
@@ -197,29 +267,26 @@ def wrapping_folder(tree: Tree, files: list[Candidate]) -> str:
 
 
 def without_sidecars(files: list[Candidate], notes: Notes) -> list[Candidate]:
-    """Leave out what tools write beside a WebDataset, such as `00001.parquet` for `00001.tar`."""
-    stems = {
-        (file.tree, file.path[: match.start()])
-        for file in files
-        if (match := _ARCHIVE.search(file.path)) and file.path not in file.tree.damaged
+    """Leave out what is named for a tar or a table, as `0.parquet` is for `0.tar`."""
+    whole = [file for file in files if file.path not in file.tree.damaged]
+    tars = {(file.tree, archive_stem(file.path)) for file in whole if _ARCHIVE.search(file.path)}
+    tables = {
+        (file.tree, without_data_suffixes(file.path)) for file in whole if _has_rows(file.path)
     }
-    folders = {(tree, posixpath.dirname(stem)) for tree, stem in stems}
+    folders = {(tree, posixpath.dirname(stem)) for tree, stem in tars}
 
     def is_sidecar(file: Candidate) -> bool:
         if posixpath.basename(file.path) in _SHARD_LISTS:
             return (file.tree, posixpath.dirname(file.path)) in folders
-        match = _SIDECAR.fullmatch(file.path)
-        return match is not None and (file.tree, match[1]) in stems
+        if (match := _TAR_SIDECAR.fullmatch(file.path)) and (file.tree, match[1]) in tars:
+            return True
+        match = _TABLE_SIDECAR.fullmatch(file.path)
+        return bool(match and (file.tree, match[1]) in tables and not_data.is_one_object(file))
 
-    sidecars = dict.fromkeys(filter(is_sidecar, files)) if stems else {}
-    for file in sidecars:
-        notes.leave_out(file.name, "a description of a WebDataset")
-    if sidecars:
-        names = some([file.name for file in sidecars])
-        message = f"These describe the tars of a WebDataset, and are left out: {names}."
-        fix = "To read them instead of the tars, choose them with --include."
-        notes.add("stray-file", "warning", message, fix)
-    return [file for file in files if file not in sidecars]
+    sidecars = [file for file in files if is_sidecar(file)]
+    fix = "To read them instead, choose them with --include."
+    leave_out_strays(sidecars, "descriptions of the files beside them", fix, notes)
+    return without(files, sidecars)
 
 
 def with_damage(files: list[Candidate], trees: list[Tree], notes: Notes) -> list[Candidate]:
@@ -227,7 +294,7 @@ def with_damage(files: list[Candidate], trees: list[Tree], notes: Notes) -> list
     for tree in trees:
         for path, finding in tree.damaged.items():
             entry = tree.files[path]
-            own = [f for f in files if storage.split_archive(f.entry.path)[0] == entry.path]
+            own = [f for f in files if f"{f.entry.path}{MARK}".startswith(f"{entry.path}{MARK}")]
             if not own:
                 continue
             if not (archive := next((file for file in own if file.entry is entry), None)):

@@ -2,15 +2,25 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import islice
 
 from reshard.discovery.expand import is_special
-from reshard.discovery.tree import MISSING, Candidate, Notes, Tree
+from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, some
 from reshard.errors import DataError
+from reshard.formats.signatures import CONTROL, has_signature, head_of
+from reshard.model import shell
+from reshard.model.formats import has_data_suffix, without_data_suffixes
+from reshard.model.media import suffix_of
+from reshard.model.options import Options
 from reshard.storage import is_remote, probe, show, store_for
 
 _NUMBERED = re.compile(r"(.*[-._])(\d+)-of-(\d+)[^/]*", re.DOTALL)
+_PART = re.compile(r"(?is)(.*?)[._-](?:part[._-]?)?(a[a-z]{1,2}|\d+)(?:of\d+)?")
+NO_XML = (
+    "reshard reads no XML, such as the annotations of Pascal VOC. Write them to a metadata.jsonl "
+    "with each row's `file_name`, or leave them out with --exclude '*.xml'."
+)
 _TEMPORARY = "_temporary"
 _PARTIAL = re.compile(r"(.*/partial-[\w.]+(?:-part\d+)?)/\d{4,}\.parquet", re.DOTALL)
 _REVISION = re.compile(r"/snapshots/[^/]+/")
@@ -69,6 +79,40 @@ def warn_of_gaps(found: list[Candidate], chosen: list[Candidate], notes: Notes) 
             message = f"{place} has {len(seen):,} of {total:,} files. Missing: {numbers}{more}"
             fix = "Fetch the rest, unless you want only a part."
             notes.add("missing-file", "warning", message + ("" if more else "."), fix, place)
+
+
+def refuse_xml(files: list[Candidate], options: Options) -> None:
+    names = [f.name for f in files if suffix_of(without_data_suffixes(f.path)) == "xml"]
+    if names and not options.format:
+        fix = f"{NO_XML} To read them as plain text, add --format text."
+        raise DataError(f"These are XML files: {some(names)}.", fix, code="unsupported-format")
+
+
+def refuse_parts(files: list[Candidate]) -> None:
+    """Refuse the parts that `split` cuts a file into, unless each holds whole rows."""
+    series = defaultdict(list)
+    for file in files:
+        match = _PART.fullmatch(file.tree.locate(file.path))
+        if match and (has_data_suffix(match[1]) or suffix_of(match[1]) == "zip"):
+            series[match[1]].append(file)
+    for whole, parts in series.items():
+        if len(parts) > 1 and not has_signature(parts[1].entry) and not _ends_a_line(parts[0]):
+            place = shell.command(show(whole))
+            raise DataError(
+                f"{some([file.name for file in parts])} are parts of one file that was cut up.",
+                f"Join them with `cat {place}?* > {place}`, and give that file.",
+                code="unsupported-format",
+            )
+
+
+def _ends_a_line(file: Candidate) -> bool:
+    """Return whether a part of a plain text file ends where a line does."""
+    entry = file.entry
+    if entry.size <= 0 or ".txt" not in file.path.lower() or CONTROL.search(head_of(entry)):
+        return False
+    with store_for(entry.path).open(entry.path, entry) as handle:
+        handle.seek(entry.size - 1)
+        return handle.read(1) == b"\n"
 
 
 def readable(files: list[Candidate], notes: Notes, keep_lost: bool) -> list[Candidate]:

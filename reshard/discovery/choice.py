@@ -13,14 +13,14 @@ def drop_excluded_folders(tree: Tree, options: Options, notes: Notes) -> None:
     """Remove excluded folders before layouts are detected, so that nothing in them is refused."""
     if not options.exclude:
         return
-    excluded = option_patterns(options.exclude).fullmatch
+    is_excluded = exclusion(tree, options)
     for path in list(tree.files):
         folder = posixpath.dirname(path)
         # Hidden folders and Iceberg's metadata stay, since they say what the other files are.
         if not folder or path.endswith(".metadata.json"):
             continue
         visible = f"/{folder}".split("/_")[0].split("/.")[0][1:]
-        if visible and (excluded(visible) or excluded(tree.name(visible))):
+        if visible and is_excluded(visible):
             notes.leave_out(tree.name(path), "--exclude")
             del tree.files[path]
 
@@ -38,7 +38,10 @@ def selection(tree: Tree, options: Options) -> Callable[[str], bool]:
 
 def _matcher(tree: Tree, patterns: Sequence[str]) -> Callable[[str], bool]:
     match = option_patterns(patterns).fullmatch
-    return lambda path: bool(patterns and (match(path) or match(tree.name(path))))
+    if not patterns:
+        return lambda _: False
+    source = f"/{tree.source.name}/" if tree.source.name else ""
+    return lambda path: any(map(match, (path, tree.name(path), source + tree.name(path))))
 
 
 def included(files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
@@ -47,8 +50,8 @@ def included(files: list[Candidate], options: Options, notes: Notes) -> list[Can
         (options.exclude, False, "--exclude"),
     ):
         if patterns:
-            match = option_patterns(patterns).fullmatch
-            kept = {f for f in files if bool(match(f.path) or match(f.name)) == wanted}
+            matchers = {tree: _matcher(tree, patterns) for tree in {file.tree for file in files}}
+            kept = {file for file in files if matchers[file.tree](file.path) == wanted}
             files = _keep(files, kept, reason, notes)
     return files
 

@@ -3,12 +3,15 @@
 import glob
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote, urlsplit
 
 from reshard.discovery.patterns import is_pattern
 from reshard.discovery.tree import MISSING, Tree
 from reshard.errors import UsageError
+from reshard.model.formats import has_data_suffix
 from reshard.model.options import Source
 from reshard.storage import (
     Entry,
@@ -22,7 +25,20 @@ from reshard.storage import (
 )
 
 
-def expand(source: Source, several: bool) -> Tree:
+def expand_all(sources: Sequence[Source]) -> list[Tree]:
+    """List the sources, and give each a label that no other has."""
+    uses: Counter[str] = Counter()
+    trees = side_by_side(lambda s: _expand(s, len(sources) > 1), sources, lambda s: s.location)
+    for tree in trees:
+        tree.label = tree.own_name
+        while uses[tree.label]:
+            uses[tree.own_name] += 1
+            tree.label = f"{tree.own_name}~{uses[tree.own_name]}"
+        uses[tree.label] = 1
+    return trees
+
+
+def _expand(source: Source, several: bool) -> Tree:
     if not source.location:
         raise UsageError("A source is an empty string.", "Name a file, folder, glob or URL.")
     store = store_for(source.location)
@@ -38,9 +54,11 @@ def expand(source: Source, several: bool) -> Tree:
         root, name = _split(path)
         return Tree(source, store, "file", root, name, {name: entry}, several)
     if is_web(path) or not is_pattern(source.location):
-        raise UsageError(
-            f"{show(source.location)} does not exist.", "Check the path.", code="missing-file"
-        )
+        fix = "Check the path."
+        if re.fullmatch(r"\w[\w-]*(/[\w.-]+)?", source.location) and not has_data_suffix(path):
+            name = source.location if "/" in source.location else f"OWNER/{source.location}"
+            fix += f" If it is a dataset on the Hugging Face Hub, give hf://datasets/{name}."
+        raise UsageError(f"{show(source.location)} does not exist.", fix, code="missing-file")
     return _expand_glob(source, store, path, several)
 
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from reshard.discovery.tree import Candidate
 from reshard.errors import DataError
 from reshard.storage import show
+from reshard.storage.archive_index import MARK
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
@@ -21,7 +22,9 @@ def outside_partitions(folder: str) -> str:
 
 def constants(file: Candidate) -> dict[str, str | None]:
     tree = file.tree
-    return dict(_columns(tree.root, file.path.rpartition("/")[0], tree.several))
+    # An archive is no partition, whatever its name or the query of its URL holds.
+    above = tree.several and not tree.root.endswith(MARK)
+    return dict(_columns(tree.root, file.path.rpartition("/")[0], above))
 
 
 @lru_cache(maxsize=64)

@@ -10,10 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 from reshard import storage
-from reshard.discovery import choice, not_data, splits
-from reshard.discovery.tree import Candidate, Notes, Tree, some
+from reshard.discovery import checks, choice, not_data, splits
+from reshard.discovery.archives import archive_stem
+from reshard.discovery.tree import Candidate, Notes, Tree, leave_out_strays, some, without
 from reshard.formats.signatures import has_signature
 from reshard.model.catalog import Member
 from reshard.model.formats import has_data_suffix
@@ -29,8 +31,13 @@ GROUP_FILES, GROUP_BYTES = 1000, 64 * MIB
 _HIDDEN = re.compile(r"(?:^|/)(?:\.|__[^/]*/|_temporary/)")
 # The suffixes of the captions, annotations and settings that lie beside media files.
 _SIDECARS = re.compile("txt|text|lab|srt|vtt|textgrid|xml|html|ya?ml|log|mat|npy|svg|pdf")
+# The last suffix of a caption, with that of its column. A WebDataset decodes these.
+_CAPTIONS = {name: name for name in ("txt", "text", "transcript", "cls", "json")}
+_CAPTIONS |= {"caption": "text", "lab": "text"}
+_LARGEST_CAPTION = 16 * MIB
+# img2dataset writes these reports beside its folders of captioned images.
+_REPORT = re.compile(r"(?s)(.*/)?\d+(\.parquet|_stats\.json)")
 _NAMING_KEY = re.compile(rb"file_names?\b")
-_NUMBER = re.compile(r"\d+")
 _PEEK_BYTES = 256 * KIB
 
 
@@ -45,24 +52,44 @@ def recognise(trees: list[Tree], options: Options) -> None:
     for together in (unnamed, *([tree] for tree in trees if tree.source.split is not None)):
         suffixes = Counter(suffix_of(path) for tree in together for path in tree.files)
         if any(media_folder_of(f"a.{suffix}") for suffix in suffixes):
+            _find_captions(together, options)
             feature = _feature_of(together, options)
             for tree in together:
                 tree.media = feature
 
 
+def _find_captions(trees: list[Tree], options: Options) -> None:
+    """Find files such as `1.txt`, `1.jpg.json` and `1.normalized.txt` beside `1.jpg`."""
+    stems = set()
+    for tree in trees:
+        for path in filter(choice.selection(tree, options), filter(media_folder_of, tree.files)):
+            stems |= {tree.locate(path), tree.locate(path).rpartition(".")[0]}
+    for tree in trees:
+        for path, entry in tree.files.items():
+            if suffix_of(path) not in _CAPTIONS or not 0 <= entry.size <= _LARGEST_CAPTION:
+                continue
+            stem, words = tree.locate(path).rpartition(".")[0], [_CAPTIONS[suffix_of(path)]]
+            while stem not in stems and "." in posixpath.basename(stem):
+                stem, _, word = stem.rpartition(".")
+                words.insert(0, word)
+            if stem in stems:
+                tree.captions[path] = (stem, ".".join(words))
+
+
 def _feature_of(trees: list[Tree], options: Options) -> str:
     """Return the feature of the most common kind of media, or nothing if there is other data."""
-    counts, sidecars = Counter[str](), 0
+    counts, sidecars, data = Counter[str](), 0, []
+    captions = Counter(suffix_of(path) for tree in trees for path in tree.captions)
     first: dict[str, storage.Entry] = {}
     for tree in trees:
         is_chosen = choice.selection(tree, options)
         for path, entry in tree.files.items():
-            if _HIDDEN.search(path) or path in tree.damaged:
+            if _HIDDEN.search(path) or path in tree.damaged or path in tree.captions:
                 continue
             if feature := media_folder_of(path):
                 first[feature] = min(first.get(feature, entry), entry, key=lambda each: each.path)
                 counts[feature] += 1
-            elif not is_chosen(path) or not_data.is_extra(tree, path):
+            elif not is_chosen(path) or not entry.size or not_data.is_extra(tree, path):
                 continue
             elif _SIDECARS.fullmatch(suffix_of(path)):
                 sidecars += 1
@@ -70,13 +97,16 @@ def _feature_of(trees: list[Tree], options: Options) -> str:
                 # Content decides the format, so one file of each kind of name is looked into.
                 first.setdefault("." + (suffix_of(path) or path.rstrip("0123456789")), entry)
                 sidecars += 1
-            elif not _names_media(tree, path):
-                return ""
+            elif not (captions and _REPORT.fullmatch(path)) and not _names_media(tree, path):
+                data.append(suffix_of(path))
+    # A few files of the same kind as the captions are those of media that are gone.
+    if any(count >= captions[suffix] for suffix, count in Counter(data).items()):
+        return ""
     feature, count = max(counts.items(), key=lambda item: item[::-1], default=("", 0))
     if any(entry.size > 0 and has_signature(entry) for entry in first.values()):
         return ""  # It is data under a name such as `rows.raw`.
     # A text file and a picture of it are more likely a corpus than one captioned image.
-    return feature if count >= 2 * bool(sidecars) and 2 * count >= sidecars else ""
+    return feature if count > bool(sidecars or captions) and 2 * count >= sidecars else ""
 
 
 def _names_media(tree: Tree, path: str) -> bool:
@@ -92,33 +122,25 @@ def _names_media(tree: Tree, path: str) -> bool:
         return bool(_NAMING_KEY.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
-def take(tree: Tree, notes: Notes) -> list[Candidate]:
-    """Take the media and metadata files out of a tree, and leave out what lies beside them."""
-    files, strays = [], []
+def take(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
+    """Take the media, caption and metadata files out of a tree, and leave out the others."""
+    files, strays, is_chosen = [], [], choice.selection(tree, options)
     for path in sorted(tree.files):
-        suffix = suffix_of(path)
-        is_metadata = posixpath.basename(path) in METADATA_NAMES
-        if _HIDDEN.search(path):
+        if _HIDDEN.search(path) or path in tree.damaged:
             continue
-        if is_metadata or suffix in FOLDER_SUFFIXES[tree.media]:
-            role = "metadata" if is_metadata else "media"
-            files.append(Candidate(tree, path, tree.files.pop(path), role=role))
-        elif media_folder_of(path) or (
-            (_SIDECARS.fullmatch(suffix) or not has_data_suffix(path))
-            and not not_data.is_extra(tree, path)
-        ):
+        if posixpath.basename(path) in METADATA_NAMES:
+            files.append(Candidate(tree, path, tree.files.pop(path), role="metadata"))
+        elif suffix_of(path) in FOLDER_SUFFIXES[tree.media]:
+            files.append(Candidate(tree, path, tree.files.pop(path), role="media"))
+        elif path in tree.captions:
+            files.append(Candidate(tree, path, tree.files.pop(path), role="caption"))
+        elif is_chosen(path) and (media_folder_of(path) or not not_data.is_extra(tree, path)):
             strays.append(Candidate(tree, path, tree.files.pop(path)))
-    fix = "To keep captions, put them in a metadata.jsonl, with each row's `file_name`."
-    _leave_out(strays, f"not {tree.media.lower()} files", fix, notes)
+    fix = "To keep captions, name each as its media file is named, or put them in a metadata.jsonl."
+    if any(suffix_of(file.path) == "xml" for file in strays):
+        fix = checks.NO_XML
+    leave_out_strays(strays, f"not {tree.media.lower()} files", fix, notes)
     return files
-
-
-def _leave_out(files: list[Candidate], reason: str, fix: str, notes: Notes) -> None:
-    for file in files:
-        notes.leave_out(file.name, reason)
-    if files:
-        message = f"These are {reason}, and are left out: {some([file.name for file in files])}."
-        notes.add("stray-file", "warning", message, fix)
 
 
 def with_splits(found: list[Candidate], chosen: list[Candidate], notes: Notes) -> list[Candidate]:
@@ -135,28 +157,70 @@ def with_splits(found: list[Candidate], chosen: list[Candidate], notes: Notes) -
     for file in found:
         if file.role == "media" and (metadata := above(_folder(file))):
             named[metadata].append(file)
-    chosen = [file for file in chosen if file.role != "media" or not above(_folder(file))]
-    strays = _name_splits([f for f in chosen if f.role == "media" and not f.split], notes)
-    _leave_out(strays, "beside the folders of the splits", "Move them into one of those.", notes)
-    chosen = _without(chosen, strays)
-    splits.assign(chosen, notes)
+    chosen = without(chosen, chain(*named.values()))
+    strays = splits.assign_to_media([f for f in chosen if f.role == "media"], notes)
+    fix = "Move them into one of those."
+    leave_out_strays(strays, "beside the folders of the splits", fix, notes)
+    chosen = _with_captions(without(chosen, strays), notes)
     for metadata, own in named.items():
-        metadata.named_files = tuple(map(_member, own))
-        _warn_of_held_out(metadata, own, notes)
+        _name_media(metadata, own, notes)
+    splits.assign(chosen, notes)
     with_metadata = {file.split for file in described.values()}
+    with_metadata |= {file.split for own in named.values() for file in own}
     strays = [file for file in chosen if file.role == "media" and file.split in with_metadata]
-    _leave_out(
-        strays,
-        "outside the folders that have metadata",
-        "Add a metadata file beside them too.",
-        notes,
-    )
-    return _without(chosen, strays)
+    fix = "Add a metadata file beside them too."
+    leave_out_strays(strays, "outside the folders that have metadata", fix, notes)
+    return without(chosen, strays)
 
 
-def _without(files: list[Candidate], strays: list[Candidate]) -> list[Candidate]:
-    unwanted = set(strays)
-    return [file for file in files if file not in unwanted]
+def _with_captions(files: list[Candidate], notes: Notes) -> list[Candidate]:
+    """Give each media file its captions, which then are no files of their own."""
+    captions = [file for file in files if file.role == "caption"]
+    if not captions:
+        return files
+    by_stem, used = defaultdict(list), set()
+    for file in captions:
+        stem, column = file.tree.captions[file.path]
+        by_stem[stem].append((column, file))
+    media = [file for file in files if file.role == "media"]
+    for file in media:
+        place = file.tree.locate(file.path)
+        own = by_stem[place.rpartition(".")[0]] + by_stem[place]
+        file.captions = tuple((column, _member(caption)) for column, caption in own)
+        used.update(caption for _, caption in own)
+    fix = "Where there is a metadata file, put their content in its rows."
+    leave_out_strays(without(captions, used), "captions of no row", fix, notes)
+    captioned = {file.split for file in media if file.captions}
+    if names := [file.name for file in media if not file.captions and file.split in captioned]:
+        message = f"Unlike the others, these have no caption, and get nulls: {some(names)}."
+        notes.add("missing-column", "warning", message, "Add some, or use --exclude or --where.")
+    return without(files, captions)
+
+
+def _name_media(metadata: Candidate, media: list[Candidate], notes: Notes) -> None:
+    """List a metadata file's media. Unless it lies in one split, their places give the splits."""
+    is_given = metadata.split or metadata.tree.source.split is not None
+    if not is_given and not splits.splits_in(splits.path_with_names(metadata)):
+        splits.assign_to_media(media, notes)
+        if any(file.rule == splits.RULE_BY_NAME for file in media):
+            first = min((file.split for file in media), key=lambda split: split != "train")
+            metadata.split, metadata.rule = first, splits.RULE_BY_NAME
+    spans_splits = not is_given and len({file.split for file in media}) > 1
+    metadata.named_files = tuple(_member(f, f.split if spans_splits else "") for f in media)
+
+
+def archives_beside(metadata: Candidate) -> tuple[tuple[str, str], ...]:
+    """Return the archives that hold a metadata file's media, as `SourceFile.archives` has them.
+
+    A row may name `images.zip::/1.png` as `images/1.png`, or as `1.png` if only one file is that.
+    """
+    folder = f"{_folder(metadata)}/"
+    places = [m.path.removeprefix(folder).rpartition(f"{MARK}/") for m in metadata.named_files]
+    names = sorted({archive for archive, _, _ in places if archive})
+    prefixed = [(f"{archive_stem(name)}/", f"{folder}{name}{MARK}") for name in names]
+    if len({name for _, _, name in places}) < len(places):
+        return tuple(prefixed)
+    return (*(("", archive) for _, archive in prefixed), *prefixed)
 
 
 def _folder(file: Candidate) -> str:
@@ -169,62 +233,13 @@ def _metadata_above(folder: str, described: dict[str, Candidate]) -> Candidate |
     return described.get(folder)
 
 
-def _warn_of_held_out(metadata: Candidate, media: list[Candidate], notes: Notes) -> None:
-    start = len(_folder(metadata)) + 1
-    folders = sorted({_folder(file)[start:].partition("/")[0] for file in media})
-    others = [name for name in folders if splits.splits_in(name) - {metadata.split}]
-    if others and metadata.rule == splits.RULE_BY_DEFAULT:
-        message = f"All rows of {metadata.name} go to train, even if they are in {some(others)}."
-        fix = "Give the folder of each split its own metadata file."
-        notes.add("ambiguous-split", "warning", message, fix)
-
-
-def _name_splits(files: list[Candidate], notes: Notes) -> list[Candidate]:
-    """Set the splits by the names of folders, and return the strays beside those folders.
-
-    A class may be called `train` or `test tube`, and a file `test_1.jpg`. So a file's own folder
-    names a split only if it is no class, and its name only if no folder does.
-    """
-    files = [file for file in files if file.tree.source.split is None]
-    folders = {(file.tree, posixpath.dirname(file.path)): file for file in files}
-    paths = {key: posixpath.dirname(splits.path_with_names(file)) for key, file in folders.items()}
-    said = {path: splits.splits_in(posixpath.basename(path)) for path in paths.values() if path}
-    mentioned = {split for path in said for split in splits.splits_in(path)}
-    named = {}
-    for key, path in paths.items():
-        outer = posixpath.dirname(path)
-        is_class = bool(splits.splits_in(outer)) or len(mentioned) < 2
-        is_class = is_class and not all(said.values())
-        named[key] = splits.split_named_in(outer if is_class else path, folders[key])
-        if is_class and not named[key] and said.get(path):
-            message = f"{path} is taken for a class, though its name is that of a split."
-            notes.add("ambiguous-split", "warning", message, splits.NAME_THEM)
-    strays, has_split_folders = [], any(named.values())
-    for file in files:
-        split = named[file.tree, posixpath.dirname(file.path)]
-        if (
-            not has_split_folders
-            and len(own := splits.splits_in(posixpath.basename(file.path))) == 1
-        ):
-            (split,) = own
-        elif has_split_folders and not split and "/" not in file.path and not file.tree.several:
-            strays.append(file)
-        file.split, file.rule = (
-            split or "train",
-            splits.RULE_BY_NAME if split else splits.RULE_BY_DEFAULT,
-        )
-    return strays
-
-
-def grouped(files: list[Candidate], notes: Notes) -> list[Candidate]:
+def grouped(files: list[Candidate]) -> list[Candidate]:
     """Put groups of media files in the place of the single ones."""
     media: dict[tuple[Tree, str], list[Candidate]] = defaultdict(list)
     for file in files:
         if file.role == "media":
             media[file.tree, file.split].append(file)
-    has_metadata = any(file.role == "metadata" for file in files)
-    labelled = set() if has_metadata else _with_classes(media, notes)
-    groups = {own[0]: list(_groups(own, key in labelled)) for key, own in media.items()}
+    groups = {own[0]: list(_groups(own)) for own in media.values()}
     return [
         each
         for file in files
@@ -232,60 +247,24 @@ def grouped(files: list[Candidate], notes: Notes) -> list[Candidate]:
     ]
 
 
-def _with_classes(
-    media: dict[tuple[Tree, str], list[Candidate]], notes: Notes
-) -> set[tuple[Tree, str]]:
-    """Return the parts whose files all lie at one depth, in folders that are not the split's."""
-    labelled, classes = set(), set()
-    in_parts = {
-        split for split in {key[1] for key in media} if _is_in_numbered_archives(media, split)
-    }
-    for (tree, split), files in media.items():
-        if split in in_parts:
-            continue
-        folders = {_folder(file): file for file in files}
-        names = {storage.folder_name(file.entry.path) for file in folders.values()}
-        if len({folder.count("/") for folder in folders}) > 1:
-            place = tree.show("")
-            message = (
-                f"The files of {split} lie at several depths in {place}, so they get no label."
-            )
-            fix = "For labels, put every file directly in the folder of its class."
-            notes.add("missing-column", "warning", message, fix, place)
-        elif len(names) > 1 or not _is_folder_of_split(files[0], *names):
-            labelled.add((tree, split))
-            classes |= names
-    return labelled if len(classes) > 1 else set()
-
-
-def _is_in_numbered_archives(media: dict[tuple[Tree, str], list[Candidate]], split: str) -> bool:
-    """Return whether a split's files lie at the top of archives such as `a-0.zip` and `a-1.zip`."""
-    folders = {_folder(file) for key, files in media.items() if key[1] == split for file in files}
-    series = {_NUMBER.sub("0", storage.folder_name(f"{folder}/")) for folder in folders}
-    return all(f.endswith(MARK) for f in folders) and len(series) == 1 and "0" in series.pop()
-
-
-def _is_folder_of_split(file: Candidate, name: str) -> bool:
-    if file.tree.source.split is not None:
-        return "/" not in file.path
-    return file.split in {name, *splits.splits_in(name)} and file.rule != splits.RULE_BY_DEFAULT
-
-
-def _groups(files: list[Candidate], has_classes: bool) -> Iterator[Candidate]:
+def _groups(files: list[Candidate]) -> Iterator[Candidate]:
     start = size = 0
     for stop, file in enumerate(files, 1):
-        size += max(0, file.entry.size)
+        size += max(0, file.entry.size) + sum(caption.size for _, caption in file.captions)
         if size >= GROUP_BYTES or stop - start >= GROUP_FILES or stop == len(files):
-            first, more = files[start], f" and {stop - start - 1} more" * (stop - start > 1)
+            first, *others = own = files[start:stop]
+            more = f" and {len(others)} more" if others else ""
             yield replace(
                 first,
                 path=first.path + more,
                 entry=storage.Entry(first.entry.path + more, size),
-                members=tuple(map(_member, files[start:stop])),
-                has_classes=has_classes,
+                members=tuple(map(_member, own)),
+                named_files=tuple(caption for each in own for _, caption in each.captions),
+                label=max(each.label or "" for each in own),
             )
             start, size = stop, 0
 
 
-def _member(file: Candidate) -> Member:
-    return Member(file.entry.path, file.entry.size, file.entry.stamp)
+def _member(file: Candidate, split: str = "") -> Member:
+    entry = file.entry
+    return Member(entry.path, entry.size, entry.stamp, file.label, file.captions, split)

@@ -20,10 +20,10 @@ def discover_each(
     """
     parts = {}
     for settings, sources in zip(options.sources, _grouped(inputs, options), strict=True):
-        own = tuple(replace(source, split=settings.split) for source in sources)
+        own = tuple(replace(source, split=settings.split, name=settings.name) for source in sources)
         listing = discover(Inputs(own), options.of_source(settings))
         if "include" in settings.options and options.include:
-            listing = _included(listing, options.include)
+            listing = _included(listing, settings.name, options.include)
         parts[settings.name] = listing
     files = [
         file.but(name=f"{name}/{file.name}", source=name)
@@ -71,10 +71,11 @@ def _grouped(inputs: Inputs, options: Options) -> list[list[Source]]:
     return [groups[name] for name in names] if groups.keys() == {*names} else [*groups.values()]
 
 
-def _included(listing: Listing, patterns: tuple[str, ...]) -> Listing:
+def _included(listing: Listing, source: str, patterns: tuple[str, ...]) -> Listing:
     match = option_patterns(patterns).fullmatch
-    left_out = (LeftOut(f.name, "not in --include") for f in listing.files if not match(f.name))
-    files = tuple(file for file in listing.files if match(file.name))
+    files = tuple(f for f in listing.files if match(f.name) or match(f"/{source}/{f.name}"))
+    kept = {file.name for file in files}
+    left_out = (LeftOut(f.name, "not in --include") for f in listing.files if f.name not in kept)
     return replace(listing, files=files, left_out=(*listing.left_out, *left_out))
 
 

@@ -12,6 +12,7 @@ from reshard.model.options import Options
 from reshard.storage import Entry
 
 _HIDDEN = re.compile(r"(?:^|/)([._][^/]*)")
+_TOOLING = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/)|\.pyc\Z")  # No part of a corpus.
 MEDIA = "a media file"
 _CHECKSUMS = "a checksum list"
 _CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
@@ -21,7 +22,8 @@ _ALWAYS = re.compile(
 _KINDS = {
     "documentation": r"readme([\W_].*)?|.*\.(md|rst|cff|bib)|citation|changelog|authors",
     "a licence": r"(.*[\W_])?(licen[cs]es?|copying|notice)(\.txt)?|(licen[cs]e|copying)[\W_].*",
-    "a script": r".*\.(py|pyc|ipynb|sh|bash|zsh|bat|cmd|ps1|r|rb|js|sbatch|slurm)|makefile",
+    "a script": r".*\.(py|pyc|ipynb|sh|bash|zsh|bat|cmd|ps1|r|rb|js|sbatch|slurm|pyi|c|cc|cpp"
+    r"|h|hpp|java|kt|scala|go|rs|swift|php|lua|ts|tsx|jsx)|makefile",
     _CHECKSUMS: r".*\.(md5|sha\d+|crc|sfv)(sums?)?(\.txt)?"
     r"|(.*[\W_])?(checksums?|(md5|sha\d+)(sums?)?)(\.(txt|lst|csv|tsv))?",
     "a system file": r"thumbs\.db|desktop\.ini|.*:zone\.identifier|.*_\$folder\$",
@@ -65,22 +67,35 @@ def take_data(tree: Tree, notes: Notes, alone: bool) -> list[Candidate]:
     return [file for file in files if file not in descriptions]
 
 
-def take_documents(trees: list[Tree], options: Options, notes: Notes) -> list[Candidate]:
-    """Return the Markdown files, or else the scripts, for `--format text` to read as a corpus."""
-    for kind in ("documentation", "a script"):
-        files = [
-            Candidate(tree, path, entry)
-            for tree in trees
-            for is_chosen in [choice.selection(tree, options)]
-            for path, entry in sorted(tree.files.items())
-            if notes.left_out.get(tree.name(path)) == kind and is_chosen(path)
-            if not _ABOUT_THE_DATA.fullmatch(path.rpartition("/")[2])
-        ]
-        for file in files:
-            del notes.left_out[file.name]
-        if files:
-            return files
-    return []
+def with_documents(
+    files: list[Candidate], trees: list[Tree], options: Options, notes: Notes
+) -> list[Candidate]:
+    """Add the Markdown files or the source code for `--format text`, if those are the most."""
+    kinds: dict[str | None, list[Candidate]] = {None: files, "documentation": [], "a script": []}
+    for tree in trees:
+        is_chosen = choice.selection(tree, options)
+        for path, entry in sorted(tree.files.items()):
+            name = path.rpartition("/")[2]
+            is_about = _ABOUT_THE_DATA.fullmatch(name) and _kind(name) != "a script"
+            if (
+                (kind := _kind(name))
+                and is_chosen(path)
+                and not (is_about or _TOOLING.search(path))
+            ):
+                kinds.setdefault(kind, []).append(Candidate(tree, path, entry))
+    most = max(kinds[None], kinds["documentation"], kinds["a script"], key=len)
+    if most is files:
+        return files
+    for file in most:
+        file.tree.has_documents = True
+        for name in (file.name, file.tree.name(_outermost_hidden(file.path))):
+            notes.left_out.pop(name, None)
+    order = {tree: number for number, tree in enumerate(trees)}
+    return sorted(files + most, key=lambda file: (order[file.tree], file.path))
+
+
+def _outermost_hidden(path: str) -> str:
+    return path[: hidden.end()] if (hidden := _HIDDEN.search(path)) else path
 
 
 def warn_of_doubtful_texts(files: list[Candidate], options: Options, notes: Notes) -> None:
@@ -192,9 +207,9 @@ def _spelt_out(tree: Tree, hidden: str) -> bool:
 
 
 def _is_description(file: Candidate) -> bool:
-    return (
-        file.tree.kind != "file"
-        and _DESCRIPTION.fullmatch(file.path.rpartition("/")[2]) is not None
-        and file.entry.size <= LARGEST_DESCRIPTION
-        and file.tree.read_object(file.entry) is not None
-    )
+    is_named_so = _DESCRIPTION.fullmatch(file.path.rpartition("/")[2])
+    return file.tree.kind != "file" and bool(is_named_so) and is_one_object(file)
+
+
+def is_one_object(file: Candidate) -> bool:
+    return file.entry.size <= LARGEST_DESCRIPTION and file.tree.read_object(file.entry) is not None

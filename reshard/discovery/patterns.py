@@ -25,12 +25,13 @@ def card_pattern(pattern: str) -> re.Pattern[str]:
 def option_patterns(patterns: Sequence[str]) -> re.Pattern[str]:
     """Compile the globs of --include or --exclude.
 
-    A glob that matches a folder or an archive also matches all that it holds.
+    A glob that matches a folder or an archive also matches all that it holds. One that starts with
+    `./` also matches `/SOURCE/PATH`, by which the file of a named source is known.
     """
     choices = []
     for given in patterns:
         pattern = given.removeprefix("./").strip("/")
-        depth = "" if "/" in pattern else "(?:.*/)?"
+        depth = "/?" if given.startswith("./") else "(?!/)" if "/" in pattern else "(?!/)(?:.*/)?"
         choices.append(f"{depth}(?:{re.escape(pattern)}|{_translate(pattern, '.')})")
     return re.compile(f"(?:{'|'.join(choices)})(?:(?:{MARK})?/.*)?", re.DOTALL)
 

@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
 from reshard.discovery.tree import Candidate, Notes, some
-from reshard.errors import DataError
+from reshard.errors import DataError, Finding
 
 _GROUPS = (
     ("train", "training"),
@@ -22,12 +23,12 @@ NAME_THEM = "Say which is which with --split NAME=SOURCE, or leave files out wit
 
 
 def assign(files: list[Candidate], notes: Notes) -> None:
+    _assign_to_documents([file for file in files if file.tree.has_documents and not file.split])
     for file in files:
         if file.tree.source.split is not None:
             file.split, file.rule = file.tree.source.split, _RULE_BY_OPTION
         elif not file.split:
-            named = split_named_in(path_with_names(file), file)
-            file.split, file.rule = (named, RULE_BY_NAME) if named else ("train", RULE_BY_DEFAULT)
+            _set(file, split_named_in(path_with_names(file), file))
     unlabelled = [file for file in files if file.rule == RULE_BY_DEFAULT]
     if unlabelled and any(file.rule not in (RULE_BY_DEFAULT, _RULE_BY_OPTION) for file in files):
         names = some([file.name for file in unlabelled])
@@ -35,7 +36,60 @@ def assign(files: list[Candidate], notes: Notes) -> None:
             f"These files go to train, since unlike the others their names give no split: {names}."
         )
         notes.add("ambiguous-split", "warning", message, NAME_THEM)
-    _warn_of_unread_folders(unlabelled, notes)
+    trees = {file.tree for file in unlabelled}
+    notes.unread_folders |= {
+        posixpath.dirname(t.root) if t.kind == "folder" else t.root for t in trees
+    }
+
+
+def assign_to_media(files: list[Candidate], notes: Notes) -> list[Candidate]:
+    """Set the splits of media files, and return the strays beside the folders of the splits.
+
+    A class may be called `train` or `test tube`. So a file's own folder names a split only if it
+    is no class, and its name only if no folder does.
+    """
+    files = [file for file in files if not file.split and file.tree.source.split is None]
+    folders = {(file.tree, posixpath.dirname(file.path)): file for file in files}
+    paths = {key: posixpath.dirname(path_with_names(file)) for key, file in folders.items()}
+    said = {path: splits_in(posixpath.basename(path)) for path in paths.values() if path}
+    mentioned = {split for path in said for split in splits_in(path)}
+    named = {}
+    for key, path in paths.items():
+        outer = posixpath.dirname(path)
+        is_class = (bool(splits_in(outer)) or len(mentioned) < 2) and not all(said.values())
+        named[key] = split_named_in(outer if is_class else path, folders[key])
+        if is_class and not named[key] and said.get(path):
+            message = f"{path} is taken for a class, though its name is that of a split."
+            notes.add("ambiguous-split", "warning", message, NAME_THEM)
+    has_split_folders = any(named.values())
+    by_name = {} if has_split_folders else _by_own_names(files)
+    for file in files:
+        _set(file, by_name.get(file) or named[file.tree, posixpath.dirname(file.path)])
+    outside = [file for file in files if "/" not in file.path and not file.tree.several]
+    return [file for file in outside if has_split_folders and file.rule == RULE_BY_DEFAULT]
+
+
+def _by_own_names(files: list[Candidate]) -> dict[Candidate, str]:
+    """Names give splits if most files have such names, or if several are just like `test_1`."""
+    stems = {file: posixpath.basename(file.path).rpartition(".")[0].lower() for file in files}
+    named = {file: min(own) for file, stem in stems.items() if len(own := splits_in(stem)) == 1}
+    if len(named) == len(files) or (2 * len(named) > len(files) and len({*named.values()}) > 1):
+        return named
+    plain = {file: split for file, split in named.items() if len(_WORD.findall(stems[file])) == 1}
+    return plain if len(plain) > 1 else {}
+
+
+def _assign_to_documents(files: list[Candidate]) -> None:
+    """`test_core.py` and `test/` are no splits, unless every file lies in a split's folder."""
+    folders = {file: posixpath.dirname(path_with_names(file)) for file in files}
+    has_splits = all(map(splits_in, folders.values()))
+    for file, folder in folders.items():
+        outermost = next(filter(splits_in, folder.split("/")), "")
+        _set(file, split_named_in(outermost, file) if has_splits else None)
+
+
+def _set(file: Candidate, split: str | None) -> None:
+    file.split, file.rule = (split, RULE_BY_NAME) if split else ("train", RULE_BY_DEFAULT)
 
 
 def splits_in(name: str) -> frozenset[str]:
@@ -53,7 +107,8 @@ def _labels(path: str) -> tuple[tuple[str, frozenset[str]], ...]:
 def path_with_names(file: Candidate) -> str:
     """Return the part of a file's path in which a word may name its split."""
     tree = file.tree
-    return f"{tree.own_name}/{file.path}" if tree.several and tree.kind == "folder" else file.path
+    has_own_name = (tree.several or tree.is_one_of_named) and tree.kind == "folder"
+    return f"{tree.own_name}/{file.path}" if has_own_name else file.path
 
 
 def split_named_in(path: str, file: Candidate) -> str | None:
@@ -77,19 +132,15 @@ def _ambiguous(file: Candidate, reason: str) -> DataError:
     return DataError(message, NAME_THEM, code="ambiguous-split", path=place)
 
 
-def _warn_of_unread_folders(files: list[Candidate], notes: Notes) -> None:
+def unread_folders(folders: set[str]) -> Iterator[Finding]:
     """Warn where a folder above a source is named for a split, since such names are not used.
 
     That happens when a shell expands `raw/*/*.jsonl` into single files.
     """
-    folders = {
-        posixpath.dirname(file.tree.root) if file.tree.kind == "folder" else file.tree.root
-        for file in files
-    }
     labels = {folder: splits_in(posixpath.basename(folder)) for folder in sorted(folders)}
     held_out = [posixpath.basename(f) for f, splits in labels.items() if splits - {"train"}]
     if held_out and len(set(labels.values())) > 1:
-        notes.add(
+        yield Finding(
             "ambiguous-split",
             "warning",
             f"Files from {some(held_out)} go to train, since the folders above a source "

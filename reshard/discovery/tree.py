@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -29,6 +30,10 @@ class Tree:
     pattern: str = ""  # The pattern of a glob, relative to `root`.
     label: str = ""  # `own_name`, made unique among the sources.
     media: str = ""  # The feature, such as Image, of a media folder.
+    # In a media folder, each caption's path with the location that it describes, and its column.
+    captions: dict[str, tuple[str, str]] = field(default_factory=dict)
+    has_documents: bool = False  # Whether its Markdown or source code is read as plain text.
+    is_one_of_named: bool = False  # Whether it belongs to one of several named sources.
     damaged: dict[str, Finding] = field(default_factory=dict)  # Archives that were not all listed.
 
     def name(self, path: str) -> str:
@@ -89,8 +94,9 @@ class Candidate:
     saved_to_disk: bool = False
     rows_key: str | None = None  # The key of a JSON file's list of rows, where a card sets `field`.
     card_options: dict[str, Any] | None = None  # As in `SourceFile`.
-    role: str = ""  # In a media folder, "media" or "metadata".
-    has_classes: bool = False
+    role: str = ""  # In a media folder, "media", "caption" or "metadata".
+    label: str | None = None
+    captions: tuple[tuple[str, Member], ...] = ()
     named_files: tuple[Member, ...] = ()
     lost: str | None = None  # Why it cannot be read.
 
@@ -106,6 +112,8 @@ class Notes:
     # It maps a file's name to the reason why it is left out.
     left_out: dict[str, str] = field(default_factory=dict)
     findings: dict[Finding, None] = field(default_factory=dict)
+    # The folders just above the sources whose files go to train by default.
+    unread_folders: set[str] = field(default_factory=set)
     has_configs: bool = False
     earlier: list[EarlierOutput] = field(default_factory=list)
 
@@ -116,6 +124,19 @@ class Notes:
         self, code: str, severity: Severity, message: str, fix: str = "", path: str | None = None
     ) -> None:
         self.findings[Finding(code, severity, message, fix, path)] = None
+
+
+def leave_out_strays(files: list[Candidate], reason: str, fix: str, notes: Notes) -> None:
+    for file in files:
+        notes.leave_out(file.name, reason)
+    if files:
+        message = f"These are {reason}, and are left out: {some([file.name for file in files])}."
+        notes.add("stray-file", "warning", message, fix)
+
+
+def without(files: list[Candidate], strays: Iterable[Candidate]) -> list[Candidate]:
+    unwanted = set(strays)
+    return [file for file in files if file not in unwanted]
 
 
 def below(folder: str, path: str) -> str:

@@ -22,6 +22,13 @@ def signed(head: bytes, is_text: bool) -> Format | None:
 
 def has_signature(entry: storage.Entry) -> bool:
     """Return whether a file is JSON, Parquet or Arrow by its content, whatever its name says."""
+    head = head_of(entry)
+    is_binary = signed(head, is_text=False) and CONTROL.search(head)
+    return bool(is_binary or SURELY_JSON.match(head.removeprefix(codecs.BOM_UTF8)))
+
+
+def head_of(entry: storage.Entry) -> bytes:
+    """Return up to the first KiB of a file's content, after any decompression."""
     head = b""
     with (
         # The scan reports such files.
@@ -31,5 +38,4 @@ def has_signature(entry: storage.Entry) -> bool:
         if codec := codec_of(head := handle.read(KIB)):
             handle.seek(0)
             head = next(inflated(handle, codec, lambda _: None, KIB), b"")
-    is_binary = signed(head, is_text=False) and CONTROL.search(head)
-    return bool(is_binary or SURELY_JSON.match(head.removeprefix(codecs.BOM_UTF8)))
+    return head

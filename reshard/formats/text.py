@@ -17,7 +17,7 @@ from reshard.errors import Finding
 from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, open_source
-from reshard.formats.rejects import SHOWN_REJECTS, Reject
+from reshard.formats.rejects import SHOWN_REJECTS, Reject, offsets
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import STRING, struct
@@ -56,13 +56,15 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             block = Block(offset, stop, row, count, 0, 0, line=found.lines + 1)
             rejects = _rejects(run, block)
             sizes = np.fromiter(map(len, run.rows), np.int64, count) + 4
-            sizes = np.delete(sizes, [reject.row - row for reject in rejects])
+            sizes = np.delete(sizes, offsets(rejects, row))
             block = blocking.sized(block._replace(rejected=len(rejects)), sizes, options)
             found.blocks.append(block)
             found.first_rejects += rejects[: SHOWN_REJECTS - len(found.first_rejects)]
             found.column_bytes["text"] = found.column_bytes.get("text", 0) + block.bytes
             found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
             found.lines += text_blocks.count_lines(run.data)
+            if run.data and not run.data.endswith((b"\n", b"\r")):
+                found.lines += 1  # The file's last line has no break.
             offset, row, bad_rows = stop, row + count, bad_rows + len(rejects)
 
 
@@ -76,7 +78,7 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
         rows = run.rows
         if sample_by != "line" and b"\r" in text:
             rows = [row.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for row in rows]
-        kept = np.delete(np.arange(len(rows)), [reject.row - block.first for reject in rejects])
+        kept = np.delete(np.arange(len(rows)), offsets(rejects, block.first))
         values = pa.array([rows[index] for index in kept] if rejects else rows, pa.binary())
         batch = pa.record_batch({"text": values.view(pa.string())})
         yield Batch(block, batch, kept + block.first, rejects)

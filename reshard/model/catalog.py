@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reshard.errors import Finding
-from reshard.model.formats import MEDIA_FILES, has_compression_suffix
+from reshard.model.formats import CAPTIONED_MEDIA, MEDIA_FILES, has_compression_suffix
 from reshard.model.history import EarlierOutput, StepCount
 from reshard.model.options import Options
 from reshard.model.origins import Origin
@@ -104,8 +104,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     # Set where this file holds `save_to_disk` indices, or stands for a group of media files.
     members: tuple[Member, ...] = ()
     media: str = ""  # The feature, such as Image, of a media folder's group or metadata file.
-    has_classes: bool = False  # Whether the folders of a group's files are their labels.
-    # The media files in and below a metadata file's folder. Only the listing holds them.
+    has_classes: bool = False  # Whether its rows have labels that come from folders.
+    # A metadata file's media, or a group's captions. Only the listing holds them.
     named_files: tuple[Member, ...] = ()
     # The archives that hold some of those, each after a prefix that a row's name for them may have.
     archives: tuple[tuple[str, str], ...] = ()
@@ -175,12 +175,17 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_group(self) -> bool:
         """Whether it stands for media files. Its path and name then only describe them."""
-        return self.format == MEDIA_FILES
+        return self.format in (MEDIA_FILES, CAPTIONED_MEDIA)
 
     @property
     def is_metadata(self) -> bool:
         """Whether it is the metadata file of a media folder, whose rows name media files."""
         return bool(self.media) and not self.is_group
+
+    @property
+    def spans_splits(self) -> bool:
+        """Whether it is a metadata file whose media lie in several splits."""
+        return any(member.split for member in self.named_files[:1])
 
     @property
     def seems_compressed(self) -> bool:

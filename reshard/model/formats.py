@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 COMPRESSION_SUFFIXES = ("gz", "zst", "zstd", "bz2", "xz")
-MEDIA_FILES, WEBDATASET = "media-files", "webdataset"
+MEDIA_FILES, CAPTIONED_MEDIA, WEBDATASET = "media-files", "captioned-media", "webdataset"
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ _RECORDS = (
     Format("arrow-stream", "arrow", suffixes=("arrow",), signature=rb"\xff{4}", entry="row"),
     Format("arrow-indices", "indices", entry="row"),
     Format(MEDIA_FILES, "media_files"),
+    Format(CAPTIONED_MEDIA, "media_files", summary="webdataset.summary"),
     Format(
         WEBDATASET,
         "webdataset.reader",

@@ -18,6 +18,7 @@ from reshard.model.tasks import Runner
 from reshard.model.units import MIB, counted
 from reshard.scanner.damage import damage_findings, missing_columns, with_rejects
 from reshard.scanner.media_types import unnamed_media
+from reshard.scanner.parallel_lines import parallel_lines
 from reshard.scanner.parts import MakeTask, Survey, scan_task, survey
 from reshard.scanner.schema import resolve_schemas
 
@@ -43,7 +44,10 @@ def build_catalog(
     allow it and the samples agree. The counts and sizes are the same at every depth.
     """
     named_media = next((file.media for file in listing.files if file.is_metadata), "")
-    options = replace(options, needs=replace(options.needs, named_media=named_media))
+    # The media that a row names decide its split, even if they are not to be written.
+    all_columns = options.needs.all_columns or any(file.spans_splits for file in listing.files)
+    needs = replace(options.needs, named_media=named_media, all_columns=all_columns)
+    options = replace(options, needs=needs)
     if options.on_error == "skip":
         depth = "deep"
     elif depth == "guess" and (listing.cards or _needs_every_row(options)):
@@ -64,6 +68,7 @@ def build_catalog(
         for s in found.files
     ]
     remarks += unnamed_media(listing.files, files, schemas.read)
+    remarks += parallel_lines(found.files, options)
     without_blocks = (
         file.but(blocks=(), named_files=source.named_files)
         for file, source in zip(files, listing.files, strict=True)

@@ -30,9 +30,11 @@ def with_classes(
     """Make the label a ClassLabel of the class folders' names, if only those give labels."""
     name = columns.renamed(LABEL)
     givers = [file for file, kind in zip(files, types, strict=True) if name in kind.columns]
-    if read.columns.get(name) != STRING or not all(file.has_classes for file in givers):
+    if read.columns.get(name) != STRING or not all(f.has_classes or f.is_group for f in givers):
         return read
-    classes = {storage.folder_name(member.path) for file in givers for member in file.members}
+    labels = [file.constants.get(LABEL) for file in givers]
+    labels += [member.label for file in givers for member in file.members]
+    classes = set(filter(None, labels))
     feature = {"_type": "ClassLabel", "names": sorted(map(as_text, classes))}
     return struct(read.columns | {name: DataType("int64", feature=feature)})
 
@@ -45,6 +47,8 @@ def unnamed_media(
     findings = []
     for file, found in zip(listed, scanned, strict=True):
         rows, files = sum(block.records for block in found.blocks), len(file.named_files)
+        if not file.is_metadata:
+            continue
         if files and not paths and file.media.lower() in read.columns:
             place = storage.show(file.path)
             message = (

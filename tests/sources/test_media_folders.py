@@ -206,7 +206,7 @@ def test_empty_and_missing_files_are_bad_rows(files, tmp_path, out):
     empty.write_bytes(b"")
     gone.unlink()
     gone.symlink_to("nowhere")
-    with pytest.raises(reshard.DataError, match=r"0\.png' is (missing or )?empty"):
+    with pytest.raises(reshard.DataError, match=r"empty.*0\.png|0\.png.*empty"):
         convert(source, out)
     convert(source, out, on_error="skip", max_errors=2)
     assert manifest(out)["rejected_rows"] == 2

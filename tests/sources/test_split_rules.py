@@ -101,8 +101,8 @@ def test_the_hubs_file_names_give_the_splits_that_datasets_gives(tmp_path, files
 
 def test_the_hubs_file_names_are_merged_only_with_a_warning(tmp_path):
     make(tmp_path, hub_files("train_sft", "train_gen"))
-    for found in (listing(tmp_path / "data"), listing(tmp_path, rules=1)):
-        assert (list(splits(found)), codes(found)) == (["train"], [("ambiguous-split", "warning")])
+    found = listing(tmp_path / "data")
+    assert (list(splits(found)), codes(found)) == (["train"], [("ambiguous-split", "warning")])
     assert list(splits(listing((tmp_path, "train")))) == ["train"]
 
 
@@ -125,5 +125,4 @@ def test_lerobots_description_of_the_frames_is_left_out(tmp_path, monkeypatch, i
     found = listing(make(tmp_path, [frames, *meta]))
     assert (names(found), codes(found)) == ([frames], [("stray-file", "warning")])
     assert found.findings[0].path.rpartition("/")[2] == "meta"
-    assert names(listing(tmp_path, rules=1)) == [frames, *meta]
     assert names(listing(tmp_path, include=("meta",))) == meta
