@@ -26,6 +26,7 @@ _PER_MEDIA_BYTE = 1.8
 _PER_GROUP_BYTE = 4
 _BUFFER_BYTES = 8 * MIB
 _BUFFER_ROWS = 10_000
+_EVALUATED = ("val", "dev", "test", "eval")  # How the names of evaluation splits start.
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,24 @@ def buffer_rows(rows: int, decoded_bytes: int) -> int:
 
 def training_split(names: list[str]) -> str:
     """Choose the split that the recipe streams and the chart shows, such as `train_sft`."""
-    return min(names, key=lambda name: (name != "train", not name.startswith("train")))
+    return min(
+        names,
+        key=lambda name: (
+            name != "train",
+            not name.startswith("train"),
+            name.startswith(_EVALUATED),
+        ),
+    )
 
 
 def evaluation_splits(names: list[str]) -> list[str]:
     """List the splits to evaluate on, with validation splits first.
 
-    Beside a training split, that is every other one. Without one, their names must say so.
+    Beside a training split, that is every other one. Without one, their names must say so, and the
+    one that the recipe streams comes last.
     """
     others = [name for name in names if not name.startswith("train")]
     if others == names:
-        others = [name for name in names if name.startswith(("val", "dev", "test", "eval"))]
-    return sorted(others, key=lambda name: not name.startswith(("val", "dev")))
+        others = [name for name in names if name.startswith(_EVALUATED)]
+    streamed = training_split(names)
+    return sorted(others, key=lambda name: (name == streamed, not name.startswith(("val", "dev"))))

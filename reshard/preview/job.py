@@ -69,7 +69,6 @@ def findings_of(manifest: Manifest, job: Job) -> Iterator[Finding]:
             yield Finding("many-repeats", "warning", message)
     if not job.equal_steps:
         message = f"Ranks that stream {job.split} can take unequal numbers of steps."
-        yield Finding(
-            "uneven-shards", "note", message, "Convert with --batch-size for equal steps."
-        )
+        fix = "The recipes end all ranks together. For equal shards, convert this output again."
+        yield Finding("uneven-shards", "note", message, fix)
     yield from oversized(manifest)

@@ -25,7 +25,7 @@ def ids(out, split):
 
 @pytest.mark.parametrize(("asked", "rows"), [(0.05, 600), (500, 500)])
 def test_the_sample_is_exact_disjoint_random_and_fitted(raw, out, asked, rows):
-    options = {"target_gpus": 4, "workers": 2, "validation": asked}
+    options = {"target_gpus": 4, "workers": 2, "validation": asked, "remainder": "spread"}
     assert reshard.plan(raw, **options).splits["validation"].rows == rows
     reshard.convert(raw, output=out, **options)
     train, held = ids(out, "train"), ids(out, "validation")

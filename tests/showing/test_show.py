@@ -171,7 +171,7 @@ def test_printed_results_name_keywords_and_leave_the_rows_as_they_are(tmp_path):
     rows = [{f"c{n}": "add --shuffle" for n in range(31)}] * 3
     source = write_rows(tmp_path / "a.jsonl", rows)
     planned, shown = str(reshard.plan(source, target_gpus=2)), str(reshard.show(source))
-    assert "Add batch_size=B or remainder='hold-out'" in planned and "--" not in planned
+    assert "Keep them in train with remainder='spread'" in planned and "--" not in planned
     assert "which `columns` can choose" in shown and "add --shuffle" in shown
 
 

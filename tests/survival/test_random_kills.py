@@ -12,8 +12,8 @@ from support.jobs import Job, run, until
 from support.outputs import CLEAN, assert_whole_or_unloadable, hidden, ids_of, reset
 
 KILLS = int(os.environ.get("KILLS", "6"))
-ROWS = {"train": documents(9000, size=300), "test": documents(300, start=10_000)}
-OLD = {"train": documents(50, start=20_000)}
+ROWS = {"train": documents(9008, size=300), "test": documents(300, start=10_000)}
+OLD = {"train": documents(48, start=20_000)}
 KINDS = {"fresh": [], "overwrite": ["--overwrite"], "shuffle": ["--shuffle"]}
 
 

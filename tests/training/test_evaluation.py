@@ -55,9 +55,10 @@ def test_the_recipe_gives_equal_steps_and_each_row_once(
     assert not list(cache.glob("*train*"))
 
 
-def test_the_recipe_takes_the_hubs_names_for_what_they_say(tmp_path, out):
+@pytest.mark.parametrize("trained", ["train_sft", "web"])
+def test_the_recipe_takes_the_hubs_names_for_what_they_say(tmp_path, out, trained):
     raw = write_layout(tmp_path / "raw", [8, 8])
-    splits = {"test_sft": raw / "part-0000.parquet", "train_sft": raw / "part-0001.parquet"}
+    splits = {"test_sft": raw / "part-0000.parquet", trained: raw / "part-0001.parquet"}
     with in_process():
         exec(reshard.convert(split=splits, output=out, target_gpus=1).recipe, names := {})
     assert sorted(row["id"] for row in names["data"]) == list(range(8, 16))
