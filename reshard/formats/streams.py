@@ -2,15 +2,14 @@
 
 import codecs
 from collections.abc import Iterator
-from itertools import chain
 from typing import BinaryIO
 
 from reshard.formats.base import BATCH_BYTES
 from reshard.model.catalog import SourceFile
 from reshard.model.tasks import Report
-from reshard.storage import compression
 from reshard.storage.compression import CutShort as CutShort
 from reshard.storage.compression import Garbled as Garbled
+from reshard.storage.compression import inflated as inflated
 
 # White space, the record separator of JSON text sequences, and the end-of-file mark of DOS.
 PADDING = b" \t\r\n\x1e\x1a"
@@ -22,12 +21,6 @@ def plain(handle: BinaryIO, size: int, report: Report) -> Iterator[bytes]:
         size -= len(piece)
         report(len(piece))
         yield piece
-
-
-def inflated(
-    handle: BinaryIO, codec: str, report: Report, piece_bytes: int = BATCH_BYTES
-) -> Iterator[bytes]:
-    return compression.inflated(handle, codec, report, piece_bytes)
 
 
 def limited(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
@@ -69,12 +62,12 @@ def text_of(
     else:
         pieces = plain(handle, file.size if size is None else size, report)
     if trusted is not None:
-        pieces = chain(limited(pieces, trusted), _cut_short())
+        pieces = _cut_short(pieces, trusted)
     return pieces if file.encoding == "utf-8" else as_utf8(pieces, file.encoding)
 
 
-def _cut_short() -> Iterator[bytes]:
-    yield from ()
+def _cut_short(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
+    yield from limited(pieces, size)
     raise CutShort("its trustworthy part ends")
 
 

@@ -1,4 +1,4 @@
-"""What the CSV and plain text readers share: cutting text between lines, and finding it again."""
+"""What the readers of text share: cutting text between lines, and finding it again."""
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from reshard import storage
+from reshard.errors import DataError
 from reshard.formats import streams
 from reshard.formats.base import BATCH_BYTES, Description, Reading, Scanning, damage, open_source
 from reshard.model.catalog import Block, SourceFile
@@ -127,6 +128,7 @@ def stop_if_refused(file: SourceFile, scanning: Scanning, bad_rows: int, lines: 
     may_stop = scanning.options.on_error == "fail" and scanning.depth != "deep"
     if may_stop and bad_rows > MOST_BAD_ROWS:
         problem = f"has so many bad rows that it was not read beyond line {lines:,}"
+        problem += f" after byte {scanning.start:,}" if scanning.start else ""
         raise damage(file, "bad-row", problem, "`reshard scan` counts them all.")
 
 
@@ -149,3 +151,10 @@ def block_texts(
                 raise storage.changed(storage.show(file.path))
             reading.report(0)
             yield block, text
+
+
+def surprise(file: SourceFile, block: Block, reading: Reading) -> DataError:
+    if not reading.schemas.guessed:
+        return storage.changed(storage.show(file.path))
+    problem = f"has a row after line {block.line:,} that is unlike its first rows"
+    return damage(file, "schema-drift", problem, "")

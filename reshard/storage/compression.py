@@ -52,7 +52,7 @@ def _may_start_frame(codec: str, byte: int) -> bool:
 
 
 def inflated(
-    handle: BinaryIO, codec: str, report: Callable[[int], None], piece_bytes: int
+    handle: BinaryIO, codec: str, report: Callable[[int], None], piece_bytes: int = 4 * 2**20
 ) -> Iterator[bytes]:
     """Yield every frame's content. Zeros between frames are padding."""
     data, position, trusted = b"", 0, 0

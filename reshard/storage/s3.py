@@ -98,9 +98,11 @@ class S3:
         asked = key[: key.rfind("/") + 1] if bucket.endswith(("--x-s3", "--xa-s3")) else key
         answer = self._call("list_objects_v2", prefix, Prefix=asked, **options)
         root = f"s3://{bucket}/"
-        found = [(item["Prefix"], 0, "") for item in answer.get("CommonPrefixes", ())]
-        found += [(item["Key"], item["Size"], _stamp(item)) for item in answer.get("Contents", ())]
-        entries = [listed(root + name, *rest) for name, *rest in found if name.startswith(key)]
+        folders = [item["Prefix"] for item in answer.get("CommonPrefixes", ())]
+        entries = [listed(root + folder) for folder in folders if folder.startswith(key)]
+        for item in answer.get("Contents", ()):
+            if item["Key"].startswith(key):
+                entries.append(listed(root + item["Key"], item["Size"], _stamp(item)))
         return entries, answer["NextContinuationToken"] if answer.get("IsTruncated") else None
 
     def put(self, path: str, data: bytes, replacing: str | None = None) -> None:

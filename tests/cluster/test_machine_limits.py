@@ -28,8 +28,9 @@ def v1_memory(limit):
     return {"memory": files}
 
 
-def v2_memory(limit):
-    return {"unified": {"memory.max": limit, "memory.current": 0, "memory.stat": "inactive_file 0"}}
+def v2_memory(limit, used=0, cached=0):
+    stat = f"inactive_file {cached}"
+    return {"unified": {"memory.max": limit, "memory.current": used, "memory.stat": stat}}
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,7 @@ def v2_memory(limit):
         (V1, v1_memory(8 * MIB), 8),
         (V2, {"unified": {"cpu.max": "300000 100000"}}, 3),
         (V2, v2_memory(5 * MIB), 5),
+        (V2, v2_memory(9 * MIB, used=8 * MIB, cached=2 * MIB), 3),
     ],
 )
 def test_a_limit_above_the_own_group_caps_the_workers(

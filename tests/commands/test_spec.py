@@ -181,3 +181,12 @@ def test_a_plan_that_names_the_function_of_one_source_does_not_run_it(spec, tmp_
         plan.write_text(json.dumps(stored))
         with pytest.raises(reshard.UsageError, match="never runs"):
             reshard.convert(plan=plan, output=out)
+
+
+@pytest.mark.parametrize("level", ["[{0}, {0}, {0}]", "{{<<: [{0}, {0}, {0}]}}"])
+def test_aliases_that_multiply_are_refused_with_their_line(spec, level):
+    levels = [f"  - &a{n + 1} {level.format(f'*a{n}')}" for n in range(40)]
+    spec.write_text("\n".join(["rename:", "  - &a0 {a: b}", *levels]))
+    with pytest.raises(reshard.UsageError, match="limit of 1,000,000") as raised:
+        reshard.plan(spec=spec, target_gpus=1)
+    assert 10 < raised.value.findings[0].line < 16

@@ -85,7 +85,7 @@ def test_skipped_rows_are_kept_aside_and_shards_stay_even(tmp_path, out):
     for number, line in enumerate(BAD_LINES, 1):
         lines.insert(number * 20 - 1, line + b"\n")
     write(tmp_path / "raw/sub/a.jsonl.gz", gzip.compress(b"".join(lines)))
-    skip = ["--on-error", "skip", "--max-errors", len(BAD_LINES)]
+    skip = ["--on-error", "skip", "--max-errors", len(BAD_LINES), "--remainder", "spread"]
     done = run("convert", tmp_path / "raw", "-o", out, "--target-gpus", 7, *skip)
     assert "_rejected.log" in done.stdout
     assert max(shard_rows(out)) - min(shard_rows(out)) == 1

@@ -98,7 +98,7 @@ def json_rows(folder, chance):
 def _json_rows_in(text):
     """Parse each value at the top level or in its list. What lies between them does not count."""
     rows = []
-    while text := text.lstrip(" \t\r\n\x1e\x1a[,]"):
+    while text := text.lstrip(" \t\r\n\x1e\x1a[,]}"):
         row, end = json.JSONDecoder().raw_decode(text)
         rows.append(row)
         text = text[end:]

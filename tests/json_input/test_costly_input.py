@@ -8,7 +8,8 @@ from support.common import read_rows
 from support.exactness import convert, folder_of, refusal, scan, write
 
 import reshard
-from reshard.formats.json import chunks, fast, reader
+from reshard.formats import text_blocks
+from reshard.formats.json import chunks, fast
 
 BAD = ["oops", '{"a": oops}', '{"a": 1, "a": 2}', '{"a": "pinned"}']
 
@@ -26,7 +27,7 @@ def test_bad_lines_between_good_ones_do_not_each_cost_a_parse(tmp_path, bad):
 
 
 def test_a_refusal_does_not_wait_for_the_end_of_a_very_bad_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "MOST_BAD_ROWS", 10)
+    monkeypatch.setattr(text_blocks, "MOST_BAD_ROWS", 10)
     source = write(tmp_path / "a.jsonl", ('{"a": 1}\n' + "x" * 20_000 + "\n") * 500)
     errors = refusal(source)
     assert errors[0].line == 2 and "not read beyond" in errors[-1].message

@@ -13,7 +13,7 @@ from support.exactness import convert, folder_of, hashes, scan, write
 from support.inline import in_process
 
 import reshard
-from reshard.formats.json.values import to_text
+from reshard.formats.json.values import encode, parse_text
 from reshard.scanner import parts
 
 USER = {"role": "user", "content": "go"}
@@ -148,7 +148,7 @@ def test_every_float_has_a_spelling_that_both_decoders_read_exactly():
     values = [round(draw.uniform(-99, 99), digits) for digits in (2, 6, 17) for _ in range(1000)]
     values += [x for x in struct.unpack("3000d", draw.randbytes(24_000)) if 1e-280 < abs(x) < 1e308]
     values += [0.0, -0.0, 5e-324, 1e22, 1e23, 1e210, 2.0**63, 1.7976931348623157e308, math.inf]
-    text = to_text(values, exact_floats=True)
+    text = encode(parse_text(json.dumps(values)), exact_floats=True).decode()
     assert repr(ujson_loads(text)) == repr(json.loads(text)) == repr(values)
 
 

@@ -149,9 +149,11 @@ def test_a_guessed_schema_gives_the_bytes_of_a_full_scan(tmp_path, surprise):
     # Only the first 2 MiB of a file are sampled.
     rows = [USUAL | {"text": "x" * 50_000}] * 50 + [USUAL | surprise]
     source = write(tmp_path / "a.jsonl", rows)
-    guessed = kept(source, rows, target_gpus=2)
+    guessed = kept(source, rows, target_gpus=2, remainder="spread")
     # Pinning a type makes it read every row first.
-    assert hashes(guessed) == hashes(convert(source, target_gpus=2, type="text=string"))
+    assert hashes(guessed) == hashes(
+        convert(source, target_gpus=2, remainder="spread", type="text=string")
+    )
 
 
 @pytest.mark.parametrize("row", [0, 7])
@@ -161,17 +163,21 @@ def test_a_guess_from_one_row_of_each_small_file_gives_the_same_bytes(tmp_path, 
     rows[390 + row] |= surprise
     for index in range(40):
         write_rows(tmp_path / f"raw/{index:02}.jsonl", rows[index * 10 : index * 10 + 10])
-    guessed = kept(tmp_path / "raw", rows, target_gpus=3)
-    assert hashes(guessed) == hashes(convert(tmp_path / "raw", target_gpus=3, type="text=string"))
+    guessed = kept(tmp_path / "raw", rows, target_gpus=3, remainder="spread")
+    assert hashes(guessed) == hashes(
+        convert(tmp_path / "raw", target_gpus=3, remainder="spread", type="text=string")
+    )
 
 
 def test_a_late_field_in_the_last_file_is_found_by_real_workers(tmp_path, out):
     rows = [*documents(3000, size=2000), {"id": -1, "late": [1]}]
     write_rows(tmp_path / "raw/a.jsonl", rows[:1500])
     write_rows(tmp_path / "raw/b.jsonl.gz", rows[1500:])
-    result = reshard.convert(tmp_path / "raw", output=out, target_gpus=4)
+    result = reshard.convert(tmp_path / "raw", output=out, target_gpus=4, remainder="spread")
     assert canonical(list(load(out)["train"])) == canonical(rows)
-    assert hashes(result) == hashes(convert(tmp_path / "raw", target_gpus=4, strict=True))
+    assert hashes(result) == hashes(
+        convert(tmp_path / "raw", target_gpus=4, remainder="spread", strict=True)
+    )
 
 
 @pytest.mark.parametrize(("keys", "is_text"), [(1000, False), (1001, True), (50_000, True)])

@@ -23,7 +23,14 @@ def test_field_takes_the_rows_of_a_list(tmp_path, monkeypatch, piece_bytes, inde
     monkeypatch.setattr(streams, "BATCH_BYTES", piece_bytes)
     rows = ROWS[: 3 if piece_bytes == 1 else None]
     text = json.dumps(WRAPPED | {"data": rows}, indent=indent).replace('"data"', '"d\\u0061ta"')
-    kept(write(tmp_path / "a.json", text), rows, field="data", target_gpus=3, max_shard_size=1024)
+    kept(
+        write(tmp_path / "a.json", text),
+        rows,
+        field="data",
+        target_gpus=3,
+        remainder="spread",
+        max_shard_size=1024,
+    )
 
 
 def test_field_reads_compressed_files_and_lists_of_strings(tmp_path):

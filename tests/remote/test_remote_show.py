@@ -5,7 +5,9 @@ import reshard
 
 def test_showing_a_bucket_fetches_the_manifest_and_the_start_of_one_shard(s3, tmp_path, out, quick):
     rows = documents(4000, size=8000)
-    reshard.convert(write_rows(tmp_path / "a.parquet", rows), output=out, target_gpus=2)
+    reshard.convert(
+        write_rows(tmp_path / "a.parquet", rows), output=out, target_gpus=2, remainder="spread"
+    )
     for name, data in published(out).items():
         s3.put(f"out/{name}", data)
     s3.requests.clear()

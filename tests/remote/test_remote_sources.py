@@ -49,7 +49,7 @@ def test_parquet_is_fetched_once_and_json_lines_twice(s3, tmp_path, out, suffix,
         file = write_rows(tmp_path / f"{index}.{suffix}", rows, row_group_size=700)
         s3.put(f"raw/{file.name}", file.read_bytes())
         size += file.stat().st_size
-    options = {"target_gpus": 7, "shuffle": shuffle, "jobs": 2}
+    options = {"target_gpus": 7, "remainder": "spread", "shuffle": shuffle, "jobs": 2}
     reshard.convert(f"{s3.root}/raw", output=out, tmp_dir=f"{s3.root}/tmp", **options)
     assert sorted(row["id"] for row in read_rows(out)) == list(range(12_000))
     assert 0.95 < s3.sent("^GET [^?]*/raw/") / size < most
@@ -62,9 +62,11 @@ def test_parquet_is_fetched_once_and_json_lines_twice(s3, tmp_path, out, suffix,
 @pytest.mark.usefixtures("inline")
 def test_json_lines_for_large_shards_are_fetched_once(s3, tmp_path, out, suffix):
     file = write_rows(tmp_path / f"a.{suffix}", documents(36_000, size=4000))
-    reshard.convert(s3.put(f"raw/{file.name}", file.read_bytes()), output=out, target_gpus=3)
+    reshard.convert(
+        s3.put(f"raw/{file.name}", file.read_bytes()), output=out, target_gpus=3, remainder="spread"
+    )
     assert s3.sent("^GET [^?]*/raw/") < 1.3 * file.stat().st_size  # Its start is sampled first.
-    reshard.convert(file, output=tmp_path / "local", target_gpus=3)
+    reshard.convert(file, output=tmp_path / "local", target_gpus=3, remainder="spread")
     assert hashes(out) == hashes(tmp_path / "local")
 
 
@@ -182,6 +184,8 @@ def test_a_saved_dataset_and_an_earlier_output_are_read_from_a_bucket(s3, tmp_pa
     datasets.Dataset.from_list(rows).save_to_disk(tmp_path / "saved", num_shards=2)
     for file in (tmp_path / "saved").iterdir():
         s3.put(f"saved/{file.name}", file.read_bytes())
-    reshard.convert(f"{s3.root}/saved", output=f"{s3.root}/first", target_gpus=3)
-    reshard.convert(f"{s3.root}/first", output=out, target_gpus=2)
+    reshard.convert(
+        f"{s3.root}/saved", output=f"{s3.root}/first", target_gpus=3, remainder="spread"
+    )
+    reshard.convert(f"{s3.root}/first", output=out, target_gpus=2, remainder="spread")
     assert read_rows(out) == rows

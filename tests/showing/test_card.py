@@ -1,15 +1,18 @@
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
+from datasets.exceptions import NonMatchingSplitsSizesError
 from markdown_it import MarkdownIt
 from support import jobs
 from support.common import documents, load, manifest, published, read_rows, write_rows
 from support.small_tokenizers import write_tokenizer
 
 import reshard
+from reshard.output import card as cards
 
 CITATION = "@article{lee2020,\n  title={On {B}races}\n}"
 
@@ -143,3 +146,37 @@ def test_the_cards_command_rebuilds_the_output(tmp_path, out, job):
     words = subprocess.check_output(["bash", "-c", script], text=True).split("\0")[:-1]
     jobs.run(*["web" if word == "SOURCE" else word for word in words[1:]], cwd=tmp_path)
     assert published(tmp_path / "OUT") == published(out)
+
+
+@pytest.mark.parametrize("link", ["LICENSE", "/home/ada/LICENSE", "https://example.org/terms"])
+def test_only_a_licence_link_that_leads_somewhere_is_set(tmp_path, out, quick, link):
+    source = licensed(tmp_path / "web", f"other\nlicense_name: own\nlicense_link: {link}")
+    reshard.convert(source, output=out, target_gpus=1)
+    front, prose = card(out)
+    assert front["license_name"] == "own" and "/home/ada" not in prose
+    assert front.get("license_link") == (link if link.startswith("https") else None)
+
+
+def test_a_card_with_too_many_shards_names_as_many_as_fit():
+    paths = [f"data/train-{number:05}-of-90000.parquet" for number in range(90_000)]
+    shards = [SimpleNamespace(path=path) for path in paths]
+    whole = SimpleNamespace(shards=shards, splits={"train": SimpleNamespace(shards=shards)})
+    ((_, listed),) = map(dict.values, cards._data_files(whole))
+    assert sum(len(f"    - {name}\n") for name in listed) < 810_000
+    assert listed[0] == "data/train-00???-of-90000.parquet" and listed[-19_000:] == paths[-19_000:]
+
+
+def test_a_card_with_patterns_loads_in_order_and_still_misses_a_shard(
+    tmp_path, out, quick, monkeypatch
+):
+    monkeypatch.setattr(cards, "MOST_LISTED_BYTES", 0)
+    rows = documents(6)
+    reshard.convert(write_rows(tmp_path / "a.jsonl", rows), output=out, target_gpus=3, num_shards=3)
+    assert card(out)[0]["configs"][0]["data_files"][0]["path"] == [
+        "data/train-00???-of-00003.parquet"
+    ]
+    assert list(load(out, streaming=True)["train"]) == rows
+    reshard.verify(out)
+    (out / "data/train-00001-of-00003.parquet").unlink()
+    with pytest.raises(NonMatchingSplitsSizesError):
+        load(out)

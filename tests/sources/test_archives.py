@@ -308,3 +308,14 @@ def test_what_tools_write_beside_a_webdataset_is_left_out(tmp_path, out):
     assert codes(result, "warning") == ["stray-file"]
     convert(source, out, include="*.parquet", overwrite=True)
     assert read_rows(out) == documents(2)
+
+
+@pytest.mark.parametrize("spelt", ["é".encode(), "éé".encode("cp437")])
+def test_a_zip_name_without_the_flag_is_utf8_if_it_can_be(tmp_path, out, spelt):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, image in images("cafXX/1.png", "tea/2.png").items():
+            archive.writestr(name, image)
+    (tmp_path / "a.zip").write_bytes(file.getvalue().replace(b"XX/", spelt + b"/"))
+    reshard.convert(tmp_path / "a.zip", output=out, target_gpus=1)
+    expected = "café/1.png" if spelt == "é".encode() else "caféé/1.png"
+    assert read_rows(out)[0]["image"]["path"] == expected

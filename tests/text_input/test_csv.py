@@ -103,6 +103,7 @@ def test_a_column_has_a_type_only_if_json_would_write_every_cell_so(tmp_path):
 def test_only_an_unquoted_empty_cell_is_null(tmp_path):
     source = write(tmp_path / "a.csv", 'a,b,c\n"x""",,""\n"",5" disk,\n')
     kept(source, [{"a": 'x"', "c": ""}, {"a": "", "b": '5" disk'}])
+    kept(write(source, 'a,b\n"x","y"\n"z",'), [{"a": "x", "b": "y"}, {"a": "z"}])
 
 
 @pytest.mark.parametrize("last", ["02100", "1.5", "7"])

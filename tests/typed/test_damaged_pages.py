@@ -46,7 +46,7 @@ WRITERS = {
 def test_every_writers_rows_are_kept(tmp_path, writer):
     source = tmp_path / "a.parquet"
     WRITERS[writer](pa.Table.from_pylist(ROWS), source)
-    kept(source, ROWS, target_gpus=3, **ENCODE)
+    kept(source, ROWS, target_gpus=3, remainder="spread", **ENCODE)
 
 
 def test_a_page_that_fails_its_checksum_is_reported_or_skipped(tmp_path):

@@ -26,9 +26,9 @@ ROWS = [
 )
 def test_the_shards_are_the_same(tmp_path, out, monkeypatch, settings):
     source = write_rows(tmp_path / "a.parquet", ROWS, **settings)
-    reshard.convert(source, output=tmp_path / "whole", target_gpus=3)
+    reshard.convert(source, output=tmp_path / "whole", target_gpus=3, remainder="spread")
     monkeypatch.setattr(footer, "PART_BYTES", 2000)
-    reshard.convert(source, output=out, target_gpus=3)
+    reshard.convert(source, output=out, target_gpus=3, remainder="spread")
     assert read_rows(out) == ROWS and published(out) == published(tmp_path / "whole")
 
 

@@ -68,7 +68,9 @@ def test_no_batch_of_a_skewed_group_is_large(tmp_path, monkeypatch, form):
 
     monkeypatch.setattr(parquet_reader.Opened, "read", measured)
     source = save_whole(tmp_path / "a.parquet", skewed(form, 30_000, 400, 64 * KIB))
-    assert read_table(folder_of(convert(source, target_gpus=2))).equals(pq.read_table(source))
+    assert read_table(folder_of(convert(source, target_gpus=2, remainder="spread"))).equals(
+        pq.read_table(source)
+    )
     assert 0 < max(sizes) < 13 * MIB
 
 
@@ -87,7 +89,7 @@ def test_huge_pages_are_read_through_a_temporary_file(tmp_path, monkeypatch, cod
     table, source = pa.table({"id": range(200), "turns": turns}), tmp_path / "a.parquet"
     settings = {"compression": codec, "data_page_version": version, "write_page_checksum": True}
     pq.write_table(table, source, dictionary_pagesize_limit=9000, write_batch_size=50, **settings)
-    assert read_table(folder_of(convert(source, target_gpus=2))).equals(table)
+    assert read_table(folder_of(convert(source, target_gpus=2, remainder="spread"))).equals(table)
     assert made and all(made)
     file, footer = made[0]
     assert pq.ParquetFile(file, metadata=footer.metadata).read().equals(table)

@@ -31,6 +31,8 @@ def quickly(data: bytes, table: Table, pins: dict[str, str]) -> Cells | None:
     """Parse records whose quotes are known to be right. Return None if any is unusual or bad."""
     if data.startswith(codecs.BOM_UTF8) or b"\0" in data:  # pyarrow may drop or misread these.
         return None
+    # pyarrow takes an empty cell at the very end for a quoted one, if the one before it is quoted.
+    data += b"\n" if data.endswith(table.delimiter.encode()) else b""
     try:
         rows = csv.read_csv(
             pa.BufferReader(quotes.doubled(data, table)),
@@ -46,8 +48,6 @@ def quickly(data: bytes, table: Table, pins: dict[str, str]) -> Cells | None:
             ),
         )
     except pa.ArrowInvalid:
-        return None
-    if len(table.names) == 1 and b"\x1a" in data:
         return None
     if all(column.null_count for column in rows.columns):
         rows = rows.filter(reduce(pc.or_, map(pc.is_valid, rows.columns)))

@@ -1,7 +1,6 @@
 """Judging whether a table's first row is a header, by comparing it with the rows below it."""
 
 import re
-from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -12,6 +11,7 @@ from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
 
 _SENTENCE = re.compile(r"(?s)\s*(\S+\s+){4}\S|.*[.!?\u3002]$|[^\0-\x7f]{14}|(?=.*\W).{41}")
+_NUMBERS = ("year", "number")
 _MISSING = re.compile(r"(?i)\W*(n/?a|nan|null|none|)")
 
 
@@ -64,8 +64,8 @@ def _doubt(row: dict[str, str | None], is_given: bool) -> tuple[str, str] | None
     if is_given:
         doubt = "holds the names that --header gives", "To leave it out, add --skip-rows 1."
         return doubt if list(row) == list(row.values()) else None
-    numeric = [name for name, cell in row.items() if _are_numbers([cell])]
-    if _are_numbers(numeric):
+    numeric = [name for name, cell in row.items() if _form(cell or "") in _NUMBERS]
+    if numeric and all(_form(name) in _NUMBERS for name in numeric):
         return "names columns by numbers", "If the file has no header, add --header NAME,NAME."
     # The first column is often a table's index, which pandas and R save without a name.
     later = list(row)[1:]
@@ -76,7 +76,3 @@ def _doubt(row: dict[str, str | None], is_given: bool) -> tuple[str, str] | None
         problem = "has a space after each delimiter, and such spaces stay in the names and cells"
         return problem, "Save the file without them, or trim and cast its cells with --add."
     return None
-
-
-def _are_numbers(cells: Sequence[str | None]) -> bool:
-    return any(cells) and all(values.cell_as(cell, "float64") is not None for cell in cells if cell)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
-from reshard.errors import DataError, Finding
+from reshard.errors import Finding
 from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
@@ -161,7 +161,7 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
         read = {k: convert(v, types[k].name) for k, v in cells.columns.items() if k in types}
         counts = (len(cells) + len(cells.rejects), len(cells.rejects))
         if counts != (block.records, block.rejected) or any(v is None for v in read.values()):
-            raise _surprise(file, block, reading)
+            raise text_blocks.surprise(file, block, reading)
         bad = offsets(cells.rejects, block.first)
         positions = np.delete(np.arange(block.first, block.first + block.records), bad)
         yield Batch(block, pa.record_batch(read), positions, cells.rejects)
@@ -171,10 +171,3 @@ def _column_carefully(cells: pa.Array, kind: str) -> pa.Array | None:
     typed = [None if cell is None else values.cell_as(cell, kind) for cell in cells.to_pylist()]
     column = pa.array(typed, pa.type_for_alias(kind))
     return column if column.null_count == cells.null_count else None
-
-
-def _surprise(file: SourceFile, block: Block, reading: Reading) -> DataError:
-    if not reading.schemas.guessed:
-        return storage.changed(storage.show(file.path))
-    problem = f"has a row after line {block.line:,} that is unlike its first rows"
-    return damage(file, "schema-drift", problem, "")

@@ -57,10 +57,8 @@ def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
         is_exhausted = True
 
     csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-    style = csv.QUOTE_MINIMAL if table.quote else csv.QUOTE_NONE
-    reader = csv.reader(
-        feed(), delimiter=table.delimiter, quotechar=table.quote, quoting=style, strict=True
-    )
+    # With no quote character, the module takes quotes for ordinary text.
+    reader = csv.reader(feed(), delimiter=table.delimiter, quotechar=table.quote, strict=True)
     while (start := reader.line_num) < len(lines):
         try:
             cells = next(reader)

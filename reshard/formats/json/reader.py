@@ -12,17 +12,9 @@ import msgspec
 import numpy as np
 
 from reshard import storage
-from reshard.errors import DataError
 from reshard.formats import blocks as blocking
-from reshard.formats import streams
-from reshard.formats.base import (
-    Batch,
-    Description,
-    Reading,
-    Scanning,
-    damage,
-    open_source,
-)
+from reshard.formats import streams, text_blocks
+from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
 from reshard.formats.json import chunks
 from reshard.formats.json.chunks import Chunk
 from reshard.formats.json.convert import Converter, Misfit
@@ -43,8 +35,6 @@ from reshard.model.tasks import Report
 from reshard.model.units import KIB, MIB, show_size
 
 GUESS_BYTES = MIB  # A guess parses this much of a task's files, and then one row of each.
-
-MOST_BAD_ROWS = 10_000  # A job that must be refused reads no further in a file that has more.
 
 _SMALLER_ROWS = (
     "If the rows are in a list under one key, add --field KEY. Otherwise save it with one row on "
@@ -113,14 +103,11 @@ def _describe_chunks(
     file: SourceFile, parts: Iterable[Chunk], offset: int, scanning: Scanning, found: Description
 ) -> None:
     column_bytes: Counter[str] = Counter()
-    found.column_bytes, row = column_bytes, 0
+    found.column_bytes, row, bad_rows = column_bytes, 0, 0
     columns = Columns(scanning.options)
-    may_stop, bad_rows = scanning.options.on_error == "fail" and scanning.depth != "deep", 0
     only: Chunk | None = None  # The chunk of the file's only row, while it has just one.
     for chunk in parts:
-        if may_stop and bad_rows > MOST_BAD_ROWS:
-            problem = f"has so many bad rows that it was not read beyond byte {offset:,}"
-            raise damage(file, "bad-row", problem, "`reshard scan` counts them all.")
+        text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
         _refuse_crowded_rows(file, chunk, scanning)
         bad, unparsed = _sample(chunk, not row, scanning, column_bytes)
         found.first_unparsed = found.first_unparsed or unparsed
@@ -268,7 +255,7 @@ def _parsed(
             yield Batch(block, rows, kept + row, _rejects(file, chunk, bad, row))
             row += len(chunk)
     except Misfit:
-        raise _surprise(file, block, reading) from None
+        raise text_blocks.surprise(file, block, reading) from None
     except (streams.CutShort, streams.Garbled, chunks.TooLong, chunks.Unbalanced, NoList):
         raise storage.changed(storage.show(file.path)) from None
     if row != block.first + block.records:
@@ -280,13 +267,6 @@ def _converter(reading: Reading) -> Converter:
     if not last or last[0][0] is not reading:
         last = _converters[:] = [(reading, Converter(reading))]
     return last[0][1]
-
-
-def _surprise(file: SourceFile, block: Block, reading: Reading) -> DataError:
-    if not reading.schemas.guessed:
-        return storage.changed(storage.show(file.path))
-    problem = f"has a row after line {block.line:,} that is unlike its first rows"
-    return damage(file, "schema-drift", problem, "")
 
 
 @collector_paused()

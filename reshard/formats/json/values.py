@@ -142,11 +142,6 @@ def _is_too_deep(row: dict[str, Any]) -> bool:
     return True
 
 
-def to_text(value: object, exact_floats: bool = False) -> str:
-    """Any Python value as compact JSON. See `encode` for `exact_floats`."""
-    return encode(parse_text(json.dumps(value)), exact_floats).decode()
-
-
 def parse_text(text: str) -> Any:
     """The value of some JSON text, in the form that `parse_row` gives."""
     return json.loads(text, parse_float=_number, parse_constant=_number)

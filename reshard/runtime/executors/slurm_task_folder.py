@@ -131,5 +131,5 @@ def serve(folder: str, rank: int, jobs: int) -> None:
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if KEY not in os.environ:
-        sys.exit("This job did not get reshard's environment. Set SBATCH_EXPORT=ALL.")
+        sys.exit("This job did not get reshard's environment. Add --slurm-option export=ALL.")
     TaskFolder(Path(folder), os.environ[KEY]).serve(submitit.JobEnvironment().job_id, rank, jobs)
