@@ -11,6 +11,7 @@ from typing import Any
 
 from reshard import storage
 from reshard.api.spec import NamedSource, Spec, read_spec
+from reshard.discovery.local_patterns import with_relative_patterns
 from reshard.errors import UsageError
 from reshard.model import option_kinds as kinds
 from reshard.model import serial, shell
@@ -83,6 +84,7 @@ def parse(command: str, sources: Any, keywords: Mapping[str, Any]) -> Call:
         values["shuffle"] = True
     _refuse_contradictions(options := replace(_built(Options, values), sources=settings))
     inputs = replace(_built(Inputs, values), by_source=values["by_source"])
+    options = with_relative_patterns(options, inputs)
     return Call(inputs, options, _built(Runtime, values), _built(Actions, values), tuple(values))
 
 
@@ -138,11 +140,11 @@ def _refuse_contradictions(options: Options) -> None:
         )
     if options.pack and options.pack > LONGEST_ROW:
         raise kinds.wrong("--pack", options.pack, f"a number of tokens up to {LONGEST_ROW:,}")
-    if options.pack_method != Options.pack_method and not options.pack:
+    if options.pack_method and not options.pack:
         raise UsageError("--pack-method is a setting of --pack.", "Add --pack N, or leave it out.")
-    if options.pack and options.pack_method == "concat" and options.balance != "rows":
+    if options.pack and options.pack_method != "best-fit" and options.balance != "rows":
         message = "--balance cannot go with --pack, whose rows all have the same number of tokens."
-        raise UsageError(message, "Leave out --balance.")
+        raise UsageError(message, "Leave out --balance, or add --pack-method best-fit.")
     if options.validation_key and not isinstance(options.validation, float):
         message = (
             "--validation-key moves whole groups of rows, so it needs a fraction and not a count."
@@ -201,26 +203,27 @@ def _base_name(given: str) -> str:
 
 def convert_command(inputs: Inputs, options: Options) -> str:
     """Return the command that converts these sources with these options."""
-    if any(s.location == PLACE for s in inputs.sources) or any(map(is_spooled, inputs.benchmarks)):
+    places = [inputs.tokenizer, *(source.location for source in inputs.sources)]
+    if PLACE in places or any(map(is_spooled, inputs.benchmarks)):
         return _convert_call(options)
     words = ["reshard", "convert"]
     words += shell.with_value("--spec", storage.show(inputs.spec)) if inputs.spec else []
     for path, weight in inputs.weighted:
         words += shell.with_value("--mix", f"{storage.show(path)}={weight!r}".removesuffix(".0"))
     for source in (source for source in inputs.sources if not source.name):
-        is_remote = storage.is_remote(source.location)
-        place = storage.show(source.location) if is_remote else source.location
+        place = _shown(source.location)
         place = f"./{place}" if place.startswith("-") else place
         words += shell.with_value("--split", f"{source.split}={place}") if source.split else [place]
     if inputs.media_root:
         words += shell.with_value("--media-root", storage.show(inputs.media_root))
-    for place in inputs.benchmarks:
-        shown = storage.show(place) if storage.is_remote(place) else place
-        words += shell.with_value("--decontaminate", shown)
-    if tokenizer := inputs.tokenizer:
-        shown = storage.show(tokenizer) if storage.is_remote(tokenizer) else tokenizer
-        words += shell.with_value("--tokenize", shown)
-    words += [word for code in inputs.functions for word in shell.with_value("--map", _spelt(code))]
+    # A flag would take the place of the spec's benchmarks, and lose their options.
+    if not any(isinstance(place, kinds.BenchmarkLocation) for place in inputs.benchmarks):
+        for place in inputs.benchmarks:
+            words += shell.with_value("--decontaminate", _shown(place))
+    if inputs.tokenizer:
+        words += shell.with_value("--tokenize", _shown(inputs.tokenizer))
+    for flag, functions in (("--map", inputs.functions), ("--filter", inputs.filters)):
+        words += [word for code in functions for word in shell.with_value(flag, _spelt(code))]
     return shell.command(*words, *shell.flags_of(options))
 
 
@@ -232,6 +235,10 @@ def _convert_call(options: Options) -> str:
             words = [value] if isinstance(value, (int, float)) else option.kind.write(value)
             keywords.append(f"{option.keyword}={words if words[1:] else words[0]!r}")
     return f"reshard.convert({', '.join(keywords)})"
+
+
+def _shown(location: str) -> str:
+    return storage.show(location) if storage.is_remote(location) else location
 
 
 def _spelt(function: object) -> str:

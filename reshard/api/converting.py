@@ -1,7 +1,7 @@
 """convert."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,16 +11,18 @@ from reshard.api import arguments
 from reshard.api.arguments import Call
 from reshard.api.describing import described
 from reshard.api.keywords import ConvertKeywords, Sources
+from reshard.api.rerunning import confirm_done
 from reshard.api.results import ConvertResult
 from reshard.api.running import command_scope, judge, running
 from reshard.api.spooling import has_data_in_memory, spooled, with_benchmark_files
 from reshard.discovery import discover
-from reshard.errors import DataError, OutputError, PlanError, ReshardError, UsageError
+from reshard.errors import DataError, PlanError, ReshardError, UsageError
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.declarations import declared_in
 from reshard.model.manifest import Manifest
 from reshard.model.options import Options
 from reshard.model.plan import Plan
+from reshard.model.releases import made_by, release_to_install
 from reshard.model.units import listed
 from reshard.output import location, overlap, resume
 from reshard.output.accounts import oversized
@@ -31,7 +33,6 @@ from reshard.output.identity import record_of
 from reshard.output.plan_file import SavedPlan, load_plan
 from reshard.planner import describe_fit, make_plan, tokens
 from reshard.recipes import recipe, recipe_named, recipe_names, trainer_recipe
-from reshard.verifier.files import check_files, check_listing
 
 
 @described
@@ -44,30 +45,49 @@ def convert(sources: Sources | None = None, **keywords: Unpack[ConvertKeywords])
         command_scope(keywords),
         with_benchmark_files(arguments.parse("convert", sources, keywords)) as call,
     ):
-        saved = load_plan(call.actions.plan) if call.actions.plan else None
-        overwrite = call.actions.overwrite
-        call = _with_plan(call, saved) if saved else call.identified()
-        arguments.require_sources(call.inputs)
-        arguments.require_topology(call.options)
-        folder = OutputFolder(call.actions.output or arguments.default_output(call.inputs))
-        location.refuse_unloadable(folder)
-        overlap.refuse_inside(folder, call.inputs)
-        overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
-        listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
-        with folder.locked():
-            if not listing:
-                folder.claim()  # A stream is not used up for an output that cannot take it.
-            with spooled(call, folder) as call:
-                listing = listing or _listing(call, saved, folder)
-                return _convert(call, saved, listing, folder, overwrite)
+        if not call.actions.plan:
+            return _into_folder(call.identified(), None)
+        saved = load_plan(call.actions.plan)
+        with made_by(saved.release, "the plan"):
+            return _into_folder(_with_plan(call, saved), saved)
+
+
+def _into_folder(call: Call, saved: SavedPlan | None) -> ConvertResult:
+    arguments.require_sources(call.inputs)
+    arguments.require_topology(call.options)
+    folder = OutputFolder(call.actions.output or arguments.default_output(call.inputs))
+    location.refuse_unloadable(folder)
+    overlap.refuse_inside(folder, call.inputs)
+    overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
+    if path := call.actions.keep_rejected:
+        overlap.refuse_rejected_file(path, folder, call.inputs)
+    listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
+    with folder.locked():
+        if not listing:
+            folder.claim()  # A stream is not used up for an output that cannot take it.
+        with spooled(call, folder) as call:
+            return _convert(call, saved, listing or _listing(call, saved, folder), folder)
 
 
 def _listing(call: Call, saved: SavedPlan | None, folder: OutputFolder) -> Listing:
-    listing = discover(call.inputs, call.options)
+    with _naming_release_of_output(call, folder):
+        listing = discover(call.inputs, call.options)
     overlap.refuse_holding(folder, listing, call.inputs)
     if saved:
         saved.require_sources(listing)
     return listing
+
+
+@contextmanager
+def _naming_release_of_output(call: Call, folder: OutputFolder) -> Iterator[None]:
+    """Sources that are refused today may be those of an output that another release wrote."""
+    try:
+        yield
+    except DataError as error:
+        with suppress(ReshardError, OSError):  # The first error is the one to report.
+            if not call.actions.overwrite and (manifest := resume.finished(folder)):
+                error.findings += release_to_install(manifest.release, "the output")
+        raise
 
 
 def _with_plan(call: Call, saved: SavedPlan) -> Call:
@@ -83,20 +103,23 @@ def _with_plan(call: Call, saved: SavedPlan) -> Call:
     inputs = replace(call.inputs, sources=sources, media_root=media_root, tokenizer=tokenizer)
     inputs = replace(inputs, benchmarks=inputs.benchmarks or saved.inputs.benchmarks)
     # A plan is data, so no function that it may name is taken from it.
-    by_source = {name: replace(own, functions=()) for name, own in saved.inputs.by_source.items()}
+    by_source = {
+        name: replace(own, functions=(), filters=()) for name, own in saved.inputs.by_source.items()
+    }
     inputs = replace(inputs, by_source=inputs.by_source or by_source)
     return replace(call, inputs=inputs).with_stored(saved.options, "the plan")
 
 
 def _convert(
-    call: Call, saved: SavedPlan | None, listing: Listing, folder: OutputFolder, overwrite: bool
+    call: Call, saved: SavedPlan | None, listing: Listing, folder: OutputFolder
 ) -> ConvertResult:
-    record = record_of(listing, call.options)
+    record, overwrite = record_of(listing, call.options), call.actions.overwrite
     folder.claim()
-    done = resume.finished(folder, record, overwrite)
-    if done and _is_whole(call, folder, done, overwrite):
+    if not overwrite and (done := resume.finished(folder)):
+        notes = confirm_done(call, listing, record, folder, done)
         resume.tidy(folder, record)
-        return _result(folder, listing, done, None)
+        result = _result(folder, listing, done, None)
+        return replace(result, findings=(*result.findings, *notes))
     require_movable(folder)
     resume.begin(folder, record, overwrite)
     with (
@@ -104,23 +127,16 @@ def _convert(
         running(call, call.options, listing, work=folder.path(JOB)) as runner,
     ):
         decide = partial(_decide, call, saved, folder)
-        job = Conversion(folder, call.inputs, listing, record, call.runtime.tmp_dir, runner, decide)
+        tmp_dir = call.runtime.tmp_dir
+        job = Conversion(
+            folder, call.inputs, listing, record, tmp_dir, call.actions, runner, decide
+        )
         staged = job.stage(may_guess=not call.actions.strict)
         judge([*staged.findings, *oversized(staged.manifest)], call.actions.strict, kind=PlanError)
     # The user may have edited the card, or added a file, during the hours since the first look.
     commit(folder, folder.claim(), staged.manifest, staged.files, record.sources)
     resume.tidy(folder, record)
     return _result(folder, listing, staged.manifest, staged)
-
-
-def _is_whole(call: Call, folder: OutputFolder, manifest: Manifest, overwrite: bool) -> bool:
-    if overwrite:
-        with running(call, call.options, None, {folder.root: "the output"}) as runner:
-            return not check_files(folder.root, manifest, "bytes", runner)
-    if faults := check_listing(folder.root, manifest):
-        fix = "Add --overwrite to write it all again, or repair it with `reshard verify --repair`."
-        raise OutputError.of([replace(finding, fix=fix) for finding in faults.values()])
-    return True
 
 
 @contextmanager

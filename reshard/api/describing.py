@@ -28,6 +28,15 @@ class HuggingFaceDataset(Protocol):
     def with_format(self, type: Any = None) -> Any: ...
 
 
+class FastTokenizer(Protocol):
+    @property
+    def backend_tokenizer(self) -> Any: ...
+
+
+class PlainTokenizer(Protocol):
+    def to_str(self) -> str: ...
+
+
 Function = str | Callable[[Any], Any]
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -36,6 +45,7 @@ Pairs = Mapping[str, str] | Names  # A text is written `NAME=VALUE`, as on the c
 Size = int | str
 Source = Location | ArrowStream | HuggingFaceDataset
 Sources = Source | Sequence[Source]
+Tokenizer = FastTokenizer | PlainTokenizer
 '''
 
 

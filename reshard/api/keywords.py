@@ -13,6 +13,15 @@ class HuggingFaceDataset(Protocol):
     def with_format(self, type: Any = None) -> Any: ...
 
 
+class FastTokenizer(Protocol):
+    @property
+    def backend_tokenizer(self) -> Any: ...
+
+
+class PlainTokenizer(Protocol):
+    def to_str(self) -> str: ...
+
+
 Function = str | Callable[[Any], Any]
 Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
@@ -21,13 +30,15 @@ Pairs = Mapping[str, str] | Names  # A text is written `NAME=VALUE`, as on the c
 Size = int | str
 Source = Location | ArrowStream | HuggingFaceDataset
 Sources = Source | Sequence[Source]
+Tokenizer = FastTokenizer | PlainTokenizer
 
 
 class RunKeywords(TypedDict, total=False):
     media_root: Location | None
     map: Function | Sequence[Function] | None
-    decontaminate: Sources | None
-    tokenize: Location | None
+    filter: Function | Sequence[Function] | None
+    decontaminate: Sources | Mapping[str, Any] | Sequence[Source | Mapping[str, Any]] | None
+    tokenize: Location | Tokenizer | None
     mix: Mapping[Any, float] | Names | None
     spec: Location | None
     jobs: int | None
@@ -61,9 +72,14 @@ class ScanKeywords(RunKeywords, total=False):
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
     sample_by: Literal["line", "paragraph", "document"] | None
+    end_to_end: bool | None
+    label_from: str | int | None
+    key_ends: Literal["first-dot", "last-dot"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
+    backslash_escapes: bool | None
+    pad_rows: bool | None
     skip_rows: int | None
     header: Names | None
     split: Mapping[str, Sources] | Names | None
@@ -75,6 +91,7 @@ class ScanKeywords(RunKeywords, total=False):
     rename: Pairs | None
     where: str | None
     add: Pairs | None
+    segments: Literal["cut", "whole"] | None
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
@@ -108,9 +125,14 @@ class PlanKeywords(RunKeywords, total=False):
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
     sample_by: Literal["line", "paragraph", "document"] | None
+    end_to_end: bool | None
+    label_from: str | int | None
+    key_ends: Literal["first-dot", "last-dot"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
+    backslash_escapes: bool | None
+    pad_rows: bool | None
     skip_rows: int | None
     header: Names | None
     split: Mapping[str, Sources] | Names | None
@@ -123,6 +145,7 @@ class PlanKeywords(RunKeywords, total=False):
     source_column: str | None
     where: str | None
     add: Pairs | None
+    segments: Literal["cut", "whole"] | None
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
@@ -148,6 +171,7 @@ class ConvertKeywords(RunKeywords, total=False):
     output: Location | None
     plan: Location | None
     overwrite: bool | None
+    keep_rejected: Location | None
     name: str | None
     target_gpus: int | str | Sequence[int] | None
     workers: int | None
@@ -168,9 +192,14 @@ class ConvertKeywords(RunKeywords, total=False):
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
     sample_by: Literal["line", "paragraph", "document"] | None
+    end_to_end: bool | None
+    label_from: str | int | None
+    key_ends: Literal["first-dot", "last-dot"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
+    backslash_escapes: bool | None
+    pad_rows: bool | None
     skip_rows: int | None
     header: Names | None
     split: Mapping[str, Sources] | Names | None
@@ -183,6 +212,7 @@ class ConvertKeywords(RunKeywords, total=False):
     source_column: str | None
     where: str | None
     add: Pairs | None
+    segments: Literal["cut", "whole"] | None
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
@@ -223,9 +253,14 @@ class ShowKeywords(TypedDict, total=False):
     field: str | None
     format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
     sample_by: Literal["line", "paragraph", "document"] | None
+    end_to_end: bool | None
+    label_from: str | int | None
+    key_ends: Literal["first-dot", "last-dot"] | None
     encoding: str | None
     delimiter: str | None
     quote: str | None
+    backslash_escapes: bool | None
+    pad_rows: bool | None
     skip_rows: int | None
     header: Names | None
     media_root: Location | None

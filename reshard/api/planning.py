@@ -16,14 +16,12 @@ from reshard.api.spooling import spooled, with_benchmark_files
 from reshard.discovery import discover
 from reshard.errors import PlanError
 from reshard.model.catalog import Catalog, Listing, SourceFile
-from reshard.model.formats import MEDIA_FILES
 from reshard.model.plan import SplitPlan
 from reshard.output.overlap import refuse_plan_file
 from reshard.output.plan_file import save_plan
 from reshard.planner import describe_fit, diagnose, make_plan, tokens
 from reshard.reports.records import PlannedShard, PlannedSplit, ScannedFile, ScannedSplit
 from reshard.scanner.catalog import errors_of
-from reshard.steps.check_media import signature_warnings
 from reshard.steps.order import prepared_catalog
 from reshard.steps.profile import profile
 from reshard.writer.shuffle import spill_bytes
@@ -47,25 +45,21 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
             space = replace(space, is_for_scan=True)
             catalog = prepared_catalog(listing, options, call.inputs, runner, space, depth)
             is_sound = not errors_of(catalog)
-            is_readable = all(error.code == "bad-row" for error in errors_of(catalog))
-            checks_signatures = is_readable and not options.check_media
-            broken = signature_warnings(catalog, runner) if checks_signatures else ()
             columns = profile(catalog, runner) if call.actions.profile and is_sound else None
     command = partial(arguments.convert_command, call.inputs)
     files = _files(catalog.listing, catalog.splits)
     result = ScanResult(
-        findings=catalog.findings
-        + broken
-        + (diagnose(catalog, options, command) if is_sound else ()),
+        findings=catalog.findings + (diagnose(catalog, options, command) if is_sound else ()),
         splits=_splits(files),
         split_rule=listing.split_rule,
         schema=_schema(catalog),
         files=files,
         left_out=listing.left_out,
         rejected_rows=catalog.rejected,
-        filtered_rows=catalog.removed_by("where"),
+        filtered_rows=catalog.removed_by("where") + catalog.removed_by("filter"),
         duplicate_rows=catalog.removed_by("dedup"),
         contaminated_rows=catalog.removed_by("decontaminate"),
+        steps=catalog.named_counts,
         loader=describe_fit(catalog, options, None) if is_sound and options.target_gpus else None,
         profile=columns,
     )
@@ -100,7 +94,7 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             schema=_schema(catalog),
             left_out=listing.left_out,
             rejected_rows=catalog.rejected,
-            filtered_rows=catalog.removed_by("where"),
+            filtered_rows=catalog.removed_by("where") + catalog.removed_by("filter"),
             duplicate_rows=catalog.removed_by("dedup"),
             contaminated_rows=catalog.removed_by("decontaminate"),
             steps=catalog.named_counts,
@@ -119,7 +113,7 @@ def _files(listing: Listing, splits: dict[str, tuple[SourceFile, ...]]) -> tuple
     for file in (file for files in splits.values() for file in files):
         rows[file.name] += file.rows
         sizes[file.name] += file.bytes
-    counts = [len(f.members) if f.format == MEDIA_FILES else 1 for f in listing.files]
+    counts = [len(f.members) if f.is_group else 1 for f in listing.files]
     return tuple(
         ScannedFile(f.name, f.split, f.format, f.codec, rows[f.name], f.size, sizes[f.name], count)
         for f, count in zip(listing.files, counts, strict=True)

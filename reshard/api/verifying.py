@@ -1,7 +1,7 @@
 """verify."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from typing_extensions import Unpack
@@ -17,11 +17,11 @@ from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import option_kinds
 from reshard.model.catalog import Catalog
 from reshard.model.manifest import MANIFEST, Manifest
+from reshard.model.releases import made_by, release_to_install
 from reshard.model.tasks import Runner
 from reshard.output import overlap
 from reshard.output import repair as repairing
 from reshard.output.folder import OutputFolder, files_of
-from reshard.output.identity import versions
 from reshard.output.tokenizer_copy import with_own_copy
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
@@ -46,15 +46,20 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
         folder = OutputFolder(option_kinds.location(output, "OUT"))
         manifest = read_manifest(folder.root)
         overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
+        listing = None
         if call.inputs.sources:
             call = spool.enter_context(with_benchmark_files(call))
             call = replace(call, inputs=with_own_copy(call.inputs, folder, manifest))
-            call = spool.enter_context(spooled(call.with_stored(manifest.options, "the output")))
-        listing = sources_of(manifest, call.inputs) if call.inputs.sources else None
+            with made_by(manifest.release, "the output"):
+                call = spool.enter_context(
+                    spooled(call.with_stored(manifest.options, "the output"))
+                )
+                listing = sources_of(manifest, call.inputs)
         # A shard must be whole before its values can be compared.
         level = "bytes" if listing and level == "structure" else level
         needed = {folder.path(MANIFEST): "the output"}
         with (
+            folder.locked() if repair else nullcontext(),
             repairing.workspace(folder, call.runtime.tmp_dir)
             if repair
             else temporary_folder(call) as space,
@@ -63,10 +68,11 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
             faults = check_files(folder.root, manifest, level, runner)
             result = _report(folder, manifest, level, faults)
             if listing:
-                catalog = prepared_catalog(
-                    listing, manifest.options, call.inputs, runner, space, careful=True
-                )
-                result = _with_source(result, faults, call, folder, manifest, catalog, runner)
+                with made_by(manifest.release, "the output"):
+                    catalog = prepared_catalog(
+                        listing, manifest.options, call.inputs, runner, space, careful=True
+                    )
+                    result = _with_source(result, faults, call, folder, manifest, catalog, runner)
     result = replace(result, findings=(*result.findings, *lost_tails(manifest)))
     judge(result.findings, call.actions.strict, result, VerificationError)
     return result
@@ -97,11 +103,10 @@ def _with_source(
     catalog: Catalog,
     runner: Runner,
 ) -> VerifyResult:
+    release = release_to_install(manifest.release, "the output")
     if errors := errors_of(catalog):
-        return replace(result, ok=False, findings=(*result.findings, *errors))
-    notes: list[Finding] = []
-    if manifest.versions != versions(manifest.options):
-        catalog, notes = with_recorded_schema(manifest, catalog)
+        return replace(result, ok=False, findings=(*result.findings, *errors, *release))
+    catalog, notes = with_recorded_schema(manifest, catalog)
     ours = set(files_of(manifest))
     if call.actions.repair and (mendable := tuple(name for name in faults if name in ours)):
         try:
@@ -110,11 +115,10 @@ def _with_source(
             )
         except VerificationError as error:
             unmended = [replace(finding, fix="") for finding in result.findings]
-            return replace(result, findings=(*unmended, *error.findings))
+            return replace(result, findings=(*unmended, *error.findings, *release))
         faults = {name: finding for name, finding in faults.items() if name not in ours}
         result = replace(_report(folder, manifest, result.level, faults), repaired=mendable)
-    findings = (
-        *result.findings,
-        *compare(folder.root, manifest, catalog, faults, runner),
-    )
+    findings = result.findings
+    if differences := compare(folder.root, manifest, catalog, faults, runner):
+        findings += (*differences, *release)
     return replace(result, ok=not findings, compared_with_source=True, findings=(*findings, *notes))

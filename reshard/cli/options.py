@@ -66,15 +66,19 @@ class Command(click.Command):
 
 def _flag(option: Option) -> click.Option:
     names = ["-o", option.flag] if option.keyword == "output" else [option.flag]
+    if option.opposite_flag:
+        return click.Option(
+            [f"{option.flag}/{option.opposite_flag}"], default=None, help=option.help
+        )
     if not option.value:
-        return click.Option(names, is_flag=True, help=option.help)
+        return click.Option(names, is_flag=True, default=None, help=option.help)
     multiple = option.kind.is_repeatable
     return click.Option(names, metavar=option.value, multiple=multiple, help=option.help)
 
 
 def keywords_of(command: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Return the keyword arguments for the flags that were given."""
-    given = {name: value for name, value in flags.items() if value not in (None, (), False)}
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
     for option in options_of(command):
         if option.kind is option_kinds.names and option.keyword in given:
             given[option.keyword] = ",".join(given[option.keyword])

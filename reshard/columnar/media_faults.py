@@ -23,23 +23,31 @@ _SIGNATURES = {
         re.DOTALL,
     ),
 }
-WITH_SIGNATURES = tuple(_SIGNATURES)
-_MARKUP = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)")
+# An HTML page, perhaps after comments or an XML declaration, or the XML error of an object store.
+_MARKUP = re.compile(
+    rb"(?is)(\xef\xbb\xbf)?(\s|<\?xml[^>]*>|<!--[^>]*>)*"
+    rb"<(!doctype html|html|head|body|title|meta|script|div|h1|error)\b"
+)
 _UNKNOWN_LENGTH = 0x7FFF0000  # A program that streams a WAV file writes at least this for a length.
 
 
-def signature_fault(data: bytes, feature: str) -> str | None:
-    """Look at how the bytes start and end, and decode nothing."""
-    if fault := _plain_fault(data):
-        return fault
-    if not _SIGNATURES[feature].match(data[:4096]):
+def certain_fault(data: bytes) -> str | None:
+    """Say why the bytes cannot be media of any format."""
+    if not data:
+        return "is empty"
+    return "is a web page" if _MARKUP.match(data, 0, 1024) else None
+
+
+def likely_fault(data: bytes, feature: str) -> str | None:
+    """Look at how the bytes start and end. A decoder may still know their format."""
+    if feature in _SIGNATURES and not _SIGNATURES[feature].match(data, 0, 4096):
         return f"does not start as any known {feature.lower()} format does"
-    return None
+    return _cut_fault(data)
 
 
 def decoding_fault(data: bytes, feature: str) -> str | None:
     """Decode all the bytes. This needs Pillow for an image, and otherwise PyAV."""
-    if fault := _plain_fault(data):
+    if fault := certain_fault(data) or _cut_fault(data):
         return fault
     try:
         return _decode_image(data) if feature == "Image" else _decode_stream(data, feature.lower())
@@ -51,11 +59,7 @@ def decoding_fault(data: bytes, feature: str) -> str | None:
         return f"cannot be decoded ({reason or type(error).__name__})"
 
 
-def _plain_fault(data: bytes) -> str | None:
-    if not data:
-        return "is empty"
-    if _MARKUP.match(data[:256]):
-        return "is an HTML page"
+def _cut_fault(data: bytes) -> str | None:
     return "is cut short" if _is_cut(data) else None
 
 

@@ -47,6 +47,12 @@ def tables_of(data: Any) -> Generator[pa.Table | bytes, None, None]:
 
 def _tables(data: Any) -> Iterator[pa.Table | bytes]:
     if is_a(data, "datasets", "Dataset"):
+        if data.format["type"] == "custom":
+            raise UsageError(
+                "The Dataset has a transform from with_transform or set_transform, which is not a "
+                "part of its stored rows.",
+                "Pass that function as map=, and the dataset as dataset.with_format(None).",
+            )
         row_bytes = data.data.nbytes // max(1, data.data.num_rows)
         # Each row that a pending shuffle or filter picks is a table of its own at first.
         return _arrow_tables(data, min(_rows_that_fit(row_bytes), 4096))

@@ -27,6 +27,11 @@ class Option:
     def flag(self) -> str:
         return ("--" if self.keyword[1:] else "-") + self.keyword.replace("_", "-")
 
+    @property
+    def opposite_flag(self) -> str | None:
+        """Return the flag that turns a switch off, if it is neither on nor off by default."""
+        return f"--no-{self.flag[2:]}" if not self.value and self.default is None else None
+
 
 @dataclass(frozen=True)
 class Heading:

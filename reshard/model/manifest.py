@@ -8,6 +8,7 @@ from typing import Any
 from reshard.errors import VerificationError
 from reshard.model import serial, stored_options
 from reshard.model.history import EarlierJob, StepCount
+from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
 from reshard.model.options import Options, Tokenizer
 from reshard.model.origins import Origin
 from reshard.model.packing import Packing
@@ -15,7 +16,6 @@ from reshard.model.plan import REMAINDER
 from reshard.model.schema import DataType
 from reshard.model.units import counted
 
-FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 CARD = "README.md"
 REJECTS = "_rejected.log"
@@ -96,6 +96,11 @@ class Manifest:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
+    def release(self) -> str:
+        """Return the version of reshard that wrote the output."""
+        return self.versions["reshard"]
+
+    @property
     def logs(self) -> dict[str, str]:
         """Return the hash of each log that the output has, by its name."""
         return {name: digest for name, key in LOGS.items() if (digest := getattr(self, key))}
@@ -110,7 +115,7 @@ class Manifest:
 
     def jobs(self, name: str) -> tuple[EarlierJob, ...]:
         """Return every job that made these rows, ending with the one that wrote this folder."""
-        options = stored_options.to_stored({}, self.options)["options"]
+        options = stored_options.stored(self.options)
         sources = tuple(source.name for source in self.sources)
         return (*self.history, EarlierJob(name, sources, options, self.steps, self.versions))
 
@@ -123,7 +128,7 @@ class Manifest:
         return found
 
     def encode(self) -> bytes:
-        plain = stored_options.to_stored(serial.to_plain(self), self.options)
+        plain = serial.to_plain(self) | {"options": stored_options.stored(self.options)}
         return json.dumps(serial.sealed(plain), indent=1).encode() + b"\n"
 
 
@@ -131,11 +136,11 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
     """Read a manifest, refusing one that is cut, edited, too new, or points out of its folder."""
     try:
         plain = json.loads(data)
-        if reason := stored_options.why_too_new(plain, FORMAT_VERSION):
+        if reason := stored_options.why_too_new(plain):
             message = f"{path} {reason}."
             raise VerificationError(message, "Upgrade reshard.", code="newer-format", path=path)
-        manifest = serial.from_plain(Manifest, stored_options.from_stored(plain))
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        manifest = serial.from_plain(Manifest, migrated_manifest(plain))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         message = f"{path} is cut short or is not a reshard manifest ({error})."
         raise VerificationError(message, _RESTORE, path=path) from None
     for shard in manifest.shards:

@@ -120,7 +120,17 @@ def _anchored_if_path(name: str, anchored: Callable[[str], str]) -> str:
     return anchored(name) if is_path else name
 
 
-hub_name_or_location = Kind(location.read, location.annotation, anchor=_anchored_if_path)
+@kind("Location | Tokenizer", anchor=_anchored_if_path)
+def tokenizer(value: Any, flag: str) -> str:
+    """Read a Hub name or a location. A tokenizer object becomes an `InMemory`."""
+    if in_memory.is_a(getattr(value, "backend_tokenizer", value), "tokenizers", "Tokenizer"):
+        return in_memory.InMemory(value)
+    if not isinstance(value, _PATHS):
+        raise UsageError(
+            f"{flag} cannot be an object of type {in_memory.type_name(value)}.",
+            "Give a Hub name, a path, a tokenizers.Tokenizer or a fast tokenizer of Transformers.",
+        )
+    return str(location(value, flag))
 
 
 @kind("Locations", is_repeatable=True, anchor=lambda paths, anchored: tuple(map(anchored, paths)))
@@ -152,6 +162,51 @@ def _source(value: Any, flag: str, within: str = "") -> Sequence[str]:
         fix += " Name splits with split={NAME: SOURCE}, and put rows or columns in a Dataset."
     name = in_memory.type_name(value)
     raise UsageError(f"{flag} cannot be {within}an object of type {name}.", fix)
+
+
+class BenchmarkLocation(str):
+    """The location of a benchmark that has options of its own, here by their fields."""
+
+    options: dict[str, Any]
+
+    def __new__(cls, location: str, options: dict[str, Any]) -> "BenchmarkLocation":
+        place = super().__new__(cls, location)
+        place.options = options
+        return place
+
+
+def _anchored_benchmark(place: str, anchored: Callable[[str], str]) -> str:
+    if isinstance(place, BenchmarkLocation):
+        return BenchmarkLocation(anchored(place), place.options)
+    return anchored(place)
+
+
+def benchmarks(declared: Callable[[], Sequence[Any]]) -> Kind:
+    """Return a kind that reads sources, and mappings of a `path` and the `declared` options."""
+
+    def with_options(entry: Mapping[str, Any], flag: str) -> Iterable[str]:
+        known = {option.keyword: option for option in declared()}
+        if "path" not in entry:
+            raise UsageError(
+                f"A benchmark of {flag} has no path.", "Add one, as in path: test.csv."
+            )
+        if unknown := [key for key in entry if key not in ("path", *known)]:
+            message = f"A benchmark of {flag} has no option {unknown[0]}."
+            raise UsageError(message, f"It takes path, {', '.join(known)}.")
+        options = {known[k].field: known[k].kind(v, k) for k, v in entry.items() if k != "path"}
+        return (BenchmarkLocation(place, options) for place in locations(entry["path"], flag))
+
+    @kind(
+        "Sources | Mapping[str, Any] | Sequence[Source | Mapping[str, Any]]",
+        is_repeatable=True,
+        anchor=lambda places, anchored: tuple(_anchored_benchmark(p, anchored) for p in places),
+    )
+    def read(value: Any, flag: str) -> tuple[str, ...]:
+        if isinstance(value, (list, tuple)):
+            return tuple(place for item in value for place in read(item, flag))
+        return tuple(with_options(value, flag) if type(value) is dict else sources(value, flag))
+
+    return read
 
 
 def _of_one_split(value: Any, flag: str) -> tuple[str, ...]:

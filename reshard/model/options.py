@@ -92,9 +92,18 @@ class Inputs:
         keyword="map",
         commands=EVERY_COMMAND,
     )
+    filters: tuple[Any, ...] = _ROWS(
+        (),
+        kinds.functions,
+        "FILE.py:FUNCTION",
+        "Keep only the rows for which your function says True. It gets a batch as --map does, and "
+        "returns one boolean for each row.",
+        keyword="filter",
+        commands=EVERY_COMMAND,
+    )
     benchmarks: tuple[str, ...] = _ROWS(
         (),
-        kinds.sources,
+        kinds.benchmarks(lambda: benchmark_options()),
         "SOURCE",
         "Drop each training row that shares a sequence of words (see --ngram) with this benchmark.",
         keyword="decontaminate",
@@ -102,7 +111,7 @@ class Inputs:
     )
     tokenizer: str | None = _TOKENS(
         None,
-        kinds.hub_name_or_location,
+        kinds.tokenizer,
         "TOKENIZER",
         "Replace the text with input_ids. Give a model's name on the Hugging Face Hub, a folder or "
         "a tokenizer.json.",
@@ -159,6 +168,15 @@ class Resource:
 
 
 @dataclass(frozen=True)
+class Benchmark(Resource):
+    options: dict[str, Any] = field(default_factory=dict)  # Fields of `Options`, as JSON data.
+
+    def __str__(self) -> str:
+        own = f" {json.dumps(self.options, sort_keys=True)}" if self.options else ""
+        return super().__str__() + own
+
+
+@dataclass(frozen=True)
 class Tokenizer(Resource):
     """A tokenizer.json, with the end-of-sequence token that is appended to each document."""
 
@@ -209,7 +227,7 @@ class Options(CsvOptions, FileOptions):
         "HOW",
         "What to do when train's rows do not divide by its shards. spread gives some shards one "
         "more row. hold-out moves the extra rows to the split train_remainder. [auto: hold-out if "
-        "ranks could otherwise take unequal steps at --batch-size]",
+        "ranks could otherwise take unequal steps, at --batch-size or, without it, at any size]",
         commands=PLANNING,
     )
     node_memory: int | None = _JOB(
@@ -299,18 +317,26 @@ class Options(CsvOptions, FileOptions):
     add: tuple[tuple[str, str], ...] = _ROWS(
         (), kinds.expressions, "NAME=SQL", 'Add or replace a column, as in "chars=length(text)".'
     )
+    segments: Literal["cut", "whole"] | None = _ROWS(
+        None,
+        kinds.one_of("cut", "whole"),
+        "cut|whole",
+        "Where a row gives an offset and a duration in an audio file, embed only that segment, or "
+        "the whole file.",
+    )
     check_media: bool = _ROWS(
         False, kinds.switch, "", "Decode all images, audio and video. A broken one is a bad row."
     )
     map: tuple[Resource, ...] = recorded_for("--map", ())
+    filter: tuple[Resource, ...] = recorded_for("--filter", ())
     map_batch_size: int = _ROWS(
-        1000, kinds.whole(1), "N", "The most rows that the --map function gets at once. [1000]"
+        1000, kinds.whole(1), "N", "The most rows that --map and --filter get at once. [1000]"
     )
     map_format: Literal["python", "arrow"] = _ROWS(
         "python",
         kinds.one_of("python", "arrow"),
         "python|arrow",
-        "Give the --map function a dict of lists, or a pyarrow Table. [python]",
+        "Give --map and --filter a dict of lists, or a pyarrow Table. [python]",
     )
     dedup: tuple[str, ...] = _ROWS(
         (),
@@ -319,7 +345,7 @@ class Options(CsvOptions, FileOptions):
         "Drop exact duplicates from train: rows that match an earlier row, or a row of another "
         "split, in these columns.",
     )
-    decontaminate: tuple[Resource, ...] = recorded_for("--decontaminate", ())
+    decontaminate: tuple[Benchmark, ...] = recorded_for("--decontaminate", ())
     ngram: int = _ROWS(
         13,
         kinds.whole(1),
@@ -332,15 +358,15 @@ class Options(CsvOptions, FileOptions):
     eos: str | None = _TOKENS(
         None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
     )
-    parse_special_tokens: bool = _TOKENS(
-        False,
+    parse_special_tokens: bool | None = _TOKENS(
+        None,
         kinds.switch,
         "",
-        "Give special tokens in the text, such as <|im_start|>, their own ids. Chat templates "
-        "need this.",
+        "Give special tokens in the text, such as <|im_start|>, their own ids, as rendered chats "
+        "need, or spell them out. [spell them out, but ask if most documents have some]",
     )
     max_tokens: int | None = _TOKENS(
-        None, kinds.whole(1), "N", "Leave out documents of more than N tokens."
+        None, kinds.whole(1), "N", "Leave out documents whose input_ids have more than N tokens."
     )
     pack: int | None = _TOKENS(
         None,
@@ -349,12 +375,13 @@ class Options(CsvOptions, FileOptions):
         "Pack the documents' input_ids into rows of N tokens.",
         commands=PLANNING,
     )
-    pack_method: Literal["concat", "best-fit"] = _TOKENS(
-        "concat",
+    pack_method: Literal["concat", "best-fit"] | None = _TOKENS(
+        None,
         kinds.one_of("concat", "best-fit"),
         "concat|best-fit",
         "concat joins all documents and cuts every N tokens. best-fit cuts only documents of more "
-        "than N tokens, so rows may be shorter than N. [concat]",
+        "than N tokens, so rows may be shorter than N. [best-fit for rows with labels or a loss "
+        "mask, and otherwise concat]",
         commands=PLANNING,
     )
 
@@ -409,13 +436,13 @@ class Options(CsvOptions, FileOptions):
         return any(source.weight for source in self.sources)
 
     def of_source(self, source: SourceSettings) -> "Options":
-        """Return the options for one source: the job's way of reading, and its own steps."""
+        """Return the options for one source: its own, the job's way of reading, and --ngram."""
         from reshard.model import serial  # `--help` does without its imports.
 
         plain, reading = serial.to_plain(replace(self)), (_JOB, _SHARDS, FILES, _READING)
         titles = [heading.title for heading in reading]
         inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
-        own = serial.from_plain(Options, inherited | source.options)
+        own = serial.from_plain(Options, inherited | {"ngram": self.ngram} | source.options)
         # The job's --type uses the columns' new names, and the source still has the old ones.
         olds = [(new, old) for old, new in self.rename.items()]
         pins = {
@@ -507,6 +534,13 @@ class Actions:
         None, kinds.location, "PLAN.json", "Write the shards of a plan that `reshard plan` saved."
     )
     overwrite: bool = _OUTPUT(False, kinds.switch, "", "Replace an earlier output of reshard.")
+    keep_rejected: str | None = _OUTPUT(
+        None,
+        kinds.location,
+        "FILE",
+        "Write the rows that --on-error skip leaves out to this file, outside the output.",
+        is_resolved=True,
+    )
     level: str = _VERIFY(
         "bytes",
         kinds.one_of("structure", "bytes", "rows"),
@@ -572,4 +606,12 @@ def options_of(command: str) -> list[Option]:
 def source_options() -> list[Option]:
     """Return the options that a spec may give to a single source."""
     titles = (FILES.title, _READING.title, _ROWS.title)
-    return [o for o in options_of("convert") if o.heading in titles and o.keyword != "split"]
+    taken = (o for o in options_of("convert") if o.heading in titles or o.keyword == "max_tokens")
+    return [option for option in taken if option.keyword != "split"]
+
+
+def benchmark_options() -> list[Option]:
+    """Return the options that say how a benchmark is read."""
+    taken = (option for option in declared_in(Options) if option.heading == FILES.title)
+    others = ("columns", "drop_columns", "on_error", "max_errors")
+    return [*taken, *(option for option in declared_in(Options) if option.field in others)]

@@ -28,12 +28,11 @@ class JobRecord:
     change_times: str = field(default="", compare=False)
 
     def differences(self, earlier: "JobRecord") -> list[str]:
-        changes = [
+        return [
+            *version_changes(earlier.versions, self.versions),
             *option_changes(earlier.options, self.options),
             *source_changes(earlier.sources, self.sources),
-            *version_changes(earlier.versions, self.versions),
         ]
-        return changes or ["it was made by a release of reshard that reads sources differently"]
 
 
 class Sized(Protocol):
@@ -92,7 +91,9 @@ def source_changes(old: Sequence[Sized], new: Sequence[Sized]) -> list[str]:
             changes.append(f"{name} was in {was.split} and is now in {file.split}")
         elif isinstance(was, Stamp) and isinstance(file, Stamp) and was.stamp != file.stamp:
             changes.append(f"{name} was modified")
-    return changes or ["the sources are in another order"] * (list(before) != list(after))
+    if not changes and list(before) != list(after):
+        return ["the sources are in another order"]
+    return changes
 
 
 def version_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:

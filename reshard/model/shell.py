@@ -29,8 +29,12 @@ def flags_of(settings: Any) -> list[str]:
     words: list[str] = []
     for option in declared_in(settings):
         value = getattr(settings, option.field)
-        if value != option.default:
-            words += _uses(option.flag, option.kind.write(value)) if option.value else [option.flag]
+        if value == option.default:
+            continue
+        if option.value:
+            words += _uses(option.flag, option.kind.write(value))
+        else:
+            words.append(option.flag if value else str(option.opposite_flag))
     return words
 
 

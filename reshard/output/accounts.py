@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reshard.columnar.media_cells import Doubts
 from reshard.errors import Finding
 from reshard.model.catalog import Listing
 from reshard.model.manifest import Manifest, Shard, SourceRecord, Split
@@ -28,7 +29,7 @@ def manifest_of(
     manifest = Manifest(
         read_rows=catalog.counts[0].rows_in,
         written_rows=written,
-        filtered_rows=catalog.removed_by("where"),
+        filtered_rows=catalog.removed_by("where") + catalog.removed_by("filter"),
         duplicate_rows=catalog.removed_by("dedup"),
         contaminated_rows=catalog.removed_by("decontaminate"),
         rejected_rows=catalog.rejected,
@@ -83,6 +84,13 @@ def emptied_rows(plan: Plan, outcomes: Sequence[Outcome]) -> list[Finding]:
             message = f"Every column that is kept is null in {counted(count, 'row')} of {name}."
             findings.append(Finding("missing-column", "warning", message, fix))
     return findings
+
+
+def doubtful_media(outcomes: Sequence[Outcome]) -> list[Finding]:
+    doubts = Doubts()
+    for outcome in outcomes:
+        doubts.add(outcome.doubts)
+    return doubts.warnings()
 
 
 def oversized(manifest: Manifest) -> list[Finding]:

@@ -9,14 +9,15 @@ from reshard.errors import DataError, Finding, OutputError, StorageError, Worker
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.manifest import LOGS, TOKENIZER, Manifest
-from reshard.model.options import Inputs
+from reshard.model.options import Actions, Inputs
 from reshard.model.plan import Plan
 from reshard.model.record import JobRecord
 from reshard.output import resume
-from reshard.output.accounts import emptied_rows, manifest_of
+from reshard.output.accounts import doubtful_media, emptied_rows, manifest_of
 from reshard.output.folder import COMMIT, JOB, OutputFolder
 from reshard.output.identity import require_no_new_files, require_not_rewritten, require_unchanged
 from reshard.output.logs import stage_logs
+from reshard.output.rejected_rows import keep_rejected_rows
 from reshard.output.tokenizer_copy import copy_for
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import prepared_catalog
@@ -45,6 +46,7 @@ class Conversion:
     listing: Listing
     record: JobRecord
     tmp_dir: str | None
+    actions: Actions
     runner: JobRunner
     decide: Callable[[Catalog], Plan]  # It raises an error if the job may not go on.
 
@@ -90,7 +92,12 @@ class Conversion:
             resume.note_spill(self.folder, JOB, staging.spill)
             resume.sweep(staging.spill)
         early = EarlyEncoding(staging.encoded, self.runner)
-        space = Workspace(staging.segments, is_for_output=True, guessing_tasks=early.tasks_for)
+        space = Workspace(
+            staging.segments,
+            is_for_output=True,
+            keeps_rejected=bool(self.actions.keep_rejected),
+            guessing_tasks=early.tasks_for,
+        )
         options = self.record.options
         return early.checked(
             prepared_catalog(self.listing, options, self.inputs, self.runner, space, depth)
@@ -106,8 +113,9 @@ class Conversion:
         tokenizer, warnings = copy_for(plan.catalog, self.inputs)
         outcomes = write_shards(plan, staging, runner)
         files = {o.shard.path: staging.shard(o.shard.path) for o in outcomes if not o.is_in_place}
-        logs, hashes = stage_logs(LOGS, plan.catalog, staging, runner)
+        logs, hashes = stage_logs(LOGS, plan.catalog, staging.folder, runner)
         files |= logs
+        keep_rejected_rows(self.actions, plan.catalog, staging.folder, runner)
         named = any(source.split for source in self.inputs.sources)
         manifest = manifest_of(
             plan, [o.shard for o in outcomes], self.record.versions, hashes, named
@@ -116,7 +124,8 @@ class Conversion:
             files[TOKENIZER] = tokenizer.stage(staging)
             manifest = replace(manifest, tokenizer=tokenizer.identity)
         reused = sum(outcome.is_reused for outcome in outcomes)
-        return Staged(plan, manifest, files, reused, (*warnings, *emptied_rows(plan, outcomes)))
+        warnings += [*emptied_rows(plan, outcomes), *doubtful_media(outcomes)]
+        return Staged(plan, manifest, files, reused, tuple(warnings))
 
     def _with_room(self, plan: Plan, staging: Staging) -> Plan:
         """Require space for the shards. Encoded blocks only save time, so they make way."""

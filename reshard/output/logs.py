@@ -1,5 +1,6 @@
 """Joining the parts of a log, such as that of the rejected rows, into the output's one file."""
 
+import base64
 import heapq
 import json
 from collections.abc import Iterable, Iterator
@@ -8,8 +9,8 @@ from dataclasses import dataclass
 from reshard import storage
 from reshard.model.catalog import Catalog
 from reshard.model.tasks import Report, Runner, task
+from reshard.steps.passes import RAW_ROWS
 from reshard.storage.hashing import hash_stream
-from reshard.writer.staging import Staging
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,12 @@ class JoinTask:
 
 
 def stage_logs(
-    names: Iterable[str], catalog: Catalog, staging: Staging, runner: Runner
+    names: Iterable[str], catalog: Catalog, folder: str, runner: Runner
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Write those of the logs that are not empty to the work folder. Return paths and hashes."""
+    """Write those of the logs that are not empty to a work folder. Return paths and hashes."""
     sources = tuple(file.name for file in catalog.listing.files)
     requests = {
-        name: JoinTask(storage.join(staging.folder, name), series, sources)
+        name: JoinTask(storage.join(folder, name), series, sources)
         for name in names
         if (series := tuple(parts for log, parts in catalog.logs if log == name))
     }
@@ -40,12 +41,15 @@ def join(request: JoinTask, report: Report) -> str:
 
     def place(line: bytes) -> tuple[int, int]:
         entry = json.loads(line)
-        return order.get(entry["file"], len(order)), entry["row"]
+        return order.get(entry["file"], len(order)), entry["row"] or 0
 
     series = [_lines(parts, report) for parts in request.series]
+    lines: Iterable[bytes] = heapq.merge(*series, key=place)
+    if request.path.endswith(RAW_ROWS):
+        lines = (base64.b64decode(json.loads(line)["base64"]) + b"\n" for line in lines)
     store = storage.store_for(request.path)
     with store.create(request.path) as scratch, open(scratch, "w+b") as whole:
-        whole.writelines(heapq.merge(*series, key=place))
+        whole.writelines(lines)
         whole.seek(0)
         return hash_stream(whole, report)
 

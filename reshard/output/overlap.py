@@ -61,6 +61,19 @@ def refuse_plan_file(path: str, inputs: Inputs) -> None:
         raise OutputError(message, "Sources are never written to: choose an --output outside it.")
 
 
+def refuse_rejected_file(path: str, folder: OutputFolder, inputs: Inputs) -> None:
+    """Refuse a --keep-rejected file that would be published, or be read as data."""
+    start = f"--keep-rejected {storage.show(path)}"
+    if source := _source_around(path, inputs):
+        message = f"{start} is, or lies inside, the source {source}."
+        raise OutputError(message, "Sources are never written to: choose a file outside it.")
+    if _within(_real(path), _real(folder.root)):
+        message = f"{start} lies inside the output, which holds no value of a row that is left out."
+        raise OutputError(message, "Choose a file outside it.")
+    if (entry := storage.store_for(path).stat(path)) and entry.is_folder:
+        raise OutputError(f"{start} is a folder.", "Name a file.")
+
+
 def _source_around(path: str, inputs: Inputs) -> str | None:
     real = _real(path)
     for location in (*(source.location for source in inputs.sources), *inputs.benchmarks):

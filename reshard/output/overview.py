@@ -11,6 +11,8 @@ from reshard.model.manifest import Manifest
 from reshard.model.options import Options
 from reshard.model.units import counted
 
+_ALWAYS_THERE = ("columns", "media", "check signatures")
+
 
 @dataclass(frozen=True)
 class SourceShare:
@@ -67,16 +69,8 @@ def shares_of(files: Iterable[tuple[str, int]], is_named: bool = False) -> tuple
 
 
 def steps_of(manifest: Manifest) -> tuple[StepCount, ...]:
-    """Return the steps. For a manifest of release 0.2.0, they follow from its totals."""
-    if manifest.steps:
-        # Every job has these two, so they are worth a line only if they took rows out.
-        return tuple(
-            s for s in manifest.steps if s.step not in ("columns", "media") or step_effect(s)
-        )
-    good = manifest.read_rows - manifest.rejected_rows
-    read = StepCount("read", manifest.read_rows, good, manifest.rejected_rows)
-    where = StepCount("where", good, good - manifest.filtered_rows)
-    return (read, where) if manifest.options.where else (read,)
+    """Return the steps, without those that every job has, unless they took rows out."""
+    return tuple(s for s in manifest.steps if s.step not in _ALWAYS_THERE or step_effect(s))
 
 
 def step_name(step: StepCount) -> str:
@@ -87,7 +81,9 @@ def step_name(step: StepCount) -> str:
 def step_effect(step: StepCount) -> str:
     """Say what a step did to the number of rows. It is empty if the number stayed the same."""
     change = step.rows_out - step.rows_in + step.rejected_rows
-    effects = [f"{counted(step.rejected_rows, 'bad row')} taken out"] * bool(step.rejected_rows)
+    effects = []
+    if step.rejected_rows:
+        effects.append(f"{counted(step.rejected_rows, 'bad row')} taken out")
     if step.step == "pack":
         effects.append(f"{counted(step.rows_in, 'row')} packed into {step.rows_out:,}")
     elif change < 0:
@@ -106,7 +102,7 @@ def total_tokens(manifest: Manifest) -> int | None:
         return sum(split.tokens or 0 for split in manifest.splits.values())
     tokens = None
     for step in manifest.steps:
-        if step.step == "tokenize":
+        if step.step in ("tokenize", "max tokens"):
             tokens = step.figures["tokens"]
         elif tokens and step.figures.get("unit") == "tokens":
             tokens += sum(each["taken"] - each["available"] for each in step.figures["sources"])

@@ -7,14 +7,14 @@ from reshard import storage
 from reshard.errors import Finding, OutputError, PlanError, UsageError, redact
 from reshard.model import serial, stored_options
 from reshard.model.catalog import Catalog, Listing
-from reshard.model.in_memory import PLACE, is_spooled
+from reshard.model.in_memory import PLACE, InMemory, is_spooled
 from reshard.model.manifest import SHARD_PATH
+from reshard.model.migrations import FORMAT_VERSION, migrated_plan
 from reshard.model.options import Inputs, Options
 from reshard.model.plan import Plan, SplitPlan
 from reshard.model.record import Stamp, source_changes, stamps_of, summary
 from reshard.steps.tokenizer.finding import is_hub_name
-
-FORMAT_VERSION = 2
+from reshard.version import __version__
 
 _AGAIN = "Make a new plan with `reshard plan`."
 
@@ -23,6 +23,7 @@ _AGAIN = "Make a new plan with `reshard plan`."
 class SavedPlan:
     format_version: int = FORMAT_VERSION
     inputs: Inputs
+    release: str = __version__  # The version of reshard that made it.
     options: Options
     sources: tuple[Stamp, ...]
     splits: dict[str, SplitPlan]
@@ -57,7 +58,7 @@ def save_plan(plan: Plan, inputs: Inputs, path: str) -> None:
         splits=plan.splits,
         findings=plan.findings,
     )
-    plain = stored_options.to_stored(serial.to_plain(saved), plan.options)
+    plain = serial.to_plain(saved) | {"options": stored_options.stored(plan.options)}
     for split in plain["splits"].values():
         for shard in split["shards"]:
             shard["rows"] = None if split["balanced"] else shard["stop"] - shard["start"]
@@ -69,7 +70,7 @@ def _stored_inputs(inputs: Inputs) -> Inputs:
     return Inputs(
         tuple(replace(each, location=_stored_location(each.location)) for each in inputs.sources),
         inputs.media_root and redact(inputs.media_root),
-        benchmarks=tuple(_stored_location(b) for b in inputs.benchmarks if not is_spooled(b)),
+        benchmarks=tuple(_stored_location(str(b)) for b in inputs.benchmarks if not is_spooled(b)),
         tokenizer=inputs.tokenizer and _stored_tokenizer(inputs.tokenizer),
         by_source={name: _stored_inputs(own) for name, own in inputs.by_source.items()},
     )
@@ -87,7 +88,9 @@ def _stored_location(location: str) -> str:
     return PLACE if location == PLACE else redact(storage.store_for(location).resolve(location))
 
 
-def _stored_tokenizer(location: str) -> str:
+def _stored_tokenizer(location: str) -> str | None:
+    if isinstance(location, InMemory):
+        return None
     return location if is_hub_name(location) else _stored_location(location)
 
 
@@ -95,13 +98,13 @@ def load_plan(location: str) -> SavedPlan:
     store, shown = storage.store_for(location), storage.show(location)
     try:
         plain = json.loads(store.read(store.resolve(location)))
-        if reason := stored_options.why_too_new(plain, FORMAT_VERSION):
+        if reason := stored_options.why_too_new(plain):
             message = f"{shown} {reason}."
             raise PlanError(message, "Upgrade reshard.", code="newer-format", path=shown)
-        saved = serial.from_plain(SavedPlan, stored_options.from_stored(plain))
+        saved = serial.from_plain(SavedPlan, migrated_plan(plain))
     except (FileNotFoundError, IsADirectoryError):
         raise UsageError(f"There is no plan at {shown}.", _AGAIN, path=shown) from None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         message = f"{shown} is cut short or is not a saved plan ({error})."
         raise PlanError(message, _AGAIN, path=shown) from None
     paths = [shard.path for split in saved.splits.values() for shard in split.shards]

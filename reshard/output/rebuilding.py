@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from reshard.model import shell
+from reshard.model import serial, shell
 from reshard.model.declarations import declared_in
 from reshard.model.manifest import Manifest
-from reshard.model.options import Options, SourceSettings
+from reshard.model.options import Benchmark, Options, Resource, SourceSettings
 
 SOURCE, SPEC = "SOURCE", "sources.yaml"
 MOST_SOURCES = 50
@@ -21,21 +21,27 @@ def command(manifest: Manifest) -> str:
     words = [
         word
         for keyword, names in _resources(options).items()
+        if not _need_spec(names)
         for name in names
         for word in shell.with_value(f"--{keyword}", name)
     ]
     sources = _sources(manifest)
+    if spec(manifest) and not _sources_need_spec(manifest):
+        sources += ["--spec", SPEC]
     return shell.command(
         "reshard", "convert", *sources, "-o", "OUT", *words, *shell.flags_of(options)
     )
 
 
 def spec(manifest: Manifest) -> str | None:
-    """Return the content of `SPEC`, where flags cannot describe the sources."""
-    if not _needs_spec(manifest):
-        return None
-    sources = {source.name: _entry(source, manifest) for source in manifest.options.sources}
-    return yaml.safe_dump({"sources": sources}, sort_keys=False, width=2**30).rstrip()
+    """Return the content of `SPEC`, where flags cannot describe the sources or the benchmarks."""
+    content: dict[str, Any] = {}
+    if _sources_need_spec(manifest):
+        content["sources"] = {
+            each.name: _entry(each, manifest) for each in manifest.options.sources
+        }
+    content |= {k: v for k, v in _resources(manifest.options).items() if _need_spec(v)}
+    return yaml.safe_dump(content, sort_keys=False, width=2**30).rstrip() if content else None
 
 
 def files_of_places(manifest: Manifest) -> dict[str, list[str]]:
@@ -52,7 +58,11 @@ def files_of_places(manifest: Manifest) -> dict[str, list[str]]:
     return places
 
 
-def _needs_spec(manifest: Manifest) -> bool:
+def _need_spec(resources: list[Any]) -> bool:
+    return not all(isinstance(each, str) for each in resources)
+
+
+def _sources_need_spec(manifest: Manifest) -> bool:
     return any(
         source.options or source.split or not source.weight or _paths(source, manifest)[1:]
         for source in manifest.options.sources
@@ -60,13 +70,10 @@ def _needs_spec(manifest: Manifest) -> bool:
 
 
 def _sources(manifest: Manifest) -> list[str]:
-    if _needs_spec(manifest):
+    if _sources_need_spec(manifest):
         return ["--spec", SPEC]
     if named := manifest.options.sources:
         return [word for s in named for word in ("--mix", _weighted(s))]
-    if not manifest.origins and manifest.named_splits:  # Release 0.2.0 recorded no origins.
-        splits = dict.fromkeys(source.split for source in manifest.sources)
-        return [word for split in splits for word in ("--split", f"{split}={SOURCE}")]
     if not 0 < len(manifest.origins) <= MOST_SOURCES and not manifest.named_splits:
         return [SOURCE + "..." * bool(manifest.origins)]
     words = []
@@ -89,19 +96,32 @@ def _entry(source: SourceSettings, manifest: Manifest) -> dict[str, Any]:
     paths, own = [*map(shell.path, _paths(source, manifest))], manifest.options.of_source(source)
     entry: dict[str, Any] = {"path": paths if paths[1:] else paths[0]}
     entry |= {key: value for key in ("weight", "split") if (value := getattr(source, key))}
-    for option in (option for option in declared_in(own) if option.field in source.options):
-        value = source.options[option.field]
+    return entry | _keywords(source.options) | _resources(own)
+
+
+def _keywords(stored: dict[str, Any]) -> dict[str, Any]:
+    """Spell some stored fields of `Options` as a spec does."""
+    options, keywords = serial.from_plain(Options, stored), {}
+    for option in (option for option in declared_in(Options) if option.field in stored):
+        value = stored[option.field]
         if option.value and isinstance(value, list) and any(isinstance(i, list) for i in value):
-            value = option.kind.write(getattr(own, option.field))
-        entry[option.keyword] = value
-    return entry | _resources(own)
+            value = option.kind.write(getattr(options, option.field))
+        keywords[option.keyword] = value
+    return keywords
 
 
-def _resources(options: Options) -> dict[str, list[str]]:
+def _resources(options: Options) -> dict[str, list[Any]]:
     """Return the names of the code and data that steps take from outside, by their keywords."""
     given = {
         "map": options.map,
+        "filter": options.filter,
         "decontaminate": options.decontaminate,
         "tokenize": [options.tokenize] if options.tokenize else [],
     }
-    return {keyword: [each.name for each in own] for keyword, own in given.items() if own}
+    return {keyword: list(map(_spelt, own)) for keyword, own in given.items() if own}
+
+
+def _spelt(resource: Resource) -> str | dict[str, Any]:
+    if isinstance(resource, Benchmark) and resource.options:
+        return {"path": resource.name, **_keywords(resource.options)}
+    return resource.name

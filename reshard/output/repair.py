@@ -30,15 +30,17 @@ from reshard.writer.tasks import write_shards
 
 @contextmanager
 def workspace(folder: OutputFolder, tmp_dir: str | None) -> Iterator[Workspace]:
-    """Lock the output for a repair, and afterwards remove its work and that of any killed one."""
-    with folder.locked():
-        try:
-            resume.discard_repair(folder)  # The sources may have changed since it was killed.
-            staging = Staging.under(folder.root, REPAIR, tmp_dir, "")
-            resume.note_spill(folder, REPAIR, staging.spill)
-            yield Workspace(staging.segments, is_for_output=True)
-        finally:
-            resume.discard_repair(folder)
+    """Give a place to work on a finished output, and remove that work and any killed repair's.
+
+    The caller holds the output's lock.
+    """
+    try:
+        resume.discard_repair(folder)  # The sources may have changed since it was killed.
+        staging = Staging.under(folder.root, REPAIR, tmp_dir, "")
+        resume.note_spill(folder, REPAIR, staging.spill)
+        yield Workspace(staging.segments, is_for_output=True)
+    finally:
+        resume.discard_repair(folder)
 
 
 def repair(
@@ -65,7 +67,7 @@ def repair(
     repaired = _with_shards(manifest, plan, [outcome.shard for outcome in outcomes])
     staged = {o.shard.path: staging.shard(o.shard.path) for o in outcomes if not o.is_in_place}
     lost = [name for name in manifest.logs if name in damaged]
-    logs, hashes = stage_logs(lost, catalog, staging, runner)
+    logs, hashes = stage_logs(lost, catalog, staging.folder, runner)
     wrong = [name for name in lost if hashes.get(name) != manifest.logs[name]]
     if wrong and not (list(logs) == lost and _may_reword_logs(folder, manifest, catalog, record)):
         raise _cannot_rebuild(manifest, catalog, wrong, [])

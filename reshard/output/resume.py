@@ -4,38 +4,42 @@ from reshard import storage
 from reshard.errors import OutputError
 from reshard.model.manifest import WORK, Manifest
 from reshard.model.record import JobRecord, Stamp, option_changes, source_changes, summary
+from reshard.model.releases import made_by
 from reshard.output.commit import clear_work
 from reshard.output.folder import COMMIT, JOB, RECORD, REPAIR, STAMPS, OutputFolder
+from reshard.steps.order import every_step
 from reshard.writer.staging import SPILL_PREFIX
 
 _SPILL = "spill.json"  # It names a job's or a repair's spill, so that a later run can remove it.
 
 
-def finished(folder: OutputFolder, record: JobRecord, overwrite: bool) -> Manifest | None:
-    """Return the manifest if this job is done. Refuse another job's output unless `overwrite`."""
-    if folder.read(COMMIT) is not None or not (manifest := folder.manifest()):
-        return None
+def finished(folder: OutputFolder) -> Manifest | None:
+    """Return the manifest of the folder's output, unless a commit has started to replace it."""
+    return folder.manifest() if folder.read(COMMIT) is None else None
+
+
+def require_same_job(folder: OutputFolder, manifest: Manifest, record: JobRecord) -> None:
     stamps = folder.load(STAMPS, tuple[Stamp, ...])
     changes = option_changes(manifest.options, record.options)
     changes += source_changes(stamps or manifest.sources, record.sources)
-    if changes and not overwrite:
-        raise _occupied(folder, "the output of another job", changes)
-    # Media may have come from files beside the sources, and nothing records if those changed.
-    has_media = any(kind.is_media for _, kind in manifest.schema.walk())
-    is_same_code = (manifest.versions, manifest.options) == (record.versions, record.options)
-    is_certain = stamps is not None and is_same_code and not has_media
-    return None if changes or (overwrite and not is_certain) else manifest
+    if changes:
+        raise occupied(folder, "the output of another job", changes)
 
 
 def begin(folder: OutputFolder, record: JobRecord, overwrite: bool) -> None:
-    """Keep an earlier run's work only if it is this job's and no source was written to since."""
+    """Keep an earlier run's work only if it is this job's and no source was written to since.
+
+    A user's function may depend on anything, so `overwrite` keeps no work of a job that runs one.
+    """
     earlier = folder.load(RECORD, JobRecord)
-    if earlier and earlier == record and earlier.change_times == record.change_times:
-        return
     if earlier and earlier != record and not overwrite:
-        raise _occupied(folder, "an unfinished job", record.differences(earlier))
-    discard(folder)
-    folder.save(RECORD, record)
+        with made_by(earlier.versions["reshard"], "the unfinished job"):
+            raise occupied(folder, "an unfinished job", record.differences(earlier))
+    is_same = earlier and earlier == record and earlier.change_times == record.change_times
+    is_doubted = overwrite and any(step.runs_user_code for step in every_step(record.options))
+    if is_doubted or not is_same:
+        discard(folder)
+        folder.save(RECORD, record)
 
 
 def has_work(folder: OutputFolder, kind: str) -> bool:
@@ -85,7 +89,7 @@ def _remove_spill(folder: OutputFolder, work: str) -> None:
         storage.store_for(spill).remove_tree(spill)
 
 
-def _occupied(folder: OutputFolder, what: str, changes: list[str]) -> OutputError:
+def occupied(folder: OutputFolder, what: str, changes: list[str]) -> OutputError:
     return OutputError(
         f"{folder.shown} holds {what}: {summary(changes)}.",
         "Add --overwrite to replace it, or choose another --output.",

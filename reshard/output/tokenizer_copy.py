@@ -8,10 +8,12 @@ from reshard import storage
 from reshard.errors import Finding, VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
+from reshard.model.history import EarlierOutput
 from reshard.model.manifest import TOKENIZER, Manifest
 from reshard.model.options import Inputs, Tokenizer
 from reshard.model.packing import INPUT_IDS
 from reshard.output.folder import OutputFolder
+from reshard.steps.end_token import EndToken
 from reshard.steps.tokenizer import finding, libraries
 from reshard.writer.staging import Staging
 
@@ -37,10 +39,19 @@ def copy_for(catalog: Catalog, inputs: Inputs) -> tuple[Copy | None, list[Findin
         if stored := output.latest("tokenize"):
             identity, folder = serial.from_plain(Tokenizer, stored), OutputFolder(output.folder)
             if content := _content(folder, identity):
-                return Copy(identity, content), []
+                return Copy(_with_end_token(identity, output, catalog), content), []
             message = f"{_lacks(folder, identity)} So the new output gets none either."
             warnings.append(Finding("missing-file", "warning", message, _REPAIR, folder.shown))
     return None, warnings
+
+
+def _with_end_token(identity: Tokenizer, output: EarlierOutput, catalog: Catalog) -> Tokenizer:
+    """Record the end token that this job, or one after the tokenizing, has appended."""
+    for step in (*(step for job in output.jobs for step in job.steps), *catalog.counts):
+        if step.step == EndToken.name:
+            (token,), number = step.figures["end_tokens"], step.figures["eos_id"]
+            identity = replace(identity, eos=token, eos_id=number)
+    return identity
 
 
 def with_own_copy(inputs: Inputs, folder: OutputFolder, manifest: Manifest) -> Inputs:

@@ -32,6 +32,7 @@ def findings_with_keywords(findings: Iterable[Finding]) -> list[Finding]:
 @functools.cache
 def _options() -> dict[str, Option]:
     options = {o.flag: o for command in reversed(COMMANDS) for o in options_of(command)}
+    options |= {o.opposite_flag: o for o in options.values() if o.opposite_flag}
     return options | {"-o": options["--output"]}
 
 
@@ -43,7 +44,7 @@ def _respelt(match: re.Match[str]) -> str:
     if not (option := _options().get(flag)):
         return match[0]
     if not option.value:
-        return f"{option.keyword}=True{rest}"
+        return f"{option.keyword}={flag != option.opposite_flag}{rest}"
     if word and (value := _literal(option, word)):
         return f"{option.keyword}={value}"
     return f"`{option.keyword}`{rest}"

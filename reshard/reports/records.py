@@ -59,6 +59,7 @@ class ScanReport(Report):
     filtered_rows: int
     duplicate_rows: int = 0
     contaminated_rows: int = 0
+    steps: tuple[StepCount, ...]  # As in a manifest.
     loader: Fit | None  # Where a topology was given.
     profile: tuple[ColumnProfile, ...] | None
 

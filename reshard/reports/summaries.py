@@ -26,6 +26,7 @@ from reshard.reports.records import (
     VerifyReport,
 )
 from reshard.reports.shown import shown
+from reshard.reports.steps import step_sentences
 
 MOST_COLUMNS = 30
 
@@ -139,7 +140,9 @@ def _converted(result: ConvertReport) -> Parts:
     yield from _written(headers, table, [s.tokens for s in result.splits.values()], result.packing)
     yield from _omissions(result)
     if result.rejected_rows:
-        yield Text(f"The bad rows are kept in {output}/{REJECTS}.")
+        yield Text(
+            f"The bad rows are listed in {output}/{REJECTS}, and --keep-rejected saves them."
+        )
     if result.duplicate_rows or result.contaminated_rows:
         yield Text(f"The dropped rows are listed in {output}/{DROPPED}.")
 
@@ -161,7 +164,7 @@ def _written(
             f"{counted(packing.tokens, 'token')} in rows of {up_to}{packing.length:,}{fill}."
         )
     if packing.steps_per_epoch is None or packing.tokens_per_step is None:
-        yield Text("Add --batch-size B to give every rank the same number of steps.")
+        yield Text("Add --batch-size B to see the steps of an epoch.")
     else:
         yield Text(
             f"An epoch of {packing.split} on {counted(packing.gpus, 'GPU')} takes "
@@ -206,12 +209,7 @@ def _omissions(result: ScanReport | PlanReport | ConvertReport) -> Parts:
             printable(f"Files left out: {listed([f'{f.name} ({f.reason})' for f in left_out], 5)}"),
             "dim",
         )
-    if filtered := result.filtered_rows:
-        yield Text(f"--where leaves out {counted(filtered, 'row')}.")
-    if duplicates := result.duplicate_rows:
-        yield Text(f"--dedup drops {counted(duplicates, 'row')}.")
-    if contaminated := result.contaminated_rows:
-        yield Text(f"--decontaminate drops {counted(contaminated, 'row')}.")
+    yield from (Text(printable(sentence)) for sentence in step_sentences(result.steps))
     if rejected := result.rejected_rows:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
 

@@ -54,7 +54,7 @@ class Add(Step):
         from reshard.steps.expressions import CannotEvaluate  # polars is slow to import.
 
         def reject(row: Rows, error: CannotEvaluate) -> None:
-            context.reject(row, 0, f"--add cannot compute `{self.column}`: {error}")
+            context.reject(row, 0, f"--add cannot compute `{self.column}`", str(error))
 
         compute = self._computation(context.selection.options)
         for rows in batches:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.errors import Finding
@@ -27,11 +28,21 @@ class Rows:
     file: SourceFile
     block: Block
     batch: pa.RecordBatch
-    positions: Ints  # The number that each row has in its source file.
+    # The number that each row has in its source file. Without `file.has_positions` they only rise.
+    positions: Ints
     weights: Ints | None = None  # What each row weighs under `--balance`, set after the last step.
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def position(self, index: int) -> int | None:
+        """Return the number that a row has in its source file, or None if that is unknown."""
+        return int(self.positions[index]) if self.file.has_positions else None
+
+    def place(self, index: int) -> str:
+        """Return the file and the number of a row, for a message."""
+        path, position = storage.show(self.file.path), self.position(index)
+        return f"{path}, " + ("a row that --map made" if position is None else f"row {position:,}")
 
     def only(self, keep: Mask) -> "Rows":
         if keep.all():
@@ -66,8 +77,13 @@ class Context(Protocol):
     def of(self, source: str) -> "Context":
         """Return the context for a step that one source has to itself."""
 
-    def reject(self, rows: Rows, index: int, reason: str, traceback: str | None = None) -> None:
-        """Record a bad row, which the step then leaves out. It may raise DataError instead."""
+    def reject(
+        self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
+    ) -> None:
+        """Record a bad row, which the step then leaves out. It may raise DataError instead.
+
+        The `reason` goes into the output's log, so only the `detail` may quote a value or a path.
+        """
 
 
 class Preparation(Protocol):

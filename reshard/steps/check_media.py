@@ -1,4 +1,4 @@
-"""Finding broken media: `--check-media` decodes every cell, and `scan` looks at signatures."""
+"""`--check-media` decodes every image, sound and video."""
 
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
@@ -6,22 +6,15 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from reshard import storage
-from reshard.columnar.media_faults import WITH_SIGNATURES, decoding_fault, signature_fault
-from reshard.columnar.nested import arrays_at
+from reshard.columnar.media_cells import MediaCell, media_cells
+from reshard.columnar.media_faults import decoding_fault
 from reshard.errors import Finding, UsageError
-from reshard.model.catalog import Catalog
 from reshard.model.columns import Columns
 from reshard.model.options import Inputs, Options
-from reshard.model.schema import DataType, struct
-from reshard.model.tasks import Report, Runner, task
-from reshard.model.units import counted
-from reshard.steps import sharing
+from reshard.model.schema import DataType
 from reshard.steps.base import Context, Preparation, Rows, Step
-from reshard.steps.column_reading import ColumnReading, only_columns
 
 _DECODED = ("Image", "Audio", "Video")
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -67,17 +60,11 @@ class CheckMedia(Step):
             work.count()
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        def fault(data: bytes, feature: str) -> str | None:
+        def fault(cell: MediaCell) -> str | None:
             context.report(0)
-            return decoding_fault(data, feature)
+            return decoding_fault(cell.data, cell.feature) if cell.feature in _DECODED else None
 
-        for rows in batches:
-            keep = np.ones(len(rows), np.bool_)
-            for index, _, reason in sorted(_faults(rows, self.columns, _DECODED, fault)):
-                if keep[index]:
-                    context.reject(rows, index, reason)
-                keep[index] = False
-            yield rows.only(keep)
+        return (without_broken(rows, self.columns, fault, context) for rows in batches)
 
 
 @dataclass(frozen=True)
@@ -95,73 +82,19 @@ def _holding(columns: DataType, features: Container[str | None]) -> dict[str, Da
     }
 
 
-def _faults(
+def without_broken(
     rows: Rows,
     columns: dict[str, DataType],
-    features: Container[str | None],
-    fault: Callable[[bytes, str], str | None],
-) -> Iterator[tuple[int, str, str]]:
-    """Yield the row, the column and a description of each broken cell. A null is not broken."""
-    for name, kind in columns.items():
-        column = rows.batch.column(name)
-        for part in arrays_at(column, kind, name, lambda _, own: own.feature_name in features):
-            for index, cell in zip(part.rows.tolist(), part.values, strict=True):
-                value, feature = cell.as_py(), str(part.kind.feature_name)
-                if value and (problem := fault(value["bytes"] or b"", feature)):
-                    file = f" {value['path']!r:.200}" if value["path"] else ""
-                    yield (
-                        index,
-                        part.path,
-                        f"the {feature.lower()}{file} in `{part.path}` {problem}",
-                    )
-
-
-@dataclass
-class Broken:
-    """The broken cells of one column."""
-
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-
-def signature_warnings(catalog: Catalog, runner: Runner) -> tuple[Finding, ...]:
-    """Warn of each column that has an image or a sound with a wrong start or end."""
-    if not (columns := _holding(catalog.schemas.output, WITH_SIGNATURES)):
-        return ()
-    tasks = [
-        task(check_signatures, reading, share.label, share.bytes)
-        for split, files in catalog.splits.items()
-        for selection in [only_columns(catalog, split, struct(columns))]
-        for share in sharing.by_blocks(dict(enumerate(files)))
-        for reading in [ColumnReading(tuple(share.files.values()), selection)]
-    ]
-    totals: dict[str, Broken] = {}
-    for result in runner.run("check media", tasks, dict[str, Broken]):
-        for path, broken in result.items():
-            total = totals.setdefault(path, Broken())
-            total.count += broken.count
-            total.examples = (total.examples + broken.examples)[:_EXAMPLES]
-    return tuple(
-        Finding(
-            "broken-media",
-            "warning",
-            f"`{path}` has {counted(total.count, 'broken value')}, on which a loader would fail. "
-            + " ".join(total.examples),
-            "Fix the source, or leave such rows out with --check-media --on-error skip.",
-            column=path,
-        )
-        for path, total in totals.items()
-    )
-
-
-def check_signatures(reading: ColumnReading, report: Report) -> dict[str, Broken]:
-    found: dict[str, Broken] = {}
-    columns = reading.selection.schemas.output.columns
-    for rows in reading.rows(report):
-        for index, path, reason in _faults(rows, columns, WITH_SIGNATURES, signature_fault):
-            broken = found.setdefault(path, Broken())
-            broken.count += 1
-            if len(broken.examples) < _EXAMPLES:
-                place = f"{storage.show(rows.file.path)}, row {rows.positions[index]:,}"
-                broken.examples.append(f"{place}: {reason}.")
-    return found
+    fault: Callable[[MediaCell], str | None],
+    context: Context,
+) -> Rows:
+    """Reject each row that has a cell with a fault, and return the others."""
+    found: dict[int, tuple[str, str]] = {}
+    for cell in media_cells(rows.batch, columns):
+        if problem := fault(cell):
+            found.setdefault(cell.row, (f"{cell} {problem}", cell.detail))
+    keep = np.ones(len(rows), np.bool_)
+    for index, (reason, detail) in sorted(found.items()):
+        context.reject(rows, index, reason, detail)
+        keep[index] = False
+    return rows.only(keep)

@@ -1,29 +1,22 @@
 """Warning of rows that are sorted by class, so that a training batch would hold few classes."""
 
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
 from reshard.columnar.hashing import Hashes, row_hashes
 from reshard.errors import DataError, Finding
-from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import struct
 from reshard.model.tasks import Report, task
-from reshard.model.units import MIB
 from reshard.scanner.catalog import errors_of
 from reshard.steps.base import Preparation, Step
-from reshard.steps.column_reading import ColumnReading, only_columns
+from reshard.steps.column_reading import ColumnReading, only_columns, sample_of
 
 BATCH = 32  # The rows of the batches that are judged.
-_PLACES = 16  # The sample has a run of rows from each of so many places.
-_LEAST_ROWS, _MOST_BLOCKS = 8 * BATCH, 2 * BATCH  # Each ends the run at one place.
 _MOST_ROWS = 1 << 20  # In the whole sample.
-_STREAM_BYTES = 32 * MIB  # A file that can be read only from its start is sampled so far.
 _POOR = 0.7  # A batch should hold this share of the classes that it would hold after a shuffle.
 
 
@@ -57,33 +50,13 @@ class CheckClassOrder(Step):
         }
         if not labels:
             return
-        sample = tuple(_sample(catalog.splits["train"]))
+        sample = tuple(sample_of(catalog.splits["train"], 8 * BATCH))
         reading = ColumnReading(sample, only_columns(catalog, "train", struct(labels)))
         size = sum(file.bytes for file in sample)
         (found,) = work.runner.run(
             "read labels", [task(judge_order, reading, "train", size)], list[str]
         )
         work.note(*(Finding("sorted-by-class", "warning", m, "Add --shuffle.") for m in found))
-
-
-def _sample(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
-    blocks: list[tuple[SourceFile, Block]] = []
-    for file in files:
-        size = 0
-        for block in file.blocks:
-            if block.rows and (size < _STREAM_BYTES or not file.is_stream):
-                blocks.append((file, block))
-            size += block.bytes
-    chosen: set[int] = set()
-    for start in {place * len(blocks) // _PLACES for place in range(_PLACES)}:
-        rows = 0
-        for index in range(start, min(start + _MOST_BLOCKS, len(blocks))):
-            if rows < _LEAST_ROWS:
-                chosen.add(index)
-            rows += blocks[index][1].rows
-    for _, run in groupby(sorted(chosen), lambda index: id(blocks[index][0])):
-        own = [blocks[index] for index in run]
-        yield own[0][0].but(blocks=tuple(block._replace(size_runs=()) for _, block in own))
 
 
 def judge_order(reading: ColumnReading, report: Report) -> list[str]:

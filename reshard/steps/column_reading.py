@@ -1,15 +1,21 @@
 """Reading just a few columns of a split, for a task that looks at values and changes no row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from reshard.model.catalog import Catalog, SourceFile
+from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.options import Needs
 from reshard.model.schema import DataType
 from reshard.model.selection import Selection, selection_for
 from reshard.model.tasks import Report
+from reshard.model.units import MIB
 from reshard.steps.base import Rows
 from reshard.steps.pipeline import Pipeline, step_from
+
+_PLACES = 16  # A sample has a run of rows from each of so many places.
+_MOST_BLOCKS = 64  # The longest such run.
+_STREAM_BYTES = 32 * MIB  # A file that can be read only from its start is sampled so far.
 
 
 @dataclass(frozen=True)
@@ -50,3 +56,29 @@ def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
     return replace(
         selection, options=options, schemas=replace(selection.schemas, read=columns), steps=()
     )
+
+
+def sample_of(files: Sequence[SourceFile], least_rows: int) -> Iterator[SourceFile]:
+    """Yield runs of blocks from places all over the files, with about `least_rows` at each."""
+    blocks: list[tuple[SourceFile, Block]] = []
+    for file in files:
+        size = 0
+        for block in file.blocks:
+            if block.rows and (size < _STREAM_BYTES or not file.is_stream):
+                blocks.append((file, block))
+            size += block.bytes
+    chosen: dict[int, int] = {}  # It maps the index of a block to that of its place's first block.
+    for start in sorted({place * len(blocks) // _PLACES for place in range(_PLACES)}):
+        rows = 0
+        for index in range(start, min(start + _MOST_BLOCKS, len(blocks))):
+            if rows < least_rows:
+                chosen.setdefault(index, start)
+            rows += blocks[index][1].rows
+
+    def run_of(index: int) -> tuple[int, int | None]:
+        file, _ = blocks[index]
+        return id(file), None if file.is_stream else chosen[index]  # A stream is read only once.
+
+    for _, run in groupby(sorted(chosen), run_of):
+        own = [blocks[index] for index in run]
+        yield own[0][0].but(blocks=tuple(block._replace(size_runs=()) for _, block in own))

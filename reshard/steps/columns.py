@@ -81,7 +81,10 @@ class SourceColumn(Step):
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows in batches:
             name = rows.file.name.encode(errors="backslashreplace").decode()
-            fields = [pa.repeat(name, len(rows)), arrays.from_numpy(rows.positions)]
+            positions = arrays.from_numpy(rows.positions)
+            if not rows.file.has_positions:
+                positions = pa.nulls(len(rows), positions.type)
+            fields = [pa.repeat(name, len(rows)), positions]
             yield rows.with_column(self.column, pa.StructArray.from_arrays(fields, ["file", "row"]))
 
 

@@ -1,11 +1,14 @@
-"""`--decontaminate` drops the training rows that share a run of words with a benchmark."""
+"""`--decontaminate` drops the training rows that share a run of words with a benchmark.
+
+A benchmark's string that is shorter than a run drops the rows that have an equal string.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -14,17 +17,25 @@ from reshard.columnar import arrays
 from reshard.errors import Finding, UsageError
 from reshard.exchange import spill
 from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled, Target
-from reshard.model.options import Inputs, Options, Resource
+from reshard.model.options import Benchmark, Inputs, Options
+from reshard.model.packing import INPUT_IDS
 from reshard.model.schema import DataType
 from reshard.model.selection import selection_for
 from reshard.model.tasks import Report, Task, task
 from reshard.model.units import MIB, counted, listed
 from reshard.steps.base import Preparation, Rows, Step
 from reshard.steps.contamination import benchmarks
-from reshard.steps.contamination.index import BenchmarkIndex, IndexFigures, IndexTask, write_index
+from reshard.steps.contamination.index import (
+    FEWEST_WORDS,
+    MOST_USES,
+    BenchmarkIndex,
+    IndexFigures,
+    IndexTask,
+    write_index,
+)
 from reshard.steps.contamination.letters import Alphabet
 from reshard.steps.contamination.runs import words_of
-from reshard.steps.contamination.strings import passages
+from reshard.steps.contamination.strings import has_text, passages
 from reshard.steps.masks import MaskingStep, Search, dropped, dropped_type
 from reshard.steps.numbering import Stretch
 
@@ -36,7 +47,7 @@ _DROPPED = dropped_type("run")
 class Decontaminate(MaskingStep):
     name = "decontaminate"
 
-    benchmarks: tuple[Resource, ...]
+    benchmarks: tuple[Benchmark, ...]
     length: int  # The words in a run.
 
     @classmethod
@@ -51,7 +62,9 @@ class Decontaminate(MaskingStep):
                 f"These rows were checked against {names}, whose location is not recorded.",
                 "Give the same benchmark again with --decontaminate.",
             )
-        return replace(options, decontaminate=tuple(map(benchmarks.identity_of, inputs.benchmarks)))
+        recorded = chain(options.decontaminate, repeat(None))
+        found = map(benchmarks.identity_of, inputs.benchmarks, recorded)
+        return replace(options, decontaminate=tuple(found))
 
     def reads(self) -> None:
         return None
@@ -60,8 +73,16 @@ class Decontaminate(MaskingStep):
         return _DROPPED
 
     def prepare(self, work: Preparation) -> None:
-        if figures := self.add_with_masks(work):
-            work.note(*self._findings(figures))
+        # Tokenizing has replaced the text, so any strings beside the ids are only names and labels.
+        is_tokenized = any(output.latest("tokenize") for output in work.catalog.listing.earlier)
+        is_computed = work.options.map or work.options.add
+        if not has_text(work.columns) or (is_tokenized and not is_computed):
+            raise UsageError(
+                "--decontaminate compares text, and these rows hold "
+                + ("token ids in its place." if INPUT_IDS in work.columns.columns else "none."),
+                "Give it to the job that reads the text, before that is tokenized.",
+            )
+        self.add_with_masks(work)
 
     def search(self, search: Search) -> list[Bucket]:
         work, path = search.work, storage.join(search.folder, "spill", "index")
@@ -74,10 +95,13 @@ class Decontaminate(MaskingStep):
         request = IndexTask(sources, self.length, path)
         indexing = task(write_index, request, listed(names), 0, memory=768 * MIB)
         (index,) = work.runner.run(self.name, [indexing], IndexFigures)
+        if not index.words:
+            message = f"--decontaminate finds no text in {listed(names)}, so no row could match."
+            raise UsageError(message, "Name files that hold the benchmark's questions as text.")
 
         def matching(stretch: Stretch, target: Target) -> Task:
             request = MatchTask(stretch, path, names, self.length, target)
-            memory = 256 * MIB + 32 * index.runs
+            memory = 256 * MIB + 32 * (index.runs + index.whole_strings)
             return task(scatter_matches, request, stretch.label, stretch.bytes, memory)
 
         tasks = [partial(matching, stretch) for stretch in search.numbering.stretches("train")]
@@ -87,28 +111,29 @@ class Decontaminate(MaskingStep):
         search.figures = {
             "benchmark_words": index.words,
             "benchmark_runs": index.runs,
+            "whole_strings": index.whole_strings,
             "short_strings": index.short_strings,
-            "most_matched": [{"run": run, "rows": rows} for run, rows in most],
         }
+        search.findings += (finding for catalog in catalogs for finding in catalog.findings)
+        search.findings += _findings(index, most)
         return buckets
 
-    def _findings(self, figures: dict[str, Any]) -> Iterator[Finding]:
-        words, short = counted(self.length, "word"), figures["short_strings"]
-        if not figures["benchmark_runs"]:
-            message = f"No string of the benchmarks has {words}, so no row can match one."
-            yield Finding("short-benchmark-strings", "warning", message, "Lower --ngram.")
-        elif short:
-            message = (
-                f"{counted(short, 'string')} of the benchmarks cannot be matched, having fewer "
-                f"than {words}."
-            )
-            fix = "If they are questions, and not labels or names, lower --ngram."
-            yield Finding("short-benchmark-strings", "note", message, fix)
-        if most := figures["most_matched"]:
-            runs = "; ".join(f'"{m["run"]}" ({counted(m["rows"], "row")})' for m in most)
-            message = f"These phrases made --decontaminate drop the most rows: {runs}."
-            fix = "If one is boilerplate, raise --ngram or remove it from the benchmark."
-            yield Finding("most-matched-runs", "note", message, fix)
+
+def _findings(index: IndexFigures, most_matched: list[tuple[str, int]]) -> Iterator[Finding]:
+    if index.short_strings:
+        is_all = not index.runs and not index.whole_strings
+        message = (
+            f"--decontaminate leaves out {counted(index.short_strings, 'short string')} of the "
+            f"benchmarks, as no evidence: each has under {FEWEST_WORDS} words, has only numbers, "
+            f"or is in more than {MOST_USES} rows of a file, as a label is."
+        )
+        message += " No other string is left, so no row can match." if is_all else ""
+        yield Finding("short-benchmark-strings", "warning" if is_all else "note", message)
+    if most_matched:
+        runs = "; ".join(f'"{run}" ({counted(rows, "row")})' for run, rows in most_matched)
+        message = f"These phrases made --decontaminate drop the most rows: {runs}."
+        fix = "If one is boilerplate, raise --ngram or leave its column out of the benchmark."
+        yield Finding("most-matched-runs", "note", message, fix)
 
 
 @dataclass(frozen=True)
@@ -131,10 +156,10 @@ def _contaminated(request: MatchTask, report: Report) -> Iterator[Spilled]:
         if not (matches := _first_matches(rows, request.length, index, alphabet, report)):
             continue
         lines = []
-        for row, (run, digest) in matches.items():
+        for row, (_, digest) in matches.items():
             file, position = index.origin(digest)
-            matched = {"file": request.file_names[file], "row": position, "run": run}
-            place = {"file": rows.file.name, "row": int(rows.positions[row])}
+            matched = {"file": request.file_names[file], "row": position}
+            place = {"file": rows.file.name, "row": rows.position(row)}
             lines.append(json.dumps({**place, "reason": "contaminated", "matched": matched}) + "\n")
         found, runs = list(matches), arrays.from_texts([run for run, _ in matches.values()])
         yield dropped(numbers[found], sizes[found], line=arrays.from_texts(lines), run=runs)
@@ -143,7 +168,7 @@ def _contaminated(request: MatchTask, report: Report) -> Iterator[Spilled]:
 def _first_matches(
     rows: Rows, length: int, index: BenchmarkIndex, alphabet: Alphabet, report: Report
 ) -> dict[int, tuple[str, np.uint64]]:
-    """Return the text and hash of the first run that each row shares, by the row's index."""
+    """Return the text and hash of the first run or string that each row shares, by its index."""
     matches: dict[int, tuple[str, np.uint64]] = {}
     for passage in passages(rows.batch):
         found = []
@@ -157,6 +182,10 @@ def _first_matches(
         for _, way, run, row in sorted(found):
             if row not in matches:
                 matches[row] = ways[way].text(run), ways[way].hashes[run]
+        words = ways[0]
+        for string in index.find(words.string_hashes).tolist():
+            match = words.text_of_string(string), words.string_hashes[string]
+            matches.setdefault(int(passage.rows[string]), match)
         report(0)
     return matches
 

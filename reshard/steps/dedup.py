@@ -16,9 +16,7 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
-from reshard.columnar.conform import conform
 from reshard.columnar.key_hashes import key_hashes
-from reshard.columnar.types import to_arrow
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import ROW_OVERHEAD, Bucket, Spilled, Target
 from reshard.model import serial
@@ -26,9 +24,10 @@ from reshard.model.options import Options
 from reshard.model.schema import DataType, struct
 from reshard.model.tasks import Report, Task, task
 from reshard.steps.base import Preparation, Rows, Step
+from reshard.steps.keys import Key
 from reshard.steps.masks import MaskingStep, Search, dropped
 from reshard.steps.numbering import Stretch
-from reshard.steps.paths import find_path, values_at
+from reshard.steps.paths import values_at
 from reshard.steps.segments import read_shared
 
 BUCKET_ROWS = 2**17
@@ -39,7 +38,7 @@ _KEY = struct(dict.fromkeys(["high", "low", "number", "position"], DataType("int
 _KEY_BYTES = 8 * len(_KEY.fields) + ROW_OVERHEAD
 _HIGH, _LOW, _NUMBER, _POSITION, _SIZE = range(5)  # The same fields in a matrix, and the weight.
 
-Keys = tuple[tuple[tuple[str, ...], DataType], ...]  # The path to each part of a key, and its type.
+_UNKNOWN = -1  # It stands for the position of a row that --map made.
 
 
 @dataclass(frozen=True)
@@ -59,13 +58,8 @@ class Dedup(MaskingStep):
         self._keys(work)  # A wrong name is refused before any row is read.
         self.add_with_masks(work)
 
-    def _keys(self, work: Preparation) -> Keys:
-        """An image or a sound is the same under any name, so its key is its bytes."""
-        found = (find_path("--dedup", column, work) for column in self.columns)
-        return tuple(
-            ((*path, "bytes"), kind.columns["bytes"]) if kind.is_media else (path, kind)
-            for path, kind in found
-        )
+    def _keys(self, work: Preparation) -> tuple[Key, ...]:
+        return tuple(Key.named("--dedup", column, work) for column in self.columns)
 
     def search(self, search: Search) -> list[Bucket]:
         work, catalog, keys = search.work, search.work.catalog, self._keys(search.work)
@@ -108,7 +102,7 @@ class Dedup(MaskingStep):
 @dataclass(frozen=True)
 class HashTask:
     stretch: Stretch
-    keys: Keys
+    keys: tuple[Key, ...]
     first: int  # The number of the split's first row.
     target: Target
 
@@ -118,19 +112,18 @@ def scatter_keys(request: HashTask, report: Report) -> list[int]:
 
 
 def _hashed(request: HashTask, report: Report) -> Iterator[Spilled]:
-    def values(rows: Rows) -> list[pa.Array]:
-        return [conform(values_at(rows.batch, path), to_arrow(kind)) for path, kind in request.keys]
-
     def measure(rows: Rows) -> Ints:
-        return arrays.row_sizes(pa.record_batch(values(rows), [""] * len(request.keys)))
+        values = [values_at(rows.batch, key.path) for key in request.keys]
+        return arrays.row_sizes(pa.record_batch(values, [""] * len(values)))
 
-    columns = [path[0] for path, _ in request.keys]
+    columns = [key.path[0] for key in request.keys]
     for rows, numbers, sizes in request.stretch.read(columns, measure, report):
-        parts = values(rows)
+        parts = [key.values(rows.batch) for key in request.keys]
+        positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
         has_key = np.any([arrays.valid_mask(arrays.storage_of(part)) for part in parts], axis=0)
         hashes = key_hashes(parts)[has_key]
         fields = [*hashes.view(np.int64).T, numbers[has_key] + request.first]
-        fields = [*map(arrays.from_numpy, [*fields, rows.positions[has_key].astype(np.int64)])]
+        fields = [*map(arrays.from_numpy, [*fields, positions[has_key].astype(np.int64)])]
         places = (hashes[:, 0] >> np.uint64(64 - _PLACE_BITS)).view(np.int64)
         yield Spilled(
             pa.StructArray.from_arrays(fields, list(_KEY.columns)), places, sizes[has_key]
@@ -191,7 +184,9 @@ def _lines(later: Ints, first: Ints, origins: _Origins) -> pa.Array:
         return arrays.from_texts(texts).take(arrays.from_numpy(indices))
 
     def position(keys: Ints) -> pa.Array:
-        return arrays.from_numpy(keys[_POSITION]).cast(pa.large_string())
+        numbers = arrays.from_numpy(keys[_POSITION]).cast(pa.large_string())
+        is_unknown = arrays.from_numpy(keys[_POSITION] == _UNKNOWN)
+        return pc.if_else(is_unknown, arrays.from_texts(["null"])[0], numbers)
 
     return pc.binary_join_element_wise(
         spelt(later, '{{"file": {0}, "row": '),

@@ -18,16 +18,22 @@ from reshard.model.options import Options
 from reshard.model.schema import NULL, DataType, struct
 from reshard.model.units import listed
 from reshard.steps import json_fields
+from reshard.steps.arithmetic import OVERFLOW, with_checked_integers
 from reshard.steps.base import Preparation
 from reshard.steps.class_names import with_class_numbers
 from reshard.steps.paths import type_at
 
 _RESULT = "reshard result"
+_FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 _QUOTED = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--[^\n]*|/\*.*?\*/""", re.DOTALL)
 
 
 class CannotEvaluate(Exception):
     """The expression fails on the values of some row. Its text says how."""
+
+
+class Overflow(CannotEvaluate):
+    """An integer result does not fit 64 bits."""
 
 
 class Expression:
@@ -44,6 +50,7 @@ class Expression:
         named = {word: renaming.resolve(word, self._types) for word in sql_names(text)}
         self._names = {word: name for word, name in named.items() if name in self._types}
         self._text = with_class_numbers(flag, text, self._type_at)
+        self._checked_text = ""  # It is made once the types of the columns are final.
 
     def _type_at(self, words: list[str]) -> DataType | None:
         column, *fields = words[1:] if words[1:] and words[0] == "self" else words
@@ -70,24 +77,40 @@ class Expression:
         if re.search(r"(?i)\bselect\b", _QUOTED.sub(" ", self._text)):
             raise self._not_by_row()
         with self._explained(all_names):
-            query = self._query(empty, 0)
+            query = self._query(self._frame(empty, 0), self._text)
             # polars moves a slice ahead of an expression only if that goes row by row.
             if re.search(r"(?m)^\s*SLICE\[", query.slice(1, 1).explain()):
                 raise self._not_by_row()
-            return query.collect()[_RESULT].to_arrow().type
+            query.collect()  # An error is best reported for the text as the user wrote it.
+            return self._computed(self._frame(empty, 0)).type
 
     def evaluate(self, batch: pa.RecordBatch, rows: int) -> pa.Array:
         """Raises CannotEvaluate."""
         try:
-            return self._query(batch, rows).collect()[_RESULT].rechunk().to_arrow()
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            return self._computed(self._frame(batch, rows))
+        except _FAILURES as error:
+            if OVERFLOW.search(str(error)):
+                raise Overflow("an integer in it does not fit 64 bits") from None
             raise CannotEvaluate(first_line(Exception(error))) from None
 
-    def _query(self, batch: pa.RecordBatch, rows: int) -> pl.LazyFrame:
+    def _computed(self, frame: pl.LazyFrame) -> pa.Array:
+        def type_of(text: str) -> pl.DataType | None:
+            try:
+                return self._query(frame.head(0), text).collect()[_RESULT].dtype
+            except _FAILURES:
+                return None
+
+        self._checked_text = self._checked_text or with_checked_integers(self._text, type_of)
+        return self._query(frame, self._checked_text).collect()[_RESULT].rechunk().to_arrow()
+
+    def _frame(self, batch: pa.RecordBatch, rows: int) -> pl.LazyFrame:
         columns = {word: self._seen(batch, name) for word, name in self._names.items()}
         # With a column beside it, a constant has a value for each row.
-        frame = pl.DataFrame(pa.table({"reshard row": pa.nulls(rows), **columns})).lazy()
-        return frame.sql(f'SELECT "reshard row", ({self._text}\n) AS "{_RESULT}" FROM self')
+        return pl.DataFrame(pa.table({"reshard row": pa.nulls(rows), **columns})).lazy()
+
+    @staticmethod
+    def _query(frame: pl.LazyFrame, text: str) -> pl.LazyFrame:
+        return frame.sql(f'SELECT "reshard row", ({text}\n) AS "{_RESULT}" FROM self')
 
     def _seen(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         kind = self._types[name]
@@ -101,7 +124,7 @@ class Expression:
     def _explained(self, all_names: list[str]) -> Iterator[None]:
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        except _FAILURES as error:
             if "GROUP BY" in str(error):
                 raise self._not_by_row() from None
             reason = first_line(Exception(str(error).split("; valid columns")[0]))

@@ -105,7 +105,7 @@ class SetComputedFeatures(SetFeatures):
                 raise unknown_column("--type", path, named)
         after = self._add(pins, work) if pins else {}
         if media := {k: v for k, v in after.items() if any(p.is_media for _, p in v.nodes())}:
-            work.add(EmbedMedia(media, work.inputs.media_root))
+            EmbedMedia.add_for(media, work)
             if options.check_media:
                 CheckMedia.add_for(media, work)
 

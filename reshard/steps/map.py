@@ -1,24 +1,21 @@
 """`--map` runs the user's function on batches of rows, as `datasets.map(batched=True)` does."""
 
-import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
-from reshard import storage
 from reshard.columnar.media import holds_media
 from reshard.columnar.widen import Conflict
-from reshard.errors import DataError, Finding, ReshardError, UsageError
+from reshard.errors import DataError, Finding
 from reshard.model import serial
 from reshard.model.options import Inputs, Options, Resource
 from reshard.model.schema import NULL, DataType, struct
 from reshard.model.units import listed
 from reshard.steps.base import Context, Preparation, Rows, Step
-from reshard.steps.failures import by_halves
 from reshard.steps.media import embedded
+from reshard.steps.user_code.running import called, identities, shared_code
 
 
 @dataclass
@@ -52,17 +49,7 @@ class Map(Step):
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
-        if options.map and not inputs.functions:
-            raise UsageError(
-                f"These rows come from {listed([each.name for each in options.map])}, and code "
-                "never runs just because a manifest or a plan names it.",
-                "Give the same function again with --map, or the --spec that names it.",
-            )
-        if not inputs.functions:
-            return options
-        from reshard.steps.user_code.identity import identity_of  # Its imports are slow.
-
-        return replace(options, map=tuple(map(identity_of, inputs.functions)))
+        return replace(options, map=identities("--map", options.map, inputs.functions))
 
     def reads(self) -> None:
         return None
@@ -71,10 +58,7 @@ class Map(Step):
         return self.batch_size
 
     def prepare(self, work: Preparation) -> None:
-        from reshard.steps.user_code.loading import find
-
-        code = pickle.dumps(find(work.inputs.functions[self.index]))
-        path = work.share(f"function-{self.function.xxh3_128}", code)
+        path = shared_code("--map", work.inputs.functions[self.index], self.function, work)
         step = replace(
             self, columns=work.columns, code_path=path, media_root=work.inputs.media_root
         )
@@ -84,27 +68,20 @@ class Map(Step):
         columns = step._merged_columns(seen)
         work.note(*step._findings(columns, seen))
         work.add(MergedTypes(columns), columns, columns)
+        if any(task.changes_count for task in seen):
+            splits = {
+                name: tuple(file.but(has_positions=False) for file in files)
+                for name, files in work.catalog.splits.items()
+            }
+            work.catalog = replace(work.catalog, splits=splits)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        from reshard.steps.user_code.calling import FunctionFailed, UserFunction
+        from reshard.steps.user_code.calling import UserFunction
 
         name, context.summary = self.function.name, Returned()
         function = UserFunction(self.code_path, name, self.columns, self.format == "arrow")
-
-        def call(rows: Rows) -> dict[str, tuple[DataType, pa.Array]]:
-            context.report(0)
-            return function(rows.batch)
-
-        def reject(row: Rows, error: FunctionFailed) -> None:
-            context.reject(row, 0, f"{name} {error}", error.trace)
-
-        for rows in _windows(batches, self.batch_size):
-            try:
-                results = list(by_halves(rows, call, FunctionFailed, reject))
-            except FunctionFailed as error:
-                raise _batch_failure(rows, f"{name} {error}", error.trace) from None
-            for part, returned in results:
-                yield from self._with_returned(part, returned, context)
+        for rows, returned in called(batches, function.columns, name, self.batch_size, context):
+            yield from self._with_returned(rows, returned, context)
 
     def _with_returned(
         self, rows: Rows, returned: dict[str, tuple[DataType, pa.Array]], context: Context
@@ -114,7 +91,8 @@ class Map(Step):
         seen, types = context.summary, struct({k: kind for k, (kind, _) in returned.items()})
         count = next((len(values) for _, values in returned.values()), len(rows))
         seen.types += [types] if types not in seen.types else []
-        if count == len(rows):
+        is_regrouped = count != len(rows)
+        if not is_regrouped:
             seen.passed_on = sorted({*seen.passed_on, *(self.columns.columns.keys() - returned)})
             for name, (_, values) in returned.items():
                 rows = rows.with_column(name, values)
@@ -127,7 +105,9 @@ class Map(Step):
         huge = (p for k, (kind, v) in returned.items() for p in huge_integers(v, kind, k))
         seen.huge_integers = sorted({*seen.huge_integers, *huge})
         media = {name: kind for name, kind in types.fields if holds_media(kind)}
-        return embedded(rows, media, self.media_root, context)
+        file = rows.file.but(has_positions=False) if is_regrouped else rows.file
+        for part in embedded(replace(rows, file=file), media, self.media_root, context):
+            yield replace(part, file=rows.file)
 
     def _merged_columns(self, seen: list[Returned]) -> DataType:
         from reshard.steps.merging import merged
@@ -160,7 +140,8 @@ class Map(Step):
                 f"{name} changes the number of rows, so only the columns that it returns are kept, "
                 f"and not {listed(lost)}."
             )
-            yield Finding("dropped-columns", "note", message)
+            fix = "To drop rows and keep their columns, use --filter."
+            yield Finding("dropped-columns", "note", message, fix)
         for path, kind in columns.walk():
             if kind.name == "json" and before.get(path) != kind:
                 decodes = (kind.feature or {}).get("decode")
@@ -194,29 +175,3 @@ class MergedTypes(Step):
                 k: with_type(found.get(k, pa.nulls(len(rows))), v) for k, v in self.columns.fields
             }
             yield replace(rows, batch=pa.record_batch(columns))
-
-
-def _windows(batches: Iterator[Rows], size: int) -> Iterator[Rows]:
-    """Batch rows by fixed ranges of positions in their file, whatever pieces they were read in."""
-    pieces = (
-        rows.slice(start, stop)
-        for rows in batches
-        if len(rows)
-        for cuts in [(np.flatnonzero(np.diff(rows.positions // size)) + 1).tolist()]
-        for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True)
-    )
-    for _, group in groupby(pieces, lambda rows: (rows.file.name, rows.positions[0] // size)):
-        parts = list(group)
-        batch = pa.concat_batches([part.batch for part in parts])
-        whole = replace(
-            parts[0], batch=batch, positions=np.concatenate([p.positions for p in parts])
-        )
-        # An earlier function may have made several rows of one.
-        yield from (whole.slice(start, start + size) for start in range(0, len(whole), size))
-
-
-def _batch_failure(rows: Rows, failure: str, trace: str | None) -> ReshardError:
-    path, span = storage.show(rows.file.path), f"{rows.positions[0]:,} to {rows.positions[-1]:,}"
-    message = f"{path}, rows {span}: {failure}, though it fails on none of those rows alone."
-    fix = "Make its result for a row independent of the others in the batch."
-    return DataError.of([Finding("bad-row", "error", message, fix, path, traceback=trace)])

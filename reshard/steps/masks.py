@@ -51,6 +51,7 @@ class _Drops:
     hashes: dict[str, str] = field(default_factory=dict)  # Of each mask and each part of the log.
     log: list[str] = field(default_factory=list)
     figures: dict[str, Any] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
 
 
 class Search:
@@ -60,6 +61,7 @@ class Search:
         self.work, self.folder, self.stage = work, folder, stage
         self.numbering = Numbering(work.catalog, storage.join(folder, "spill", "sizes"))
         self.figures: dict[str, Any] = {}  # For the step's entry in the manifest.
+        self.findings: list[Finding] = []
 
     def exchange(
         self, name: str, edges: Sequence[int], row_type: DataType, size: int
@@ -103,15 +105,15 @@ class MaskingStep(Step):
         """Find the rows to drop, and return what `search.collect` makes of them."""
         raise NotImplementedError
 
-    def add_with_masks(self, work: Preparation) -> dict[str, Any]:
-        """Make the masks or find them made, add the step, and return the search's figures."""
+    def add_with_masks(self, work: Preparation) -> None:
+        """Make the masks or find them made, and add the step."""
         work.count(is_read_again=True)
         catalog = work.catalog
         if "train" not in catalog.splits:
             message = f"--{self.name} drops only rows of train, and there is no such split."
             work.add(self, is_counted=True)
             work.note(Finding("no-train-split", "warning", message, "Name one with --split."))
-            return {}
+            return
         digest = serial.digest([self, selection_for(catalog, "train"), catalog.splits])
         step = replace(self, folder=storage.join(work.folder, digest), key=digest[:8])
         drops = _earlier_drops(step, work) or _new_drops(step, work)
@@ -122,8 +124,7 @@ class MaskingStep(Step):
         work.set_splits(catalog.splits | {"train": tuple(files)})
         if drops.log:
             work.catalog = replace(work.catalog, logs=(*catalog.logs, (DROPPED, tuple(drops.log))))
-        work.note(**drops.figures)
-        return drops.figures
+        work.note(*drops.findings, **drops.figures)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         @lru_cache(1)
@@ -197,7 +198,8 @@ def _searched(step: MaskingStep, work: Preparation) -> _Drops:
         own = blocks[bisect_right(blocks, start) - 1 : bisect_left(blocks, start + MASK_ROWS)]
         request = MaskTask(path, bucket, step.row_type(), start, tuple(own))
         tasks.append(task(write_mask, request, f"the mask from row {start:,} of train", 0))
-    rows, sizes, whole = Counter[int](), Counter[int](), _Drops(figures=search.figures)
+    rows, sizes = Counter[int](), Counter[int]()
+    whole = _Drops(figures=search.figures, findings=search.findings)
     for part in work.runner.run(step.name, tasks, _Drops):
         rows.update(part.rows)
         sizes.update(part.bytes)

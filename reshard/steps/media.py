@@ -23,6 +23,8 @@ from reshard.model.media import LARGEST_CELL, cell_path
 from reshard.model.options import Options
 from reshard.model.schema import DataType
 from reshard.model.units import show_size
+from reshard.steps import audio_segments
+from reshard.steps.audio_segments import Segments
 from reshard.steps.base import Context, Preparation, Rows, Step
 from reshard.storage.archive_index import MARK
 
@@ -56,17 +58,26 @@ class EmbedMedia(Step):
 
     columns: dict[str, DataType] = field(default_factory=dict)  # Those that hold media.
     media_root: str | None = None
+    segments: Segments | None = None
+    may_have_segments: bool = False  # Whether their columns must be read, even if not written.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        return [cls()]
+        return [cls(may_have_segments=audio_segments.are_possible(options))]
+
+    @staticmethod
+    def add_for(columns: dict[str, DataType], work: Preparation) -> None:
+        work.add(EmbedMedia(columns, work.inputs.media_root, Segments.among(columns, work)))
+
+    def reads(self) -> list[str]:
+        return list(audio_segments.COLUMNS) if self.may_have_segments or self.segments else []
 
     def affects(self, file: SourceFile) -> bool:
         return file.has_media_paths
 
     def prepare(self, work: Preparation) -> None:
         if columns := {name: kind for name, kind in work.columns.fields if holds_media(kind)}:
-            work.add(EmbedMedia(columns, work.inputs.media_root))
+            self.add_for(columns, work)
         files = [file for own in work.catalog.splits.values() for file in own]
         if not work.catalog.readings and not (columns and any(map(self.affects, files))):
             # Workers import this module, and have no use for discovery.
@@ -76,7 +87,12 @@ class EmbedMedia(Step):
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows in batches:
-            yield from embedded(rows, self.columns, self.media_root, context)
+            parts = iter([rows])
+            if self.segments:
+                find = Embedder(rows.file, self.media_root).find
+                parts = self.segments.embedded(rows, find, context)
+            for part in parts:
+                yield from embedded(part, self.columns, self.media_root, context)
 
 
 def embedded(
@@ -89,8 +105,8 @@ def embedded(
     embedder = Embedder(rows.file, media_root)
     sizes = np.sum([embedder.locate(rows.batch.column(k), v) for k, v in columns.items()], axis=0)
     keep = np.ones(len(rows), np.bool_)
-    for index, reason in sorted(embedder.missing.items()):
-        context.reject(rows, index, reason)
+    for index, (reason, path) in sorted(embedder.missing.items()):
+        context.reject(rows, index, reason, repr(path))
         keep[index] = False
     rows, start = rows.only(keep), 0
     for count, _ in size_runs_of(sizes[keep], BATCH_BYTES):
@@ -109,7 +125,7 @@ class Embedder:
         roots = (file.root, media_root) if file.is_metadata else (media_root, file.root)
         self._roots = [root for root in roots if root]
         self._found: dict[str, storage.Entry | None] = {}
-        self.missing: dict[int, str] = {}  # Why each row is a bad row.
+        self.missing: dict[int, tuple[str, str]] = {}  # Why each row is bad, and its path.
 
     def locate(self, array: pa.Array, kind: DataType) -> Ints:
         """Find the files of a column, and return the bytes that each row will gain."""
@@ -117,13 +133,13 @@ class Embedder:
         named = list(_paths(array, kind, np.arange(len(array))))
         new = list(dict.fromkeys(path for _, path in named if path not in self._found))
         new.sort(key=lambda path: path.partition(MARK)[2])  # Each zip is then listed only once.
-        found = storage.side_by_side(self._find, new, lambda _: self._file.path)
+        found = storage.side_by_side(self.find, new, lambda _: self._file.path)
         self._found.update(zip(new, found, strict=True))
         for row, path in named:
             if not (entry := self._found[path]):
-                self.missing[row] = f"its media file {path!r} is missing or empty"
+                self.missing[row] = "its media file is missing or empty", path
             elif entry.size > LARGEST_CELL:
-                self.missing[row] = f"its media file {path!r} is over {show_size(LARGEST_CELL)}"
+                self.missing[row] = f"its media file is over {show_size(LARGEST_CELL)}", path
             else:
                 sizes[row] += entry.size
         return sizes
@@ -153,7 +169,7 @@ class Embedder:
         ]
         return arrays.with_children(cells, cells.type, children)
 
-    def _find(self, path: str) -> storage.Entry | None:
+    def find(self, path: str) -> storage.Entry | None:
         if not path:
             return None
         allowed = [place for place in self._places(_respelt(path)) if self._is_allowed(place)]
@@ -176,10 +192,9 @@ class Embedder:
         if path.startswith("/") or "://" in path:
             return [path]
         if self._file.is_metadata:  # It may have been written on Windows.
-            return [
-                storage.join(root, posixpath.normpath(path.replace("\\", "/")))
-                for root in self._roots
-            ]
+            name = posixpath.normpath(path.replace("\\", "/"))
+            beside = [storage.join(root, name) for root in self._roots]
+            return [*beside, *self._file.places_in_archives(name)]
         folders = dict.fromkeys([*self._roots, posixpath.dirname(self._file.path.split("?")[0])])
         spellings = dict.fromkeys([path, path.replace("\\", "/")])
         return [storage.join(f, each.removeprefix("./")) for each in spellings for f in folders]

@@ -23,6 +23,7 @@ from reshard.steps.base import Context, Preparation, Rows, Step
 from reshard.steps.sample_size import rows_weighing
 
 MANY_REPEATS = 4
+MOST_REPEATS = 1000
 _WEIGHTS = {"rows": "rows", "bytes": "bytes", "tokens": "input_ids"}
 
 
@@ -64,6 +65,8 @@ class Mix(Step):
             )
         total = work.options.total or min(int(available[k] / share) for k, share in shares.items())
         amounts = _apportioned(total, shares)
+        for name, amount in amounts.items():
+            _refuse_too_many_repeats(name, amount, available[name], unit)
         uses = {name: self._uses(name, before[name], amounts[name], unit, work) for name in shares}
         numbered = work.catalog.numbered("train", self.name, self._source_of)
         work.catalog = replace(
@@ -165,6 +168,19 @@ def _repeated(rows: Rows, uses: arrays.Ints) -> Iterator[Rows]:
         chosen = np.searchsorted(ends, np.arange(start, min(start + len(rows), ends[-1])), "right")
         batch = rows.batch.take(arrays.from_numpy(chosen))
         yield replace(rows, batch=batch, positions=rows.positions[chosen])
+
+
+def _refuse_too_many_repeats(name: str, amount: int, available: int, unit: str) -> None:
+    if amount > MOST_REPEATS * available:
+        fix = "Lower --total or the source's weight."
+        if unit == "rows":
+            fix += " Without --tokenize or --mix-by, --total counts rows."
+        raise PlanError(
+            f"{name or 'The dataset'} has {counted(available, unit[:-1])}, so its share would take "
+            f"each row {amount / available:,.0f} times, and the limit is {MOST_REPEATS:,}.",
+            fix,
+            code="many-repeats",
+        )
 
 
 def _warnings(sources: list[dict[str, Any]], unit: str) -> Iterator[Finding]:

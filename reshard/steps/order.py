@@ -19,13 +19,18 @@ from reshard.steps.class_order import CheckClassOrder
 from reshard.steps.columns import ChooseColumns, SourceColumn
 from reshard.steps.decontaminate import Decontaminate
 from reshard.steps.dedup import Dedup
+from reshard.steps.end_token import EndToken
 from reshard.steps.features import SetComputedFeatures, SetFeatures
+from reshard.steps.filter import Filter
 from reshard.steps.map import Map
+from reshard.steps.max_tokens import MaxTokens
 from reshard.steps.media import EmbedMedia
+from reshard.steps.media_splits import SplitByMedia
 from reshard.steps.mix import Mix
 from reshard.steps.pack import ChooseLists, Pack
 from reshard.steps.packed_sources import KeepPacking
 from reshard.steps.preparation import DriverPreparation, Unsound, Workspace
+from reshard.steps.signatures import CheckSignatures
 from reshard.steps.stratify import Stratified
 from reshard.steps.tokenize import Tokenize
 from reshard.steps.validation import Validation
@@ -35,6 +40,7 @@ from reshard.steps.where import Where
 # Columns are chosen ahead of the validation sample, so that one pass measures the final rows.
 ORDER: tuple[type[Step], ...] = (
     CheckClassOrder,
+    SplitByMedia,
     SetFeatures,
     Where,
     EmbedMedia,
@@ -42,6 +48,8 @@ ORDER: tuple[type[Step], ...] = (
     Add,
     Map,
     SetComputedFeatures,
+    Filter,
+    CheckSignatures,
     Dedup,
     Decontaminate,
     ChooseColumns,
@@ -50,6 +58,8 @@ ORDER: tuple[type[Step], ...] = (
     Stratified,
     ChooseLists,
     Tokenize,
+    EndToken,
+    MaxTokens,
     Pack,
     Mix,
     KeepPacking,

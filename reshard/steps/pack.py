@@ -15,16 +15,18 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar.tokens import TokenReader, Tokens, best_fit
-from reshard.errors import Finding, UsageError
+from reshard.columnar.types import to_arrow
+from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
-from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS, Packing
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
-from reshard.model.units import listed
+from reshard.model.units import counted, listed
 from reshard.steps.base import Context, Preparation, ReadFile, Rows, Step
-from reshard.steps.documents import CheckDocuments, DocumentCounts
+from reshard.steps.documents import CheckDocuments, DocumentCounts, refuse_other_types
+from reshard.steps.loss import DropPadding, TrainOnWholeRows, loss_columns, marks_padding
 from reshard.steps.packed_sources import (
     WholeDocuments,
     keeps_tokens,
@@ -65,6 +67,7 @@ class ChooseLists(Step):
                 f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}.",
                 column=INPUT_IDS,
             )
+        loss_columns(work.catalog.schemas.output)  # Unusable ones are refused, and never left out.
         text = Columns(options).resolve(options.text_column, output) if options.tokenize else None
         kept = {
             name: kind
@@ -92,37 +95,44 @@ class Pack(Step):
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        return [cls(Packing(options.pack, options.pack_method))] if options.pack else []
+        return [cls(Packing(options.pack, options.pack_method or "concat"))] if options.pack else []
 
     def reads(self) -> list[str]:
-        return [INPUT_IDS]
+        return [INPUT_IDS, ATTENTION_MASK]
 
     def affects(self, file: SourceFile) -> bool:
         return bool(file.parts)
 
     def prepare(self, work: Preparation) -> None:
-        output = work.catalog.schemas.output.columns
         WholeDocuments.add_if_needed(work)
-        survey = _surveyed(work)
+        survey = _surveyed(self.packing.length, work)
+        packing = _keeping_labelled_rows(self.packing, survey, work.options)
+        may_keep = keeps_tokens(work) and not survey.padding
+        if survey.padding:
+            DropPadding().add_to(work)
+        if survey.rows_with_gaps:
+            TrainOnWholeRows.add_to(work)
+        work.count(weight=INPUT_IDS)
+        output = work.catalog.schemas.output.columns
         along = [name for name, column in survey.lists.items() if not column.other_rows]
-        columns = tuple(name for name in output if name == INPUT_IDS or name in along)
-        step = replace(self, columns=columns, has_pieces=SEQ_LENGTHS in output)
+        along += (INPUT_IDS, *loss_columns(work.catalog.schemas.output))
+        step = Pack(packing, tuple(name for name in output if name in along), SEQ_LENGTHS in output)
         before = work.catalog
         tokens = {name: _tokens(files) for name, files in before.splits.items()}
         documents = {name: before.rows(name) for name in before.splits}
-        cutter = _Cutter(self.packing, len(before.steps) + 1, *step._sizes(work, survey))
-        may_keep = keeps_tokens(work)
+        cutter = _Cutter(packing, len(before.steps) + 1, *step._sizes(work, survey))
         work.add(step, step._packed(work.columns), step._packed(before.schemas.output), True)
         work.note(*step._findings(output, survey), documents=documents, tokens=tokens)
+        work.note(padding_tokens=survey.padding)
         splits: dict[str, list[SourceFile]] = {name: [] for name in before.splits}
         for name, files in before.splits.items():
             for group in _groups(name, files, work.options):
-                is_packed = may_keep and shared_packing(group) == self.packing
+                is_packed = may_keep and shared_packing(group) == packing
                 splits[name] += group if is_packed else cutter.files(group)
-            if self.packing.method == "best-fit":
+            if packing.method == "best-fit":
                 splits[name] = _counted(work, name, splits[name])
         work.set_splits(with_short_pieces_last(splits))
-        work.catalog = replace(work.catalog, packing=self.packing, tokens=tokens)
+        work.catalog = replace(work.catalog, packing=packing, tokens=tokens)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         return batches  # Only rows that were packed in this way already get here.
@@ -154,15 +164,22 @@ class Pack(Step):
     def _sizes(self, work: Preparation, survey: DocumentCounts) -> tuple[float, float, float]:
         """Estimate the decoded bytes that each token, each document and each packed row adds."""
         files = [file for own in work.catalog.splits.values() for file in own]
-        item = work.catalog.schemas.output.columns[INPUT_IDS].item
-        along = sum(survey.lists[name].bytes for name in self.columns if name != INPUT_IDS)
-        token = np.dtype(str(item and item.name)).itemsize + 1 / 8 + along / max(1, _tokens(files))
+        output = work.catalog.schemas.output.columns
+        along = sum(survey.lists[name].bytes for name in self.columns if name in survey.lists)
+        numbers = (to_arrow(output[name]) for name in self.columns if name not in survey.lists)
+        token = sum(kind.value_type.bit_width + 1 for kind in numbers) / 8
+        token += along / max(1, _tokens(files) + survey.padding)
         pieces = max(1, survey.pieces / sum(file.rows for file in files))
         return token, pieces * _OFFSET_BYTES, (len(self.columns) + 2) * _OFFSET_BYTES + 1
 
     def _findings(self, output: dict[str, DataType], survey: DocumentCounts) -> Iterator[Finding]:
         yield from (warnings := list(survey.near_misses()))
-        known = {*self.columns, SEQ_LENGTHS, *(warning.column for warning in warnings)}
+        known = {
+            *self.columns,
+            SEQ_LENGTHS,
+            ATTENTION_MASK,
+            *(warning.column for warning in warnings),
+        }
         others = [name for name in output if name not in known]
         yield from _dropped(others, f"lists whose lengths differ from those of `{INPUT_IDS}`")
 
@@ -174,20 +191,42 @@ def _dropped(names: list[str], content: str) -> Iterator[Finding]:
         yield Finding("dropped-columns", "note", message)
 
 
-def _surveyed(work: Preparation) -> DocumentCounts:
+def _surveyed(length: int, work: Preparation) -> DocumentCounts:
     """Check the columns and the documents, and weigh every block by its tokens."""
-    output = work.catalog.schemas.output.columns
-    for name in (INPUT_IDS, SEQ_LENGTHS):
-        if name in output and not output[name].holds_integers:
-            message = f"--pack needs lists of integers in `{name}`, and it is {output[name]}."
-            fix = "Correct it with --add or --map, or give that column another name with --rename."
-            raise UsageError(message, fix, column=name)
-    others = tuple(name for name in output if name not in (INPUT_IDS, SEQ_LENGTHS))
-    has_pieces = SEQ_LENGTHS in output
-    if others or has_pieces or not work.options.tokenize:
-        return CheckDocuments(others, has_pieces).survey(work)
-    work.count(weight=INPUT_IDS)  # A tokenizer's ids need no check, which saves a pass.
-    return DocumentCounts()
+    output = work.catalog.schemas.output
+    refuse_other_types("--pack", output)
+    if work.options.tokenize and list(output.columns) == [INPUT_IDS]:
+        return DocumentCounts()  # A tokenizer's ids need no check, which saves a pass.
+    loss = loss_columns(output)
+    known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss)
+    others = tuple(name for name in output.columns if name not in known)
+    has_pieces = SEQ_LENGTHS in output.columns
+    return CheckDocuments(others, has_pieces, loss, marks_padding(work), length).survey(work)
+
+
+def _keeping_labelled_rows(asked: Packing, survey: DocumentCounts, options: Options) -> Packing:
+    """Return a packing that cuts no row with labels or a loss mask, or refuse the rows."""
+    if not survey.labelled_rows:
+        return asked
+    if options.pack_method == "concat":
+        raise UsageError(
+            "--pack-method concat would cut rows that have labels or a loss mask, and so part "
+            "answers from their prompts.",
+            "Leave it out. If every token is to be trained on, leave out those columns with "
+            "--drop-columns instead.",
+        )
+    if survey.too_long:
+        fix = f"Add --max-tokens {asked.length} to leave them out, or give --pack {survey.longest}."
+        if options.sources and survey.rows_with_gaps:
+            fix += " In a spec, give max_tokens to one source to keep the others' long documents."
+        raise PlanError(
+            f"--pack never cuts a row that has labels or a loss mask, and {asked.length:,} tokens "
+            f"are too few for {counted(survey.too_long, 'such row')}. The longest has "
+            f"{survey.longest:,}.",
+            fix,
+            code="too-long",
+        )
+    return Packing(asked.length, "best-fit")
 
 
 def _groups(split: str, files: Sequence[SourceFile], options: Options) -> list[list[SourceFile]]:
@@ -258,7 +297,7 @@ class _Cutter:
 def _counted(work: Preparation, split: str, files: list[SourceFile]) -> list[SourceFile]:
     """Run best-fit to learn how many rows each window gives, and number those rows."""
     measured = iter(work.measure(split, [file for file in files if file.parts]))
-    counted, first = [], 0
+    exact, first = [], 0
     for file in files:
         if file.parts:
             blocks = [block for block in next(measured).blocks if block.rows]
@@ -266,8 +305,8 @@ def _counted(work: Preparation, split: str, files: list[SourceFile]) -> list[Sou
                 blocks[index] = block._replace(first=first, records=block.rows)
                 first += block.rows
             file = file.but(blocks=tuple(blocks))
-        counted.append(file)
-    return counted
+        exact.append(file)
+    return exact
 
 
 def _end_to_end(reader: TokenReader, block: Block, length: int) -> Iterator[pa.RecordBatch]:

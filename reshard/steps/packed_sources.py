@@ -15,11 +15,12 @@ from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
 from reshard.model.schema import DataType
 from reshard.steps.base import Context, Preparation, Rows, Step
+from reshard.steps.loss import TrainOnWholeRows
 
 
 @dataclass(frozen=True)
 class KeepPacking(Step):
-    """It stands in for `Pack` where that is not asked for. It changes only the catalog."""
+    """It stands in for `Pack` where that is not asked for."""
 
     name = ""
 
@@ -31,6 +32,8 @@ class KeepPacking(Step):
         files = [file for own in work.catalog.splits.values() for file in own]
         if not any(file.packed for file in files):
             return
+        if work.catalog.listing.earlier[1:] and INPUT_IDS in work.catalog.schemas.output.columns:
+            TrainOnWholeRows.add_to(work)  # Only some of the outputs may have labels.
         work.count()
         if packing := shared_packing(files) if keeps_tokens(work) else None:
             work.catalog = replace(work.catalog, packing=packing, tokens=_token_totals(work))
@@ -90,8 +93,13 @@ def keeps_tokens(work: Preparation) -> bool:
     return (
         all(name in output and output[name].holds_integers for name in names)
         and names.isdisjoint(work.options.rename)
-        and not any(step.runs_user_code or names & {*step.replaces()} for step in work.steps)
+        and not work.options.max_tokens
+        and not any(_may_change(step, names) for step in work.steps)
     )
+
+
+def _may_change(step: Step, columns: set[str]) -> bool:
+    return (step.runs_user_code and step.changes_values) or not columns.isdisjoint(step.replaces())
 
 
 def with_short_pieces_last(

@@ -32,6 +32,7 @@ from reshard.steps.weights import weights_at
 from reshard.storage.hashing import hash_file
 
 READING = -1  # It stands for the readers, where a step's position in the pipeline is expected.
+RAW_ROWS = "_rejected_rows"  # The log for --keep-rejected, which never goes into the output.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class PassTask:
     start: int = 0  # The position of the first row to take from the first file.
     stop: int | None = None  # The position after the last row to take from the last file.
     may_estimate: bool = False  # Whether the rows' sizes may come from a sample of them.
+    keeps_rejected: bool = False  # Whether it logs the bad rows themselves too.
 
 
 @dataclass
@@ -214,7 +216,7 @@ class _Recorder(StepContext):
     """The context of a step that runs for the first time, which counts and logs what it drops."""
 
     def __init__(self, run: _Pass, index: int, may_fail: bool) -> None:
-        super().__init__(run.task.selection, run.report)
+        super().__init__(run.task.selection, run.report, run.task.keeps_rejected)
         self._run, self._index, self._tally = run, index, run.result.tallies[index]
         self._may_fail, self._shown = may_fail, Counter[str]()
 
@@ -225,9 +227,10 @@ class _Recorder(StepContext):
         self._shown[file.name] += 1
         if self._shown[file.name] <= SHOWN_REJECTS:
             self._tally.first_rejects.append((file.name, replace(reject, data=None)))
-        original = None if reject.data is None else base64.b64encode(reject.data).decode()
         place = {"file": file.name, "line": reject.line, "row": reject.row, "rows": reject.count}
-        self._write(REJECTS, {**place, "reason": reject.reason, "base64": original})
+        self._write(REJECTS, {**place, "reason": reject.reason})
+        if self.keeps_rejected and reject.data is not None:
+            self._write(RAW_ROWS, {**place, "base64": base64.b64encode(reject.data).decode()})
 
     def _write(self, name: str, entry: dict[str, Any]) -> None:
         if self._run.task.path:

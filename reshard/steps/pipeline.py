@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
+from reshard.columnar.json_rows import as_json_line
 from reshard.columnar.types import to_schema
 from reshard.errors import DataError
 from reshard.formats import tiny_files
@@ -48,13 +49,20 @@ class StepContext:
 
     selection: Selection
     report: Report
+    keeps_rejected: bool = False
     summary: Any = None
 
     def of(self, source: str) -> "StepContext":
         return StepContext(self.selection.of(source), self.report)
 
-    def reject(self, rows: Rows, index: int, reason: str, traceback: str | None = None) -> None:
-        self.record(rows.file, Reject(int(rows.positions[index]), reason, traceback=traceback))
+    def reject(
+        self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
+    ) -> None:
+        data = as_json_line(rows.batch, index) if self.keeps_rejected else None
+        position = rows.position(index)
+        self.record(
+            rows.file, Reject(position, reason, data=data, detail=detail, traceback=traceback)
+        )
 
     def record(self, file: SourceFile, reject: Reject) -> None:
         if self.selection.of(file.source).options.on_error == "fail":

@@ -43,6 +43,7 @@ class Workspace:
     # Whether shards will be written, which takes logs and makes it worth storing streams.
     is_for_output: bool = False
     is_for_scan: bool = False
+    keeps_rejected: bool = False  # Whether --keep-rejected wants the bad rows themselves.
     guessing_tasks: GuessingTasks | None = None
 
 
@@ -134,7 +135,7 @@ class DriverPreparation:
         return _updated(files, zip(shares, found, strict=True))
 
     def log_unreadable_rows(self) -> None:
-        """Read the blocks that hold bad rows again, to put those rows' bytes in the log."""
+        """Read the blocks that hold bad rows again, to put each of those in the log."""
         schemas = replace(self.catalog.schemas, output=DataType("struct"))
         blank = PassTask((), Selection(self.catalog.options, schemas), READING)
         shares = sharing.by_blocks(dict(enumerate(self.catalog.damaged)))
@@ -237,7 +238,12 @@ class DriverPreparation:
         for blank, share in work:
             files = tuple(share.files.values())
             request = replace(
-                blank, files=files, start=share.start, stop=share.stop, may_estimate=may_estimate
+                blank,
+                files=files,
+                start=share.start,
+                stop=share.stop,
+                may_estimate=may_estimate,
+                keeps_rejected=self._space.keeps_rejected,
             )
             if request.is_stored or self._space.is_for_output:
                 path = storage.join(self._space.folder, serial.digest(request))

@@ -5,7 +5,6 @@ Types follow the rules for JSON sources: whatever no column type holds exactly b
 
 import datetime
 import enum
-import io
 import json
 import re
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from reshard.columnar.types import Unsupported, storable, to_arrow
 from reshard.formats.json import values as json_values
 from reshard.formats.json.shape import MAX_KEYS
 from reshard.model.schema import MAX_DEPTH, NULL, STRING, DataType, child_path, json_text, struct
+from reshard.steps.user_code import images
 
 Column = tuple[DataType, pa.Array]
 
@@ -105,10 +105,8 @@ def _normalised(values: Sequence[Any]) -> Sequence[Any]:
 
 def _plain(value: Any) -> Any:
     """Turn a PIL image into a media cell, a tensor into an array, and a subclass into its base."""
-    if type(value).__module__.startswith("PIL."):
-        data = io.BytesIO()
-        value.save(data, "PNG" if value.mode in ("1", "L", "LA", "P", "RGB", "RGBA") else "TIFF")
-        return {"bytes": data.getvalue(), "path": None, _IS_IMAGE: True}
+    if images.is_image(value):
+        return {"bytes": images.without_loss(value), "path": None, _IS_IMAGE: True}
     if isinstance(value, enum.Enum):
         return _normalised([value.value])[0]
     if type(value).__name__ in ("NAType", "NaTType"):  # These are the nulls of pandas.

@@ -14,20 +14,18 @@ import xxhash
 
 from reshard import storage
 from reshard.columnar.arrays import Ints
-from reshard.columnar.conform import conform
 from reshard.columnar.hashing import Hashes, mix, row_hashes
 from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.permutation import seed_key
-from reshard.columnar.types import to_arrow
 from reshard.errors import PlanError, UsageError
 from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
-from reshard.model.schema import NULL, DataType, struct
+from reshard.model.schema import struct
 from reshard.model.tasks import Report, task
 from reshard.steps import sharing
 from reshard.steps.base import Mask, Preparation, Rows, Step
 from reshard.steps.column_reading import ColumnReading, only_columns
-from reshard.steps.paths import find_path, values_at
+from reshard.steps.keys import Key
 from reshard.steps.segments import read_shared
 from reshard.steps.validation import Validation, block_starts
 
@@ -42,7 +40,6 @@ Records = Callable[[], Iterator[tuple[Hashes, Ints]]]  # Each call reads every c
 class Stratified(Validation):
     """Its `key` is the column of classes, in which null is a class too."""
 
-    key_type: DataType = NULL
     thresholds: str = ""  # The path of a shared record for each class, sorted by class.
 
     @classmethod
@@ -51,14 +48,14 @@ class Stratified(Validation):
         return [cls(share, column, options.seed)] if share and column else []
 
     def with_key(self, work: Preparation) -> "Stratified":
-        names, kind = find_path("--stratify", str(self.key), work)
-        if kind.item or kind.fields:
+        key = Key.named("--stratify", str(self.key), work)
+        if (kind := key.type).item or kind.fields:
             message = f"--stratify needs one class for each row, and `{self.key}` is {kind}."
             raise UsageError(message, "Compute a class with --add.", column=self.key)
-        return replace(self, key_path=names, key_type=kind)
+        return replace(self, found_key=key)
 
     def drawn(self, files: list[SourceFile], work: Preparation) -> tuple[Validation, list[int]]:
-        column = self.key_path[0]
+        column = self.found_key.path[0]
         selection = only_columns(
             work.catalog, "train", struct({column: work.columns.columns[column]})
         )
@@ -94,7 +91,7 @@ class Stratified(Validation):
         return is_held
 
     def classes_of(self, batch: pa.RecordBatch) -> Hashes:
-        return row_hashes(conform(values_at(batch, self.key_path), to_arrow(self.key_type)))
+        return row_hashes(self.found_key.values(batch))
 
 
 def _records(classes: Hashes, ranks: Ints) -> bytes:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib.metadata import version
 from itertools import pairwise
@@ -17,16 +17,24 @@ from reshard.model.columns import Columns, unknown_column
 from reshard.model.options import Inputs, Options, Tokenizer
 from reshard.model.packing import INPUT_IDS
 from reshard.model.schema import DataType, struct
-from reshard.model.units import MIB, counted, listed, show_size
+from reshard.model.units import MIB, listed, show_size
 from reshard.steps.base import Context, Preparation, Rows, Step
 from reshard.steps.failures import by_halves
 from reshard.steps.segments import read_shared
 from reshard.steps.tokenizer import checking, finding
-from reshard.steps.tokenizer.libraries import Encoder, Failure, Fastokens, Ids, Reference
+from reshard.steps.tokenizer.delimiters import Delimiters
+from reshard.steps.tokenizer.libraries import (
+    Encoder,
+    Failure,
+    Fastokens,
+    Ids,
+    Reference,
+    without_special_pieces,
+)
+from reshard.steps.tokenizer.long_texts import LONGEST_WHOLE, NoPlaceToCut, in_parts
+from reshard.steps.tokenizer.spelt_tokens import refuse_spelt_tokens
 
 IDS = DataType("list", item=DataType("int32"))
-# A text cannot be cut without risking other ids, and `tokenizers` 0.x needs 100 times its size.
-LONGEST_TEXT = 8 * MIB
 BATCH_BYTES = MIB  # About so much text goes to a library at once.
 
 # The workers are the parallelism, so the libraries need no thread pools of their own.
@@ -47,14 +55,15 @@ class Tokenize(Step):
     tokenizer: Tokenizer
     column: str
     parses_special: bool
-    max_tokens: int | None
+    delimiters: Delimiters = field(default_factory=Delimiters)
     path: str = ""  # The copy of the tokenizer that the driver shares.
     uses_fastokens: bool = False
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        settings = (options.text_column, options.parse_special_tokens, options.max_tokens)
-        return [cls(options.tokenize, *settings)] if options.tokenize else []
+        if not options.tokenize:
+            return []
+        return [cls(options.tokenize, options.text_column, bool(options.parse_special_tokens))]
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
@@ -68,7 +77,7 @@ class Tokenize(Step):
                 "declares one.",
                 "Name it with --eos TOKEN, or give --eos none to pack without one.",
             )
-        return replace(options, tokenize=found)
+        return replace(options, tokenize=found, sample_by=options.sample_by or "document")
 
     def reads(self) -> list[str]:
         return [self.column]
@@ -77,9 +86,18 @@ class Tokenize(Step):
         assert work.inputs.tokenizer
         column = self._text_column(work)
         content = finding.content_of(work.inputs.tokenizer, self.tokenizer)
-        uses_fastokens, obstacle = checking.choose(content)
-        path = work.share(f"tokenizer-{self.tokenizer.xxh3_128}", content)
-        step = replace(self, column=column, path=path, uses_fastokens=uses_fastokens)
+        is_verifying = work.catalog.careful
+        if work.options.parse_special_tokens is None and not is_verifying:
+            refuse_spelt_tokens(content, column, work)
+        # Verifying must not rely on the library whose ids it checks.
+        uses_fastokens, obstacle = (False, None) if is_verifying else checking.choose(content)
+        step = replace(
+            self,
+            column=column,
+            delimiters=Delimiters.of(Reference(content), self.tokenizer.eos_id),
+            path=work.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
+            uses_fastokens=uses_fastokens,
+        )
         output = work.catalog.schemas.output
         work.add(step, _with_ids(work.columns, column), _with_ids(output, column))
         weight = INPUT_IDS if work.options.pack else None  # This spares packing a pass of its own.
@@ -92,13 +110,12 @@ class Tokenize(Step):
             work.amend(step)
             tokens = work.count(weight=weight)
         library = "fastokens" if step.uses_fastokens else "tokenizers"
-        count = work.catalog.counts[-1]
-        too_long = count.rows_in - count.rows_out - count.rejected_rows
         work.note(
-            *self._findings(obstacle, too_long),
+            *_slowness(obstacle),
             library=f"{library} {version(library)}",
             tokens=sum(tokens),
-            too_long=too_long,
+            start_tokens=[token for token, _ in step.delimiters.start],
+            end_tokens=[token for token, _ in step.delimiters.end],
         )
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
@@ -106,20 +123,32 @@ class Tokenize(Step):
         encoder: Encoder = checking.Checked(faster, reference) if faster else reference
         context.summary = 0
 
-        def encode(rows: Rows) -> list[Ids]:
+        def encode(texts: list[str]) -> list[Ids]:
             context.report(0)
-            return encoder.encode(rows.batch[self.column].to_pylist(), self.parses_special)
+            return encoder.encode(texts, self.parses_special)
+
+        def as_ids(rows: Rows) -> pa.Array:
+            texts = rows.batch[self.column].to_pylist()
+            if rows.batch[self.column].nbytes > LONGEST_WHOLE and len(rows) == 1:
+                documents = [in_parts(texts[0], lambda part: encode([part])[0])]
+            else:
+                documents = encode(texts)
+            return self.delimiters.around(documents, texts if self.parses_special else None)
 
         def reject(row: Rows, error: Failure) -> None:
-            context.reject(row, 0, f"the tokenizer fails on `{self.column}`: {error}")
+            if isinstance(error, NoPlaceToCut):
+                reason = (
+                    f"`{self.column}` has about {show_size(LONGEST_WHOLE)} of text with no place "
+                    "where a cut would keep its ids, and no more is tokenized at once"
+                )
+                context.reject(row, 0, reason)
+            else:
+                context.reject(row, 0, f"the tokenizer fails on `{self.column}`", str(error))
 
-        for rows in (piece for whole in batches for piece in self._usable(whole, context)):
-            for part, ids in by_halves(rows, encode, Failure, reject):
-                values = _as_lists(ids, self.tokenizer.eos_id)
-                part, lengths = self._replaced(part, values), np.diff(arrays.offsets_of(values))
-                fits = lengths <= (self.max_tokens or lengths.max())
-                context.summary += int(lengths[fits].sum())
-                yield part.only(fits)
+        for rows in (piece for whole in batches for piece in self._in_batches(whole, context)):
+            for part, ids in by_halves(rows, as_ids, Failure, reject):
+                context.summary += len(ids.values)
+                yield self._replaced(part, ids)
 
     def _text_column(self, work: Preparation) -> str:
         types = work.columns.columns
@@ -148,39 +177,27 @@ class Tokenize(Step):
             raise UsageError(message, f"Add --drop-columns {INPUT_IDS}.", column=INPUT_IDS)
         return column
 
-    def _usable(self, rows: Rows, context: Context) -> Iterator[Rows]:
-        """Reject the rows whose text is null or too large, and yield the others in batches."""
+    def _in_batches(self, rows: Rows, context: Context) -> Iterator[Rows]:
+        """Reject the rows whose text is null, and batch the others. A long text stands alone."""
         texts = rows.batch[self.column].cast(pa.large_string())
-        sizes, is_there = np.diff(arrays.offsets_of(texts)), arrays.valid_mask(texts)
-        is_usable = is_there & (sizes <= LONGEST_TEXT)
-        for index in np.flatnonzero(~is_usable).tolist():
-            excess = (
-                f"has {show_size(int(sizes[index]))}, and --tokenize takes at most "
-                f"{show_size(LONGEST_TEXT)} (--map can divide it)"
-            )
-            context.reject(
-                rows, index, f"`{self.column}` {excess if is_there[index] else 'is null'}"
-            )
-        rows = rows.only(is_usable)
-        cuts = np.flatnonzero(np.diff(np.cumsum(sizes[is_usable]) // BATCH_BYTES)) + 1
-        edges = [0, *cuts.tolist(), len(rows)] if len(rows) else []
+        is_there = arrays.valid_mask(texts)
+        for index in np.flatnonzero(~is_there).tolist():
+            context.reject(rows, index, f"`{self.column}` is null")
+        rows, sizes = rows.only(is_there), np.diff(arrays.offsets_of(texts))[is_there]
+        is_last = (np.diff(np.cumsum(sizes) // BATCH_BYTES) > 0) | (sizes[:-1] > BATCH_BYTES)
+        edges = [0, *(np.flatnonzero(is_last) + 1).tolist(), len(rows)] if len(rows) else []
         return (rows.slice(start, stop) for start, stop in pairwise(edges))
 
     def _replaced(self, rows: Rows, ids: pa.Array) -> Rows:
         index = rows.batch.schema.get_field_index(self.column)
         return replace(rows, batch=rows.batch.remove_column(index)).with_column(INPUT_IDS, ids)
 
-    def _findings(self, obstacle: str | None, too_long: int) -> Iterator[Finding]:
-        if obstacle:
-            message = f"All text was tokenized by tokenizers {version('tokenizers')}: {obstacle}."
-            fix = "tokenizers 1.x is much faster, in an environment without Transformers."
-            yield Finding("slow-tokenizer", "note", message, fix if checking.is_slow() else "")
-        if too_long:
-            message = (
-                f"--max-tokens leaves out {counted(too_long, 'document')} of more than "
-                f"{self.max_tokens:,} tokens."
-            )
-            yield Finding("too-long", "note", message)
+
+def _slowness(obstacle: str | None) -> Iterator[Finding]:
+    if obstacle:
+        message = f"All text was tokenized by tokenizers {version('tokenizers')}: {obstacle}."
+        fix = "tokenizers 1.x is much faster, in an environment without Transformers."
+        yield Finding("slow-tokenizer", "note", message, fix if checking.is_slow() else "")
 
 
 def _refuse_without_tokenizer(options: Options) -> None:
@@ -191,7 +208,7 @@ def _refuse_without_tokenizer(options: Options) -> None:
             "Name it again with --tokenize.",
         )
     plain = Options()
-    for name in ("text_column", "eos", "parse_special_tokens", "max_tokens"):
+    for name in ("text_column", "parse_special_tokens"):
         if getattr(options, name) != getattr(plain, name):
             message = f"--{name.replace('_', '-')} is a setting of --tokenize."
             raise UsageError(message, "Add --tokenize TOKENIZER, or leave it out.")
@@ -211,18 +228,6 @@ def _loaded(
     for name, value in _ONE_THREAD.items():
         os.environ.setdefault(name, value)
     content = read_shared(path)
-    reference = Reference(content)
+    reference = Reference(content if parses_special else without_special_pieces(content))
     faster = checking.load_faster(content, reference, parses_special) if uses_fastokens else None
     return reference, faster
-
-
-def _as_lists(documents: list[Ids], eos: int | None) -> pa.Array:
-    """Return each document's ids as a list, which ends with `eos` if there is one."""
-    parts: list[Ids] = []
-    end, lengths = np.array([eos or 0], np.int32), [0]
-    for ids in documents:
-        lacks_end = eos is not None and not (len(ids) and ids.item(-1) == eos)
-        parts += (ids, end) if lacks_end else (ids,)
-        lengths.append(len(ids) + lacks_end)
-    offsets, values = np.cumsum(lengths, dtype=np.int32), np.concatenate(parts, dtype=np.int32)
-    return pa.ListArray.from_arrays(arrays.from_numpy(offsets), arrays.from_numpy(values))

@@ -4,10 +4,11 @@ Both splits then list train's files, and this step gives each split its own side
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
@@ -15,8 +16,10 @@ from reshard.errors import Finding, PlanError
 from reshard.model import shell
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.options import Options
+from reshard.model.schema import NULL
 from reshard.steps.base import Context, Mask, Preparation, Rows, Step
-from reshard.steps.paths import find_path, values_at
+from reshard.steps.keys import Key
+from reshard.steps.repeats import cause_of_repeats, shared_rows_error
 
 _AT_ONCE = 1 << 20
 _USUAL_NAMES = ("validation", "valid", "val", "dev")
@@ -31,7 +34,8 @@ class Validation(Step):
     key: str | None
     seed: int
     population: int = 0  # The rows of train before the sample is taken.
-    key_path: tuple[str, ...] = ()
+    found_key: Key = field(default_factory=lambda: Key((), NULL))
+    has_repeats: bool = False  # Whether train holds some rows more than once, by our doing.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -47,6 +51,10 @@ class Validation(Step):
 
     def prepare(self, work: Preparation) -> None:
         step = self.with_key(work)
+        if cause := cause_of_repeats(work):
+            if not work.options.validation_key:
+                raise shared_rows_error(cause)
+            step = replace(step, has_repeats=True)
         work.count(is_read_again=True)
         _refuse_other_splits(work.catalog, work.options)
         step = replace(step, population=work.catalog.rows("train"))
@@ -78,15 +86,15 @@ class Validation(Step):
         """Check the column that decides the sample, if there is one, and note where it is."""
         if not self.key:
             return self
-        names, kind = find_path("--validation-key", self.key, work)
-        if kind.feature_name == "ClassLabel":
+        key = Key.named("--validation-key", self.key, work)
+        if key.type.feature_name == "ClassLabel":
             message = (
                 f"--validation-key keeps each class of `{self.key}` in one split, so train will "
                 "lack the classes that validation has."
             )
             fix = f"For a share of each class, use {shell.flag('--stratify', self.key)} instead."
             work.note(Finding("class-label", "warning", message, fix, column=self.key))
-        return replace(self, key_path=names)
+        return replace(self, found_key=key)
 
     def drawn(
         self, files: list[SourceFile], work: Preparation
@@ -134,7 +142,12 @@ class Validation(Step):
         return self._has_drawn_key if self.key else lambda _, rows: self.order(rows) < self.size
 
     def _has_drawn_key(self, rows: Rows, numbers: Ints) -> Mask:
-        keys = row_hashes(values_at(rows.batch, self.key_path))
+        """Rows that have no key are drawn one by one."""
+        values = self.found_key.values(rows.batch)
+        has_key = arrays.valid_mask(values)
+        if self.has_repeats and not has_key.all():
+            raise shared_rows_error(f"train has repeated rows, and some rows have no `{self.key}`")
+        keys = np.where(has_key, row_hashes(values), mix(numbers.astype(np.uint64)))
         drawn = mix(keys ^ seed_key(self.seed, "validation key")) >> np.uint64(11)
         return drawn < np.uint64(int(self.share * 2**53))
 

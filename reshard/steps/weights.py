@@ -68,8 +68,8 @@ def weights_at(rows: Rows, names: tuple[str, ...]) -> Ints:
 
 def _refuse(rows: Rows, names: tuple[str, ...], is_wrong: Mask, problem: str) -> None:
     if is_wrong.any():
-        row, shown = rows.positions[is_wrong.argmax()], storage.show(rows.file.path)
+        place, shown = rows.place(int(is_wrong.argmax())), storage.show(rows.file.path)
         path = ".".join(names)
-        message = f"{shown}, row {row:,}: `{path}` is {problem}, which --balance cannot add up."
+        message = f"{place}: `{path}` is {problem}, which --balance cannot add up."
         fix = f"Leave such rows out with --where. {ROWS_FROM_ZERO}"
         raise DataError(message, fix, code="bad-row", path=shown, column=path)

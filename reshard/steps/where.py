@@ -12,7 +12,8 @@ from reshard.errors import UsageError
 from reshard.model.columns import sql_names
 from reshard.model.options import Options
 from reshard.model.schema import NULL, DataType
-from reshard.steps.base import Context, Preparation, Rows, Step
+from reshard.steps.base import Context, Mask, Preparation, Rows, Step
+from reshard.steps.failures import by_halves
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,25 @@ class Where(Step):
         work.add(Where(self.condition, work.columns, expression.seen_as))
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        """As in SQL, a row for which the condition is null is left out."""
-        from reshard.steps.expressions import CannotEvaluate, Expression
+        """A row is left out if the condition is null, as in SQL, and is bad if it overflows."""
+        from reshard.steps.expressions import CannotEvaluate, Expression, Overflow
 
         options = context.selection.options
         expression = Expression("--where", self.condition, options, self.columns, self.seen_as)
+
+        def verdicts(rows: Rows) -> Mask:
+            result = expression.evaluate(rows.batch, len(rows)).cast(pa.bool_())
+            return arrays.bytes_of(result).astype(np.bool_) & arrays.valid_mask(result)
+
+        def reject(row: Rows, error: Overflow) -> None:
+            context.reject(row, 0, f"--where cannot be computed, since {error}")
+
         for rows in batches:
             try:
-                result = expression.evaluate(rows.batch, len(rows)).cast(pa.bool_())
+                parts = list(by_halves(rows, verdicts, Overflow, reject))
             except CannotEvaluate as error:
                 path = storage.show(rows.file.path)
                 message = f"--where cannot be evaluated on {path}: {error}."
                 fix = "Use TRY_CAST where a value may not convert."
                 raise UsageError(message, fix, path=path) from None
-            yield rows.only(arrays.bytes_of(result).astype(np.bool_) & arrays.valid_mask(result))
+            yield from (part.only(keep) for part, keep in parts)

@@ -15,6 +15,7 @@ from reshard.model.options import Inputs
 from reshard.model.record import Sized, source_changes
 from reshard.model.schema import DataType, struct
 from reshard.model.units import listed
+from reshard.output.identity import versions
 
 S = TypeVar("S", bound=Sized)
 
@@ -47,6 +48,8 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
 
     Sources that have visibly changed keep their own schema, so that the change is reported.
     """
+    if manifest.versions == versions(manifest.options):
+        return catalog, []
     schemas, columns = catalog.schemas, Columns(manifest.options)
     inferred, recorded = schemas.output.columns, manifest.schema.columns
     has_changed = source_changes(manifest.sources, catalog.listing.files)

@@ -1,6 +1,6 @@
 """Reading a shard back before it counts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
@@ -9,7 +9,8 @@ import xxhash
 
 from reshard.columnar.arrays import row_sizes
 from reshard.columnar.hashing import Fingerprint
-from reshard.columnar.media import has_paths_alone
+from reshard.columnar.media_cells import Doubts, MediaCell, media_cells
+from reshard.columnar.media_faults import certain_fault
 from reshard.columnar.tokens import list_lengths
 from reshard.errors import OutputError
 from reshard.formats.base import first_line, is_decode_error, open_local
@@ -19,6 +20,7 @@ from reshard.formats.parquet.pacing import group_batches
 from reshard.formats.parquet.pages import checksum, pages_in
 from reshard.formats.parquet.thrift import ThriftError
 from reshard.model.manifest import Shard
+from reshard.model.media import cell_path
 from reshard.model.packing import INPUT_IDS
 from reshard.model.tasks import Report
 from reshard.model.units import KIB
@@ -30,8 +32,8 @@ LARGE_CHUNK = 32 * KIB
 class BadCopy(Exception):
     """A copied row group must be encoded instead.
 
-    It does not decode to its values, is over the cap, lacks its media, or has bounds that leave out
-    a NaN.
+    It does not decode to its values, is over the cap, has bounds that leave out a NaN, or has a
+    media cell that is missing, broken or holds a local path.
     """
 
 
@@ -42,6 +44,7 @@ class _Found:
     rows: int = 0
     bytes: int = 0
     tokens: int = 0
+    doubts: Doubts = field(default_factory=Doubts)
 
 
 def read_back(
@@ -51,15 +54,15 @@ def read_back(
     writer: ShardWriter,
     report: Report,
     is_packed: bool = False,
-) -> Shard:
-    """Return the record of the shard at `path`, if it holds exactly what was written."""
+) -> tuple[Shard, Doubts]:
+    """Check that a shard holds just what was written. Return its record and its doubtful media."""
     with open_local(path, mapped=True) as source:
         data = source.read_buffer()
         digest = xxhash.xxh3_128_hexdigest(data)
         if written.digest not in (None, digest):
             raise _mismatch(name, "has other bytes than those written")
         try:
-            found = _decode(data, written, writer, report, is_packed)
+            found = _decode(data, name, written, writer, report, is_packed)
         except Exception as error:
             if not is_decode_error(error) and not isinstance(error, (EOFError, ThriftError)):
                 raise
@@ -69,7 +72,7 @@ def read_back(
         if (found.rows, found.encoded.hexdigest()) != (written.rows, written.encoded.hexdigest()):
             raise _mismatch(name, "has other values than those written")
         shard = Shard(name, found.rows, data.size, digest, found.bytes, found.whole.hexdigest())
-        return replace(shard, tokens=found.tokens) if is_packed else shard
+        return replace(shard, tokens=found.tokens) if is_packed else shard, found.doubts
 
 
 def _opened(data: pa.Buffer, footer: Footer, is_spliced: bool) -> pq.ParquetFile:
@@ -84,7 +87,12 @@ def _opened(data: pa.Buffer, footer: Footer, is_spliced: bool) -> pq.ParquetFile
 
 
 def _decode(
-    data: pa.Buffer, written: Written, writer: ShardWriter, report: Report, is_packed: bool
+    data: pa.Buffer,
+    name: str,
+    written: Written,
+    writer: ShardWriter,
+    report: Report,
+    is_packed: bool,
 ) -> _Found:
     source = pa.BufferReader(data)
     footer = Footer.read(source)
@@ -102,6 +110,10 @@ def _decode(
         read = partial(group_batches, source, footer) if is_copy else batches
         own = Fingerprint() if index in written.fingerprints else found.encoded
         for batch in read(parquet, index, at_once):
+            for cell in media_cells(batch, writer.media):
+                if is_copy and _is_unfit(cell):
+                    raise BadCopy
+                found.doubts.see(cell, lambda row: f"{name}, row {found.rows + row:,}")
             found.rows += batch.num_rows
             if is_packed:
                 found.tokens += int(list_lengths(batch.column(INPUT_IDS)).sum())
@@ -125,8 +137,10 @@ def _check_copy(batch: pa.RecordBatch, group: pq.RowGroupMetaData, writer: Shard
     for index in writer.nans.find(batch, in_lists=True):
         if (statistics := group.column(index).statistics) and statistics.has_min_max:
             raise BadCopy
-    if any(has_paths_alone(batch.column(name), kind) for name, kind in writer.media.items()):
-        raise BadCopy
+
+
+def _is_unfit(cell: MediaCell) -> bool:
+    return bool(certain_fault(cell.data) or (cell.path and cell.path != cell_path(cell.path)))
 
 
 def _mismatch(name: str, problem: str) -> OutputError:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from reshard import storage
+from reshard.columnar.media_cells import Doubts
 from reshard.errors import DataError
 from reshard.exchange.spill import Bucket
 from reshard.model import serial
@@ -60,13 +61,15 @@ def _stem(path: str) -> str:
 class Receipt:
     key: str
     shard: Shard
-    null_rows: int = 0
+    null_rows: int
+    doubts: Doubts
 
 
 @dataclass(frozen=True)
 class Outcome:
     shard: Shard
-    null_rows: int = 0  # The shard's rows in which every column is null.
+    null_rows: int  # The shard's rows in which every column is null.
+    doubts: Doubts
     is_reused: bool = False
     is_in_place: bool = False  # An interrupted commit has moved it already.
 

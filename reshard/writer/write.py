@@ -44,7 +44,11 @@ def _finished(staging: Staging, plan: ShardPlan, report: Report) -> Outcome | No
             if hash_file(path, lambda _: report(0)) == receipt.shard.xxh3_128:
                 report(plan.bytes)
                 return Outcome(
-                    receipt.shard, receipt.null_rows, is_reused=True, is_in_place=path == places[1]
+                    receipt.shard,
+                    receipt.null_rows,
+                    receipt.doubts,
+                    is_reused=True,
+                    is_in_place=path == places[1],
                 )
     return None
 
@@ -96,7 +100,7 @@ def _write_unchecked(
                 if not storage.is_remote(staging.folder):
                     start_sync(path)
                 is_packed = request.selection.is_packed
-                shard = read_back(path, plan.path, written, writer, report, is_packed)
+                shard, doubts = read_back(path, plan.path, written, writer, report, is_packed)
                 shard = replace(shard, total=total)
                 _require_rows(shard, plan)
         except BadCopy:
@@ -104,10 +108,10 @@ def _write_unchecked(
         # The shard is on the disk by now. A receipt that is lost costs only a rewrite.
         store.write(
             staging.receipt(plan.path),
-            serial.seal(Receipt(staging.key, shard, written.null_rows)),
+            serial.seal(Receipt(staging.key, shard, written.null_rows, doubts)),
             sync=False,
         )
-        return Outcome(shard, written.null_rows)
+        return Outcome(shard, written.null_rows, doubts)
 
     return finish
 

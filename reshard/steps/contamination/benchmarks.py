@@ -1,48 +1,62 @@
 """Finding the files of the sources that `--decontaminate` names, and telling when they change."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from reshard import storage
 from reshard.discovery import discover
 from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
-from reshard.model.options import Inputs, Options, Resource, Source
+from reshard.model.columns import unknown_column
+from reshard.model.option_kinds import BenchmarkLocation
+from reshard.model.options import Benchmark, Inputs, Options, Source
 from reshard.model.tasks import Runner
-from reshard.scanner.catalog import build_catalog, errors_of
+from reshard.scanner.catalog import build_catalog
+from reshard.scanner.damage import with_rejects
 from reshard.storage.hashing import hash_file
 
 
-def identity_of(location: str) -> Resource:
+def identity_of(location: str, recorded: Benchmark | None) -> Benchmark:
+    """A benchmark that is given again with no options is read as it was `recorded`."""
+    options = recorded.options if recorded else {}
+    if isinstance(location, BenchmarkLocation):
+        options = json.loads(serial.encode(location.options))
     with _explained(location):
-        return _identity(location, _listing(location))
+        return _identity(location, options)[0]
 
 
-def catalog_of(location: str, identity: Resource, runner: Runner) -> Catalog:
+def catalog_of(location: str, identity: Benchmark, runner: Runner) -> Catalog:
     """Scan a benchmark. Its files get the names that they have in the log."""
+    options = serial.from_plain(Options, identity.options)
     with _explained(location):
-        listing = _listing(location)
-        if _identity(location, listing) != identity:
+        found, listing = _identity(location, identity.options)
+        if found != identity:
             raise storage.changed(storage.show(location))
-        catalog = build_catalog(listing, Options(), runner, "plan")
-        if errors := errors_of(catalog):
-            raise DataError.of(errors)
+        catalog = with_rejects(build_catalog(listing, options, runner, "plan"), ())
+        _refuse_errors(catalog.findings)
+        for name in (*options.columns, *options.drop_columns):
+            if name not in catalog.source_columns:
+                raise unknown_column("Its spec", name, list(catalog.source_columns))
+    warnings = (
+        replace(
+            each,
+            message=f"In the benchmark {identity.name}: {each.message}",
+            fix=_own_fix(each.fix),
+        )
+        for each in catalog.findings
+        if each.severity == "warning"
+    )
     is_one = len(listing.files) == 1
     files = [
         file.but(name=identity.name if is_one else f"{identity.name}/{file.name}")
         for own in catalog.splits.values()
         for file in own
     ]
-    return replace(catalog, splits={"train": tuple(files)})
-
-
-def _listing(location: str) -> Listing:
-    """The job's own options for files and columns do not apply, and every split is read."""
-    listing = discover(Inputs((Source(location, "train"),)), Options())
-    _refuse_errors(listing.findings)
-    return listing
+    return replace(catalog, splits={"train": tuple(files)}, findings=tuple(warnings))
 
 
 def _refuse_errors(findings: Sequence[Finding]) -> None:
@@ -50,14 +64,18 @@ def _refuse_errors(findings: Sequence[Finding]) -> None:
         raise DataError.of(errors)
 
 
-def _identity(location: str, listing: Listing) -> Resource:
+def _identity(location: str, own: dict[str, Any]) -> tuple[Benchmark, Listing]:
+    """The job's options for files and columns do not apply, and every split is read."""
+    options = serial.from_plain(Options, own)
+    listing = discover(Inputs((Source(str(location), "train"),)), options)
+    _refuse_errors(listing.findings)
     files = listing.files
     paths = [path for file in files for path in (file.path, *(m.path for m in file.members))]
     hashes = storage.side_by_side(lambda path: hash_file(path, lambda _: None), paths)
     if len(paths) == 1:
-        return Resource(files[0].name, hashes[0])
+        return Benchmark(files[0].name, hashes[0], own), listing
     name = storage.show(storage.store_for(location).resolve(location)).rstrip("/").split("/")[-1]
-    return Resource(name, serial.digest([[file.name for file in files], hashes]))
+    return Benchmark(name, serial.digest([[file.name for file in files], hashes]), own), listing
 
 
 @contextmanager
@@ -67,9 +85,14 @@ def _explained(location: str) -> Iterator[None]:
         yield
     except ReshardError as error:
         start = f"--decontaminate cannot use {storage.show(location)}: "
-        fix = "Name whole, readable files of the benchmark, each with a --decontaminate of its own."
         findings = [
-            replace(f, message=start + f.message, fix=fix if "--" in f.fix else f.fix)
-            for f in error.findings
+            replace(f, message=start + f.message, fix=_own_fix(f.fix)) for f in error.findings
         ]
         raise type(error).of(findings) from None
+
+
+def _own_fix(fix: str) -> str:
+    if "--" not in fix:
+        return fix
+    example = "`decontaminate: {path: test.csv, delimiter: ';'}`"
+    return f"{fix} A benchmark takes such options in a spec, as in {example}."

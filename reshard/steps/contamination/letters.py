@@ -81,3 +81,10 @@ class Alphabet:
 def spelt(letters: Symbols) -> str:
     text = (letters & np.uint32(UNSPACED - 1)).astype("<u4").tobytes().decode("utf-32-le")
     return unicodedata.normalize("NFC", text)
+
+
+def are_digits(letters: Symbols) -> NDArray[np.bool_]:
+    distinct = np.unique(letters[letters < UNSPACED]).tolist()
+    return np.isin(
+        letters, [code for code in distinct if unicodedata.category(chr(code))[0] == "N"]
+    )

@@ -18,6 +18,7 @@ from reshard.steps.contamination.letters import PUNCTUATION, SPACE, UNSPACED, Al
 from reshard.steps.contamination.strings import Passage
 
 _BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2**64.
+_WHOLE = np.uint64(0xC2B2AE3D27D4EB4F)  # It is added to the hash of a whole string.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Words:
     strings: Ints  # The offset in `letters` at which each string starts.
     length: int  # The words in a run.
     hashes: Hashes  # Runs that reach from one string into the next are among them.
+    string_hashes: Hashes  # One for each string as a whole, which never equals that of a run.
 
     def whole(self, runs: Ints) -> tuple[Ints, Ints]:
         """Return those of the runs that lie within one string, and the index of that string."""
@@ -37,7 +39,21 @@ class Words:
         return runs[is_whole], first[is_whole] - 1
 
     def text(self, run: int) -> str:
-        edges = self.edges[run : run + self.length + 1]
+        return self._spelt(self.edges[run : run + self.length + 1])
+
+    def text_of_string(self, string: int) -> str:
+        first, last = np.searchsorted(self.edges, self.string_edges[string : string + 2])
+        return self._spelt(self.edges[first : last + 1])
+
+    @property
+    def string_edges(self) -> Ints:
+        return np.append(self.strings, len(self.letters))
+
+    def in_each_string(self) -> Ints:
+        """Count the words of each string."""
+        return np.diff(np.searchsorted(self.edges, self.string_edges))
+
+    def _spelt(self, edges: Ints) -> str:
         own, gaps = self.letters[edges[0] : edges[-1]], edges[1:-1] - edges[0]
         gaps = gaps[(own[gaps] < UNSPACED) | (own[gaps - 1] < UNSPACED)]
         return letters.spelt(np.insert(own, gaps, ord(" ")))
@@ -64,10 +80,12 @@ def words_of(passage: Passage, length: int, alphabet: Alphabet) -> tuple[Words, 
     sums = np.zeros(len(own) + 1, np.uint64)
     np.cumsum(np.multiply(own, powers[: len(own)], out=sums[1:]), out=sums[1:])
 
+    wholes = np.diff(sums.take(np.append(strings, len(own)))) * inverses.take(strings) + _WHOLE
+
     def divided(at: Ints) -> Words:
         totals = sums.take(at)
         hashes = (totals[length:] - totals[:-length]) * inverses.take(at[:-length])
-        return Words(own, at, strings, length, hashes)
+        return Words(own, at, strings, length, hashes, wholes)
 
     return divided(edges), divided(edges[is_fixed])
 

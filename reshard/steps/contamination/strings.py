@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
+from reshard.model.schema import DataType
 
 PASSAGE = 2**16  # Short strings are joined up to so many bytes, which fit a processor's cache.
 LONGEST = 2**18  # A string with more characters is cut into passages that overlap.
@@ -26,6 +27,14 @@ def passages(batch: pa.RecordBatch) -> Iterator[Passage]:
     for column in batch.columns:
         for strings, rows in _strings(column, np.arange(batch.num_rows)):
             yield from _passages(strings.cast(pa.large_string()), rows)
+
+
+def has_text(columns: DataType) -> bool:
+    """Return whether some column holds strings. The path in a media cell is no text."""
+    if columns.is_media:
+        return False
+    children = [kind for _, kind in columns.fields] + ([columns.item] if columns.item else [])
+    return columns.name in ("string", "large_string", "json") or any(map(has_text, children))
 
 
 def _strings(array: pa.Array, rows: Ints) -> Iterator[tuple[pa.Array, Ints]]:

@@ -16,10 +16,12 @@ import xxhash
 
 from reshard import storage
 from reshard.errors import DataError, StorageError, UsageError
+from reshard.model.in_memory import InMemory, type_name
 from reshard.model.options import Tokenizer
 from reshard.steps.tokenizer import libraries
+from reshard.steps.tokenizer.added_tokens import with_declared_tokens
 
-FILE = "tokenizer.json"
+FILE, CONFIG = "tokenizer.json", "tokenizer_config.json"
 _HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(?:/[\w.-]+)?)(?:@(?P<revision>.+))?")
 _FORMS = f"Give --tokenize a {FILE}, a folder that holds one, or a Hub name such as OWNER/MODEL."
 
@@ -29,7 +31,8 @@ _Reader = Callable[[str], bytes | None]  # It returns a file of the model by nam
 def identity_of(location: str, eos: str | None, recorded: Tokenizer | None) -> Tokenizer:
     """Fetch and check a tokenizer. One that has the `recorded` content keeps that identity."""
     read, file = _reader(location, is_fetched=False)
-    content = _required(read(file), location)
+    if (content := _content(read, file, location)) is None:
+        raise _no_tokenizer(read, location)
     loaded = libraries.load(content, storage.show(location))
     digest = xxhash.xxh3_128_hexdigest(content)
     if recorded and recorded.xxh3_128 == digest:
@@ -38,21 +41,33 @@ def identity_of(location: str, eos: str | None, recorded: Tokenizer | None) -> T
         eos = _declared_eos(read, loaded)
     elif eos == "none":
         eos = None
-    eos_id = None if eos is None else loaded.token_to_id(eos)
-    if eos is not None and eos_id is None:
+    eos_id = None if eos is None else id_of_end_token(eos, loaded, storage.show(location))
+    return Tokenizer(_name_of(location), digest, eos, eos_id, loaded.vocabulary_size())
+
+
+def id_of_end_token(token: str, loaded: libraries.Reference, shown: str) -> int:
+    if (number := loaded.token_to_id(token)) is None:
         raise UsageError(
-            f"The end-of-sequence token {eos!r} is not a token of {storage.show(location)}.",
+            f"The end-of-sequence token {token!r} is not a token of {shown}.",
             "Name one of its tokens with --eos TOKEN, or give --eos none.",
         )
-    is_named = is_hub_name(location)
-    name = location if is_named else posixpath.basename(storage.show(_resolved(location)))
-    return Tokenizer(name, digest, eos, eos_id, loaded.vocabulary_size())
+    return number
+
+
+def _name_of(location: str) -> str:
+    """Return a name that holds no local path."""
+    if isinstance(location, InMemory):
+        origin = getattr(location.data, "name_or_path", "")
+        return _name_of(origin) if origin else type_name(location.data)
+    if is_hub_name(location):
+        return location
+    return posixpath.basename(storage.show(_resolved(location)))
 
 
 def content_of(location: str, identity: Tokenizer) -> bytes:
     """Return the tokenizer that `identity_of` found there, without asking the Hub again."""
     read, file = _reader(location, is_fetched=True)
-    content = read(file) or b""
+    content = _content(read, file, location) or b""
     if xxhash.xxh3_128_hexdigest(content) != identity.xxh3_128:
         raise DataError(
             f"{storage.show(location)} is gone, or is no longer the tokenizer {identity}.",
@@ -74,12 +89,39 @@ def _resolved(location: str) -> str:
 
 def _reader(location: str, is_fetched: bool) -> tuple[_Reader, str]:
     """Return a reader of the model's files, and the name of the tokenizer among them."""
+    if isinstance(location, InMemory):
+        return _files_of(location.data).get, FILE
     if is_hub_name(location):
         return partial(_from_hub, location, is_fetched), FILE
     path = _resolved(location)
     entry = storage.store_for(path).stat(path)
     folder, file = (path, FILE) if entry and entry.is_folder else posixpath.split(path)
     return partial(_from_folder, folder), file
+
+
+def _files_of(tokenizer: Any) -> dict[str, bytes]:
+    """Save a tokenizer object, without the padding and truncation that its last call has set."""
+    whole = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
+    return {
+        FILE: json.dumps(whole | {"truncation": None, "padding": None}).encode(),
+        CONFIG: json.dumps({"eos_token": getattr(tokenizer, "eos_token", None)}).encode(),
+    }
+
+
+def _content(read: _Reader, file: str, location: str) -> bytes | None:
+    """Return the tokenizer, with the tokens that only its config declares, as Transformers has."""
+    if (content := read(file)) is None:
+        return None
+    if not (declared := _settings(read, CONFIG).get("added_tokens_decoder")):
+        return content
+    try:
+        return with_declared_tokens(content, declared, storage.show(location))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        libraries.load(content, storage.show(location))  # The fault may be in this file.
+        message = (
+            f"The added_tokens_decoder in the {CONFIG} of {storage.show(location)} is damaged."
+        )
+        raise UsageError(message, "Save the tokenizer again with `save_pretrained`.") from None
 
 
 def _from_folder(folder: str, name: str) -> bytes | None:
@@ -144,15 +186,21 @@ def _out_of_reach(location: str, error: Exception) -> StorageError:
     )
 
 
-def _required(content: bytes | None, location: str) -> bytes:
-    if content is None:
-        raise UsageError(f"There is no {FILE} at {storage.show(location)}.", _FORMS)
-    return content
+def _no_tokenizer(read: _Reader, location: str) -> UsageError:
+    shown = storage.show(location)
+    older = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.model", "spiece.model")
+    if found := [name for name in older if read(name)]:
+        return UsageError(
+            f"{shown} has {' and '.join(found)}, an older form of a tokenizer, and no {FILE}.",
+            f"Write that file with Transformers: `AutoTokenizer.from_pretrained({shown!r})"
+            ".save_pretrained('tokenizer')`. Then give --tokenize ./tokenizer",
+        )
+    return UsageError(f"There is no {FILE} at {shown}.", _FORMS)
 
 
 def _declared_eos(read: _Reader, loaded: libraries.Reference) -> str | None:
     """Look for the end-of-sequence token in the files where Transformers keeps it."""
-    for name in ("tokenizer_config.json", "special_tokens_map.json"):
+    for name in (CONFIG, "special_tokens_map.json"):
         token = _settings(read, name).get("eos_token")
         token = token.get("content") if isinstance(token, dict) else token
         if token and isinstance(token, str):
@@ -168,6 +216,6 @@ def _settings(read: _Reader, name: str) -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(
             f"The {name} beside the tokenizer is not valid JSON ({error}).",
-            "Fix it, or name the end-of-sequence token with --eos TOKEN.",
+            "Fix it, or download it again.",
         ) from None
     return settings if isinstance(settings, dict) else {}

@@ -1,9 +1,10 @@
 """The libraries that turn text into ids: `tokenizers` 0.x and 1.x, and `fastokens`.
 
-Each adds the tokenizer's own special tokens, and neither truncates nor pads.
+None of them adds a start or end token, truncates or pads.
 """
 
 import importlib
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -16,6 +17,9 @@ from numpy.typing import NDArray
 from reshard.errors import UsageError
 
 Ids = NDArray[np.integer]
+
+_TEMPLATE_PROBES = ("a text", "A", "0")  # A tokenizer may know none of the letters of one.
+_UNSPELLABLE = "\U0010fffe\ufdd0\U0010ffff\ufdef"  # Unicode keeps these characters out of texts.
 
 
 class Failure(Exception):
@@ -46,11 +50,27 @@ class Reference:
         with _failing():
             if self._is_compiled:
                 found = self._tokenizer.encode_batch(
-                    texts, encode_special_tokens=not parses_special
+                    texts, add_special_tokens=False, encode_special_tokens=not parses_special
                 )
                 return [cast(Ids, np.from_dlpack(each.ids_dlpack)) for each in found]
             self._tokenizer.encode_special_tokens = not parses_special
-            return [np.array(e.ids, np.int32) for e in self._tokenizer.encode_batch_fast(texts)]
+            found = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+            return [np.array(each.ids, np.int32) for each in found]
+
+    def template(self) -> tuple[list[int], list[int]]:
+        """Return the ids that the tokenizer itself puts before and after a text."""
+        with _failing():
+            added = list(self._tokenizer.encode("").ids)
+            for probe in _TEMPLATE_PROBES:
+                whole = list(self._tokenizer.encode(probe).ids)
+                if own := list(self._tokenizer.encode(probe, add_special_tokens=False).ids):
+                    cuts = (
+                        n for n in range(len(added) + 1) if whole == added[:n] + own + added[n:]
+                    )
+                    if (cut := next(cuts, None)) is None:
+                        raise Failure("its template does more than add tokens around a text")
+                    return added[:cut], added[cut:]
+        return [], added
 
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text of these ids, with its special tokens."""
@@ -83,7 +103,7 @@ class Fastokens:
     def encode(self, texts: list[str], parses_special: bool) -> list[Ids]:
         with _failing():
             data, offsets = self._tokenizer.encode_batch_flat(
-                texts, add_special_tokens=True, split_special_tokens=not parses_special
+                texts, add_special_tokens=False, split_special_tokens=not parses_special
             )
         ids = np.frombuffer(data, "<i4")
         return [ids[start:stop] for start, stop in pairwise(np.frombuffer(offsets, "<u8").tolist())]
@@ -91,10 +111,12 @@ class Fastokens:
 
 class _Model(msgspec.Struct):
     dropout: float | None = None
+    merges: msgspec.Raw = msgspec.Raw()  # Only BPE has any.
 
 
 class _AddedToken(msgspec.Struct):
     content: str
+    special: bool = False
 
 
 class Outline(msgspec.Struct):
@@ -119,6 +141,29 @@ class Outline(msgspec.Struct):
         return any(part.get("type") == "ByteLevel" for part in whole.get("pretokenizers", [whole]))
 
 
+def without_special_pieces(content: bytes) -> bytes:
+    """Rename the special tokens, so that the model cannot choose one for text that spells it.
+
+    Unigram, WordPiece and WordLevel models match any entry of their vocabulary. BPE needs no
+    change, since it reaches a token only through merges.
+    """
+    outline = Outline.of(content)
+    names = {t.content: t.content + _UNSPELLABLE for t in outline.added_tokens if t.special}
+    if outline.model.merges or not names:
+        return content
+    whole = json.loads(content)
+    model = whole["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): n for piece, n in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if unknown := model.get("unk_token"):
+        model["unk_token"] = names.get(unknown, unknown)
+    for token in whole["added_tokens"]:
+        token["content"] = names.get(token["content"], token["content"])
+    return json.dumps(whole | {"post_processor": None}).encode()
+
+
 def installed() -> Any:
     """Return the module `tokenizers`, or say how to get it."""
     try:
@@ -135,6 +180,7 @@ def load(content: bytes, shown: str) -> Reference:
     """Load a tokenizer that a user named, refusing one that is damaged or gives random ids."""
     try:
         loaded, outline = Reference(content), Outline.of(content)
+        loaded.template()
     except (Failure, msgspec.DecodeError) as error:
         raise UsageError(
             f"tokenizers {installed().__version__} cannot load {shown}: {error}",

@@ -1,1 +1,1 @@
-"""What `--map` needs beside its step: finding, identifying and calling the function."""
+"""Finding, identifying and calling the functions of `--map` and `--filter`."""

@@ -16,20 +16,15 @@ from reshard.columnar.conform import conform
 from reshard.columnar.types import Unsupported, storable, to_arrow
 from reshard.errors import Finding, UsageError
 from reshard.model.schema import NULL, DataType
-from reshard.model.units import listed
+from reshard.model.units import counted, listed
+from reshard.steps.base import Mask
 from reshard.steps.python_values import Column, from_python, to_python
 from reshard.steps.segments import read_shared
+from reshard.steps.user_code.images import with_jpegs
 from reshard.steps.user_code.loading import load
+from reshard.steps.user_code.running import FunctionFailed
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
-
-
-class FunctionFailed(Exception):
-    """The function raised, or returned a value that cannot be stored."""
-
-    def __init__(self, reason: str, trace: str | None = None) -> None:
-        super().__init__(reason)
-        self.trace = trace
 
 
 class UserFunction:
@@ -39,8 +34,25 @@ class UserFunction:
         self._function, self._name = _loaded(code_path, name), name
         self._types, self._takes_arrow = columns.columns, takes_arrow
 
-    def __call__(self, batch: pa.RecordBatch) -> dict[str, Column]:
-        """Raises FunctionFailed for a fault that may lie with one row, and else UsageError."""
+    def verdicts(self, batch: pa.RecordBatch) -> Mask:
+        """Call a --filter. Raises FunctionFailed for a fault that may lie with one row."""
+        result, _ = self._call(batch)
+        values = result.to_pylist() if isinstance(result, (pa.Array, pa.ChunkedArray)) else result
+        fix = "It gets many rows at once, so return a list with True or False for each of them."
+        if not _is_sequence(values):
+            raise UsageError(f"{self._name} returned {type(result).__name__}, and not a list.", fix)
+        values = values.tolist() if hasattr(values, "tolist") else list(values)
+        if len(values) != batch.num_rows:
+            counts = f"{counted(len(values), 'value')} for {counted(batch.num_rows, 'row')}"
+            raise UsageError(f"{self._name} returned {counts}.", fix)
+        for value in values:
+            if not isinstance(value, (bool, np.bool_)):
+                message = f"{self._name} returned {type(value).__name__} for a row, and not a bool."
+                raise UsageError(message, fix)
+        return np.array(values, np.bool_)
+
+    def _call(self, batch: pa.RecordBatch) -> tuple[Any, dict[str, list[Any]]]:
+        """Return what the function returns, and the Python values that it was given."""
         lists = {} if self._takes_arrow else {k: self._values(batch, k) for k in self._types}
         # The function gets copies of the lists, since it may change them.
         given = {name: list(values) for name, values in lists.items()}
@@ -49,7 +61,13 @@ class UserFunction:
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
-            raise FunctionFailed(f"raised {_summary(error)}", _trace(error)) from None
+            reason = f"raised {type(error).__name__}"
+            raise FunctionFailed(reason, _first_line(error), _trace(error)) from None
+        return result, lists
+
+    def columns(self, batch: pa.RecordBatch) -> dict[str, Column]:
+        """Call a --map. Raises FunctionFailed for a fault that may lie with one row."""
+        result, lists = self._call(batch)
         media = {
             id(cell): self._types[name]
             for name, cells in lists.items()
@@ -63,9 +81,10 @@ class UserFunction:
                 columns[name] = self._types[name], batch.column(name)
                 continue
             try:
-                columns[name] = self._column(name, values, media)
+                columns[name] = self._column(name, values, media, batch)
             except Unsupported as error:
-                raise FunctionFailed(f"returned `{error.path}`, which {error}") from None
+                reason = f"returned a value for `{name}` that cannot be stored"
+                raise FunctionFailed(reason, f"`{error.path}` {error}") from None
         if len({len(values) for _, values in columns.values()}) > 1:
             lengths = listed([f"`{name}` has {len(v):,}" for name, (_, v) in columns.items()])
             raise UsageError(
@@ -78,10 +97,8 @@ class UserFunction:
         try:
             return to_python(batch.column(name), self._types[name])
         except (OverflowError, ValueError) as error:
-            raise FunctionFailed(
-                f"needs --map-format arrow for `{name}`, whose value Python cannot hold "
-                f"({_summary(error)})"
-            ) from None
+            reason = f"needs --map-format arrow for `{name}`, whose value Python cannot hold"
+            raise FunctionFailed(reason, _summary(error)) from None
 
     def _by_name(self, result: Any) -> Mapping[str, Any]:
         if _is_from_pandas(result, "DataFrame"):
@@ -102,7 +119,9 @@ class UserFunction:
             raise UsageError(message, "Give each column a name of its own, as text.")
         return dict(pairs)
 
-    def _column(self, name: str, values: Any, media: dict[int, DataType]) -> Column:
+    def _column(
+        self, name: str, values: Any, media: dict[int, DataType], batch: pa.RecordBatch
+    ) -> Column:
         """`media` has the type of each media cell that the function got, by the cell's `id`."""
         earlier = self._types.get(name, NULL)
         if isinstance(values, pa.ChunkedArray):
@@ -124,7 +143,9 @@ class UserFunction:
         else:
             # A media cell that comes back under another name is still media.
             moved = (media[id(value)] for value in values if id(value) in media) if media else ()
-            kind, values = from_python(list(values), next(iter(moved), earlier), name)
+            expected = next(iter(moved), earlier)
+            cells = batch.column(name) if earlier.feature_name == "Image" else None
+            kind, values = from_python(with_jpegs(list(values), cells), expected, name)
         return kind, conform(values, to_arrow(kind))
 
 
@@ -157,13 +178,16 @@ def _loaded(code_path: str, name: str) -> Callable[[Any], Any]:
         finding = Finding("usage", "error", message, fix, traceback=_trace(error))
         raise UsageError.of([finding]) from None
     if not callable(function):
-        raise UsageError(f"--map names {name}, which is not a function there.", "Check its name.")
+        raise UsageError(f"{name} is not a function.", "Check its name.")
     return function
 
 
 def _summary(error: BaseException) -> str:
-    text = str(error).strip().partition("\n")[0].rstrip(".")[:300]
-    return f"{type(error).__name__}: {text}".removesuffix(": ")
+    return f"{type(error).__name__}: {_first_line(error)}".removesuffix(": ")
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:300]
 
 
 def _trace(error: BaseException) -> str:

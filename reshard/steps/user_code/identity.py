@@ -18,8 +18,8 @@ from reshard.steps.user_code.imports import imported_by, own_sources
 from reshard.steps.user_code.loading import find, is_installed
 
 
-def identity_of(given: str | Callable[..., Any]) -> Resource:
-    code = find(given)
+def identity_of(flag: str, given: str | Callable[..., Any]) -> Resource:
+    code = find(flag, given)
     if callable(given):
         named = getattr(given, "func", given)  # A partial has no name of its own.
         name = getattr(named, "__name__", type(named).__name__)

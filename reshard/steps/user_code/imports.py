@@ -34,7 +34,7 @@ def imported_by(source: bytes, file: str, package: str) -> Iterator[str]:
         tree = ast.parse(source, file)
     except (SyntaxError, ValueError) as error:
         line, why = getattr(error, "lineno", None) or 1, error.args[0]
-        message = f"The code for --map is not valid Python. {file}, line {line}: {why}."
+        message = f"The function's code is not valid Python. {file}, line {line}: {why}."
         raise UsageError(message, "Correct it.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

@@ -30,7 +30,7 @@ class Code(NamedTuple):
     pickled: bytes = b""
 
 
-def find(given: str | Callable[..., Any]) -> Code:
+def find(flag: str, given: str | Callable[..., Any]) -> Code:
     """Raises UsageError if there is no such file or module, or the callable cannot be sent."""
     search_path = [os.getcwd(), *filter(None, map(str, sys.path))]
     if callable(given):
@@ -40,7 +40,7 @@ def find(given: str | Callable[..., Any]) -> Code:
     file = os.path.abspath(os.path.expanduser(place)) if is_file else file_of(place, search_path)
     if not file or not os.path.isfile(file):
         fix = "Give FILE.py:FUNCTION, or MODULE:FUNCTION for a module that Python can import here."
-        raise UsageError(f"--map names {place}, which does not exist.", fix, code="missing-file")
+        raise UsageError(f"{flag} names {place}, which does not exist.", fix, code="missing-file")
     with open(file, "rb") as handle:
         source = handle.read()
     if is_file:
@@ -136,5 +136,5 @@ def _pickled(function: Callable[..., Any]) -> bytes:
     try:
         return bytes(cloudpickle.dumps(function))
     except Exception as error:
-        message = f"The function for map cannot be sent to a worker: {error}."
+        message = f"The function cannot be sent to a worker: {error}."
         raise UsageError(message, "Create that object inside the function.") from error

@@ -1,0 +1,82 @@
+"""Turning the manifests and plans of earlier releases into today's. Nothing else knows a version.
+
+Both are migrated as JSON data, after their digests have been checked.
+"""
+
+from typing import Any
+
+FORMAT_VERSION = 3
+
+# The options whose defaults have changed. Older documents get the values that they ran with.
+CHANGED_DEFAULTS = ("remainder", "sample_by", "parse_special_tokens", "pack_method")
+
+_PLAN_RELEASES = {1: "0.2.0", 2: "0.3.0"}  # These plans do not say which release made them.
+
+Document = dict[str, Any]
+
+
+def migrated_plan(plan: Document) -> Document:
+    if (version := plan["format_version"]) == FORMAT_VERSION:
+        return plan
+    return plan | {
+        "format_version": FORMAT_VERSION,
+        "release": _PLAN_RELEASES[version],
+        "options": _options(plan["options"]),
+    }
+
+
+def migrated_manifest(manifest: Document) -> Document:
+    if manifest["format_version"] == FORMAT_VERSION:
+        return manifest
+    if "steps" not in manifest:
+        manifest = manifest | {"steps": _steps_from_totals(manifest)}
+    if "origins" not in manifest and manifest.get("named_splits"):
+        splits = dict.fromkeys(source["split"] for source in manifest["sources"])
+        manifest = manifest | {"origins": [{"name": "", "split": split} for split in splits]}
+    return _job(manifest) | {
+        "format_version": FORMAT_VERSION,
+        "history": [_job(job) for job in manifest.get("history", ())],
+    }
+
+
+def _job(job: Document) -> Document:
+    return job | {"options": _options(job["options"]), "steps": list(map(_step, job["steps"]))}
+
+
+def _options(stored: Document) -> Document:
+    options = _without_removed(stored)
+    if options["remainder"] == "auto" and not options["batch_size"]:
+        options["remainder"] = "spread"
+    if options.get("tokenize"):
+        options = {"sample_by": "line", "parse_special_tokens": False} | options
+    if options.get("pack"):
+        options.setdefault("pack_method", "concat")
+    sources = []
+    for source in options.get("sources", ()):
+        own = _without_removed(source["options"])
+        if "decontaminate" in own and "ngram" in options:  # A source did not inherit the job's.
+            own.setdefault("ngram", 13)
+        sources.append(source | {"options": own})
+    return options | {"sources": sources}
+
+
+def _without_removed(options: Document) -> Document:
+    return {name: value for name, value in options.items() if name != "decode_json"}
+
+
+def _step(step: Document) -> Document:
+    """Leave out the phrases of benchmarks, which would pass into the history of a new output."""
+    figures = {name: value for name, value in step["figures"].items() if name != "most_matched"}
+    return step | {"figures": figures}
+
+
+def _steps_from_totals(manifest: Document) -> list[Document]:
+    read, rejected = manifest["read_rows"], manifest["rejected_rows"]
+    steps = [_count("read", read, read - rejected) | {"rejected_rows": rejected}]
+    if manifest["options"]["where"]:
+        steps.append(_count("where", read - rejected, manifest["written_rows"]))
+    return steps
+
+
+def _count(step: str, rows_in: int, rows_out: int) -> Document:
+    return {"step": step, "rows_in": rows_in, "rows_out": rows_out, "figures": {}}

@@ -1,0 +1,53 @@
+"""A sentence for each thing that a step did to the rows."""
+
+from collections.abc import Iterator, Sequence
+
+from reshard.model.history import StepCount
+from reshard.model.units import counted
+
+# What these steps do to a row that they take out.
+_REMOVING = {
+    "where": "--where leaves out",
+    "filter": "--filter leaves out",
+    "max tokens": "--max-tokens leaves out",
+    "dedup": "--dedup drops",
+    "decontaminate": "--decontaminate drops",
+}
+
+
+def step_sentences(steps: Sequence[StepCount]) -> Iterator[str]:
+    for step in steps:
+        source = f" in the source {name}" if (name := step.figures.get("source")) else ""
+        yield from (f"{sentence}{source}." for sentence in _sentences(step))
+
+
+def _sentences(step: StepCount) -> Iterator[str]:
+    figures, rows_in = step.figures, step.rows_in - step.rejected_rows
+    if "end_tokens" in figures:
+        yield _delimiters(figures.get("start_tokens"), figures["end_tokens"])
+    if padding := figures.get("padding_tokens"):
+        yield f"--pack leaves out {counted(padding, 'token')} that attention_mask marks as padding"
+    if moved := figures.get("validation_rows"):
+        yield f"--validation moves {counted(moved, 'row')} out of train"
+    if not (change := step.rows_out - rows_in):
+        return
+    if step.step in _REMOVING:
+        yield f"{_REMOVING[step.step]} {counted(-change, 'row')}"
+    elif "source" in figures:  # Its counts include the rows of the other sources.
+        yield f"--{step.step} {'adds' if change > 0 else 'takes out'} {counted(abs(change), 'row')}"
+    else:
+        subject = "The mix" if step.step == "mix" else f"--{step.step}"
+        yield f"{subject} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
+
+
+def _delimiters(start: list[str] | None, end: list[str]) -> str:
+    """`start` is None for a step that only appends a token."""
+    ends = f"ends with {_spelt(end)}" if end else "gets no end token"
+    if start is None:
+        return f"Each document {ends}"
+    starts = f"starts with {_spelt(start)}" if start else "gets no start token"
+    return f"Each document {starts} and {ends}"
+
+
+def _spelt(tokens: list[str]) -> str:
+    return " ".join(f"`{token}`" for token in tokens)

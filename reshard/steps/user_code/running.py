@@ -1,0 +1,105 @@
+"""What `--map` and `--filter` share: recording the function, sending it out, and batching rows."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from reshard import storage
+from reshard.errors import DataError, Finding, ReshardError, UsageError
+from reshard.model.options import Resource
+from reshard.model.units import listed
+from reshard.steps.base import Context, Preparation, Rows
+from reshard.steps.failures import by_halves
+
+R = TypeVar("R")
+
+
+class FunctionFailed(Exception):
+    """The function raised, or returned a value that cannot be stored.
+
+    Its text goes into the output's log, and its `detail` only to the terminal.
+    """
+
+    def __init__(self, reason: str, detail: str = "", trace: str | None = None) -> None:
+        super().__init__(reason)
+        self.detail, self.trace = detail, trace
+
+
+def identities(
+    flag: str, recorded: Sequence[Resource], given: Sequence[Any]
+) -> tuple[Resource, ...]:
+    """Name and hash the `given` functions. A manifest or a plan may have `recorded` some."""
+    if recorded and not given:
+        raise UsageError(
+            f"These rows come from {listed([each.name for each in recorded])}, and code "
+            "never runs just because a manifest or a plan names it.",
+            f"Give the same function again with {flag}, or the --spec that names it.",
+        )
+    if not given:
+        return ()
+    from reshard.steps.user_code.identity import identity_of  # Its imports are slow.
+
+    return tuple(identity_of(flag, function) for function in given)
+
+
+def shared_code(flag: str, given: Any, identity: Resource, work: Preparation) -> str:
+    """Put the function where the workers can load it, and return its path."""
+    from reshard.steps.user_code.loading import find
+
+    return work.share(f"function-{identity.xxh3_128}", pickle.dumps(find(flag, given)))
+
+
+def called(
+    batches: Iterator[Rows],
+    function: Callable[[pa.RecordBatch], R],
+    name: str,
+    batch_size: int,
+    context: Context,
+) -> Iterator[tuple[Rows, R]]:
+    """Yield batches of rows with the function's results. A row that it fails on is a bad row."""
+
+    def call(rows: Rows) -> R:
+        context.report(0)
+        return function(rows.batch)
+
+    def reject(row: Rows, error: FunctionFailed) -> None:
+        context.reject(row, 0, f"{name} {error}", error.detail, error.trace)
+
+    for rows in _windows(batches, batch_size):
+        try:
+            results = list(by_halves(rows, call, FunctionFailed, reject))
+        except FunctionFailed as error:
+            detail = f" ({error.detail})" if error.detail else ""
+            raise _batch_failure(rows, f"{name} {error}{detail}", error.trace) from None
+        yield from results
+
+
+def _windows(batches: Iterator[Rows], size: int) -> Iterator[Rows]:
+    """Batch rows by fixed ranges of positions in their file, whatever pieces they were read in."""
+    pieces = (
+        rows.slice(start, stop)
+        for rows in batches
+        if len(rows)
+        for cuts in [(np.flatnonzero(np.diff(rows.positions // size)) + 1).tolist()]
+        for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True)
+    )
+    for _, group in groupby(pieces, lambda rows: (rows.file.name, rows.positions[0] // size)):
+        parts = list(group)
+        batch = pa.concat_batches([part.batch for part in parts])
+        whole = replace(
+            parts[0], batch=batch, positions=np.concatenate([p.positions for p in parts])
+        )
+        # An earlier function may have made several rows of one.
+        yield from (whole.slice(start, start + size) for start in range(0, len(whole), size))
+
+
+def _batch_failure(rows: Rows, failure: str, trace: str | None) -> ReshardError:
+    path, span = storage.show(rows.file.path), f"{rows.positions[0]:,} to {rows.positions[-1]:,}"
+    message = f"{path}, rows {span}: {failure}, though it fails on none of those rows alone."
+    fix = "Make its result for a row independent of the others in the batch."
+    return DataError.of([Finding("bad-row", "error", message, fix, path, traceback=trace)])
