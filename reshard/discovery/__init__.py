@@ -72,10 +72,12 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
         files = not_data.with_documents(files, trees, options, notes)
     checks.refuse_parts(files)
     files = not_data.without_lerobot_meta(files, notes)
-    files = archives.without_sidecars(files, notes)
+    files = archives.without_sidecars(files, options, notes)
     files = stray_text.without_strays(files, options, notes)
     checks.refuse_xml(files, options)
     not_data.warn_of_doubtful_texts(files, options, notes)
+    if options.label_from not in (None, "none"):  # Their folders and names are as those of media.
+        splits.assign_in_classes([file for file in files if not file.role], notes)
     files = media_folders.with_splits(found, files, notes)
     hub_names.warn_of_differences(files, notes)
     classes.assign(files, options, notes)

@@ -22,7 +22,6 @@ from reshard.storage.archive_index import MARK, Index, Place
 
 _ARCHIVE = re.compile(rf"(?i)\.(zip|tgz|tbz2?|txz|tar(\.({'|'.join(COMPRESSION_SUFFIXES)}))?)\Z")
 _NUMBER = re.compile(r"\d+")
-_TABLE_SIDECAR = re.compile(r"(?s)(.*)[._-][a-z]+\.json")
 _TAR_SIDECAR = re.compile(r"(?s)(.*?)(?:\.parquet|(?:_stats)?\.json|(?:\.tar)?\.(?:idx|index))")
 _SHARD_LISTS = ("sizes.json", "shardindex.json", "wids.json")
 # A tar is a WebDataset if a sample is found among this many of its first members.
@@ -94,7 +93,7 @@ def _open(tree: Tree, path: str, notes: Notes) -> None:
 def _has_media_folder(tree: Tree) -> bool:
     """Return whether a tree has media in an archive that was opened, or a file of metadata."""
     return any(
-        posixpath.basename(path) in METADATA_NAMES
+        not_data.names_media(tree, path)
         or (media_folder_of(path) and storage.is_in_archive(entry.path))
         for path, entry in tree.files.items()
     )
@@ -266,8 +265,8 @@ def wrapping_folder(tree: Tree, files: list[Candidate]) -> str:
     return tops.pop() if len(tops) == 1 else ""
 
 
-def without_sidecars(files: list[Candidate], notes: Notes) -> list[Candidate]:
-    """Leave out what is named for a tar or a table, as `0.parquet` is for `0.tar`."""
+def without_sidecars(files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
+    """Leave out what is named for a tar or a table, such as `0.parquet` or `0.meta.json`."""
     whole = [file for file in files if file.path not in file.tree.damaged]
     tars = {(file.tree, archive_stem(file.path)) for file in whole if _ARCHIVE.search(file.path)}
     tables = {
@@ -280,8 +279,11 @@ def without_sidecars(files: list[Candidate], notes: Notes) -> list[Candidate]:
             return (file.tree, posixpath.dirname(file.path)) in folders
         if (match := _TAR_SIDECAR.fullmatch(file.path)) and (file.tree, match[1]) in tars:
             return True
-        match = _TABLE_SIDECAR.fullmatch(file.path)
-        return bool(match and (file.tree, match[1]) in tables and not_data.is_one_object(file))
+        if not file.path.endswith(".json") or options.field or file.rows_key:
+            return False
+        stem = file.path.removesuffix(".json")
+        names = {(file.tree, stem), (file.tree, re.sub(r"[._-][a-z]+\Z", "", stem))}
+        return not tables.isdisjoint(names) and not_data.is_one_object(file)
 
     sidecars = [file for file in files if is_sidecar(file)]
     fix = "To read them instead, choose them with --include."

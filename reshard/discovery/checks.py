@@ -11,7 +11,7 @@ from reshard.errors import DataError
 from reshard.formats.signatures import CONTROL, has_signature, head_of
 from reshard.model import shell
 from reshard.model.formats import has_data_suffix, without_data_suffixes
-from reshard.model.media import suffix_of
+from reshard.model.media import media_folder_of, suffix_of
 from reshard.model.options import Options
 from reshard.storage import is_remote, probe, show, store_for
 
@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"(.*[-._])(\d+)-of-(\d+)[^/]*", re.DOTALL)
 _PART = re.compile(r"(?is)(.*?)[._-](?:part[._-]?)?(a[a-z]{1,2}|\d+)(?:of\d+)?")
 NO_XML = (
     "reshard reads no XML, such as the annotations of Pascal VOC. Write them to a metadata.jsonl "
-    "with each row's `file_name`, or leave them out with --exclude '*.xml'."
+    "with each row's `file_name`, or choose other files, as with --include '*.jpg'."
 )
 _TEMPORARY = "_temporary"
 _PARTIAL = re.compile(r"(.*/partial-[\w.]+(?:-part\d+)?)/\d{4,}\.parquet", re.DOTALL)
@@ -84,7 +84,9 @@ def warn_of_gaps(found: list[Candidate], chosen: list[Candidate], notes: Notes) 
 def refuse_xml(files: list[Candidate], options: Options) -> None:
     names = [f.name for f in files if suffix_of(without_data_suffixes(f.path)) == "xml"]
     if names and not options.format:
-        fix = f"{NO_XML} To read them as plain text, add --format text."
+        fix = NO_XML
+        if not any(map(media_folder_of, files[0].tree.files)):
+            fix += " To read them as plain text, add --format text."
         raise DataError(f"These are XML files: {some(names)}.", fix, code="unsupported-format")
 
 

@@ -26,10 +26,13 @@ Places = dict[Place, list[Candidate]]
 
 def assign(files: list[Candidate], options: Options, notes: Notes) -> None:
     """Label media files by their folders, and other files too if --label-from asks for that."""
-    if options.label_from == "none" or any(file.role == "metadata" for file in files):
-        return
-    if options.label_from:
-        _label_as_asked(files, options.label_from, notes)
+    has_metadata = any(file.role == "metadata" for file in files)
+    if options.label_from not in (None, "none"):
+        if has_metadata:
+            message = "--label-from cannot label the rows of a metadata file."
+            raise UsageError(message, "Give them a column there, or leave it out with --exclude.")
+        _label_as_asked(files, str(options.label_from), notes)
+    if options.label_from or has_metadata:
         return
     _label_media([file for file in files if file.role == "media"], options, notes)
     texts = [file for file in files if not file.role and _is_text(file, options)]
@@ -67,6 +70,7 @@ def _label_media(files: list[Candidate], options: Options, notes: Notes) -> None
         _without_parts(places, notes) for places in _by_split(files) if _is_even(places, notes)
     ]
     alike = [{n for names in _levels(places) if len(names) == 1 for n in names} for places in every]
+    parents: set[str] = set()  # The folders that hold all the classes of a split.
     for number, places in enumerate(every):
         levels = [level for level, names in enumerate(_levels(places), 1) if len(names) > 1]
         if not levels:  # The split has one folder. A name that others have too is no class.
@@ -76,6 +80,13 @@ def _label_media(files: list[Candidate], options: Options, notes: Notes) -> None
             _refuse_shared_names(places, levels, notes)
             levels = levels[:1]
         _label(places, levels)
+        above = _levels(places)[levels[0] :] if levels else []
+        if above and len(above[0]) == 1 and all(tree.source.split is None for tree, _ in places):
+            parents |= {name for name in above[0] if name and not name.endswith(MARK)}
+    if len(parents) > 1:
+        message = f"Class folders of one name get one label, in {some(sorted(parents))} alike."
+        fix = "If they are different classes, add --label-from 2,1. If not, add --label-from 1."
+        notes.add("ambiguous-class", "warning", message, fix)
     if len({file.label for file in files} - {None}) < 2:
         for file in files:
             file.label = None

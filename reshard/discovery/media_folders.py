@@ -21,7 +21,7 @@ from reshard.model.catalog import Member
 from reshard.model.formats import has_data_suffix
 from reshard.model.media import FOLDER_SUFFIXES, METADATA_NAMES, media_folder_of, suffix_of
 from reshard.model.options import Options
-from reshard.model.units import KIB, MIB
+from reshard.model.units import MIB
 from reshard.storage.archive_index import MARK
 
 # A group is one source file to the rest of reshard, so a task carries only the names it reads.
@@ -37,8 +37,6 @@ _CAPTIONS |= {"caption": "text", "lab": "text"}
 _LARGEST_CAPTION = 16 * MIB
 # img2dataset writes these reports beside its folders of captioned images.
 _REPORT = re.compile(r"(?s)(.*/)?\d+(\.parquet|_stats\.json)")
-_NAMING_KEY = re.compile(rb"file_names?\b")
-_PEEK_BYTES = 256 * KIB
 
 
 def recognise(trees: list[Tree], options: Options) -> None:
@@ -97,7 +95,9 @@ def _feature_of(trees: list[Tree], options: Options) -> str:
                 # Content decides the format, so one file of each kind of name is looked into.
                 first.setdefault("." + (suffix_of(path) or path.rstrip("0123456789")), entry)
                 sidecars += 1
-            elif not (captions and _REPORT.fullmatch(path)) and not _names_media(tree, path):
+            elif not (captions and _REPORT.fullmatch(path)) and not not_data.names_media(
+                tree, path
+            ):
                 data.append(suffix_of(path))
     # A few files of the same kind as the captions are those of media that are gone.
     if any(count >= captions[suffix] for suffix, count in Counter(data).items()):
@@ -107,19 +107,6 @@ def _feature_of(trees: list[Tree], options: Options) -> str:
         return ""  # It is data under a name such as `rows.raw`.
     # A text file and a picture of it are more likely a corpus than one captioned image.
     return feature if count > bool(sidecars or captions) and 2 * count >= sidecars else ""
-
-
-def _names_media(tree: Tree, path: str) -> bool:
-    """Return whether a file is `metadata.*` with a key such as `file_name`."""
-    entry = tree.files[path]
-    if posixpath.basename(path) not in METADATA_NAMES or entry.size <= 0:
-        return False
-    with storage.store_for(entry.path).open(entry.path, entry) as file:
-        if path.endswith(".parquet"):  # Its names are in the footer, after their lengths.
-            file.seek(max(0, entry.size - 8))
-            file.seek(max(0, entry.size - 8 - int.from_bytes(file.read(4), "little")))
-            return b"file_name" in file.read(_PEEK_BYTES)
-        return bool(_NAMING_KEY.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
 def take(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
@@ -158,7 +145,7 @@ def with_splits(found: list[Candidate], chosen: list[Candidate], notes: Notes) -
         if file.role == "media" and (metadata := above(_folder(file))):
             named[metadata].append(file)
     chosen = without(chosen, chain(*named.values()))
-    strays = splits.assign_to_media([f for f in chosen if f.role == "media"], notes)
+    strays = splits.assign_in_classes([f for f in chosen if f.role == "media"], notes)
     fix = "Move them into one of those."
     leave_out_strays(strays, "beside the folders of the splits", fix, notes)
     chosen = _with_captions(without(chosen, strays), notes)
@@ -178,7 +165,7 @@ def _with_captions(files: list[Candidate], notes: Notes) -> list[Candidate]:
     captions = [file for file in files if file.role == "caption"]
     if not captions:
         return files
-    by_stem, used = defaultdict(list), set()
+    by_stem, used = defaultdict(list), set[Candidate]()
     for file in captions:
         stem, column = file.tree.captions[file.path]
         by_stem[stem].append((column, file))
@@ -201,7 +188,7 @@ def _name_media(metadata: Candidate, media: list[Candidate], notes: Notes) -> No
     """List a metadata file's media. Unless it lies in one split, their places give the splits."""
     is_given = metadata.split or metadata.tree.source.split is not None
     if not is_given and not splits.splits_in(splits.path_with_names(metadata)):
-        splits.assign_to_media(media, notes)
+        splits.assign_in_classes(media, notes)
         if any(file.rule == splits.RULE_BY_NAME for file in media):
             first = min((file.split for file in media), key=lambda split: split != "train")
             metadata.split, metadata.rule = first, splits.RULE_BY_NAME

@@ -1,15 +1,16 @@
 """The files that lie among data and are not data."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from reshard.discovery import choice
 from reshard.discovery.patterns import option_patterns
-from reshard.discovery.tree import Candidate, Notes, Tree, some
+from reshard.discovery.tree import Candidate, Notes, Tree, leave_out_strays, some, without
 from reshard.model.formats import has_data_suffix, suggested_format
-from reshard.model.media import suffix_of
+from reshard.model.media import METADATA_NAMES, suffix_of
 from reshard.model.options import Options
-from reshard.storage import Entry
+from reshard.storage import Entry, store_for
 
 _HIDDEN = re.compile(r"(?:^|/)([._][^/]*)")
 _TOOLING = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/)|\.pyc\Z")  # No part of a corpus.
@@ -22,8 +23,7 @@ _ALWAYS = re.compile(
 _KINDS = {
     "documentation": r"readme([\W_].*)?|.*\.(md|rst|cff|bib)|citation|changelog|authors",
     "a licence": r"(.*[\W_])?(licen[cs]es?|copying|notice)(\.txt)?|(licen[cs]e|copying)[\W_].*",
-    "a script": r".*\.(py|pyc|ipynb|sh|bash|zsh|bat|cmd|ps1|r|rb|js|sbatch|slurm|pyi|c|cc|cpp"
-    r"|h|hpp|java|kt|scala|go|rs|swift|php|lua|ts|tsx|jsx)|makefile",
+    "a script": r".*\.(py|pyc|ipynb|sh|bash|zsh|bat|cmd|ps1|r|rb|js|sbatch|slurm)|makefile",
     _CHECKSUMS: r".*\.(md5|sha\d+|crc|sfv)(sums?)?(\.txt)?"
     r"|(.*[\W_])?(checksums?|(md5|sha\d+)(sums?)?)(\.(txt|lst|csv|tsv))?",
     "a system file": r"thumbs\.db|desktop\.ini|.*:zone\.identifier|.*_\$folder\$",
@@ -31,6 +31,9 @@ _KINDS = {
     r"|mp4|mkv|mov|avi|webm|pdf|nii)",
 }
 _REASONS = [(re.compile(pattern, re.I | re.DOTALL), kind) for kind, pattern in _KINDS.items()]
+_CODE = re.compile(r"(?is).*\.(pyi|c|cc|cpp|h|hpp|java|kt|scala|go|rs|swift|php|lua|[jt]sx|ts)")
+_NAMING_KEY = re.compile(rb"file_names?\b")
+_PEEK_BYTES = 256 * 2**10
 _ABOUT_THE_DATA = re.compile(r"(?is)(readme|licen[cs]e|citation|changelog|authors)([\W_].*)?")
 _SURELY_ABOUT_THE_DATA = re.compile(r"(?i)(readme|licen[cs]es?|copying|notice)\.txt")
 # Names that tools give to a description of the data, and people sometimes to the data itself.
@@ -39,7 +42,6 @@ _DESCRIPTION = re.compile(
     re.IGNORECASE,
 )
 LARGEST_DESCRIPTION = 4 * 2**20
-LEROBOT_META = "LeRobot's description of the frames"
 _LEROBOT_FRAMES = re.compile(r"(.*/|)data/chunk-\d+/(episode_|file-)\d+\.parquet", re.DOTALL)
 
 
@@ -55,43 +57,38 @@ def take_data(tree: Tree, notes: Notes, alone: bool) -> list[Candidate]:
         message = f"Media files are not rows, and are left out: {some(media)}."
         fix = "Those that an Image or Audio column names are embedded."
         notes.add("stray-file", "note", message, fix)
-    descriptions = {file for file in files if _is_description(file)}
+    descriptions = list(filter(_is_description, files))
     if alone and len(descriptions) == len(files):
         return files
-    for file in sorted(descriptions, key=lambda file: file.path):
-        notes.leave_out(file.name, "metadata")
-        place = tree.show(file.path)
-        message = f"{place} is one JSON object that looks like metadata, and is left out."
-        fix = "If it is a row, give it as a source of its own."
-        notes.add("stray-file", "warning", message, fix, place)
-    return [file for file in files if file not in descriptions]
+    fix = "If one is a row, give it as a source of its own."
+    leave_out_strays(descriptions, "single JSON objects that look like metadata", fix, notes)
+    return without(files, descriptions)
 
 
 def with_documents(
     files: list[Candidate], trees: list[Tree], options: Options, notes: Notes
 ) -> list[Candidate]:
     """Add the Markdown files or the source code for `--format text`, if those are the most."""
-    kinds: dict[str | None, list[Candidate]] = {None: files, "documentation": [], "a script": []}
+    kinds = defaultdict(list)
     for tree in trees:
         is_chosen = choice.selection(tree, options)
-        for path, entry in sorted(tree.files.items()):
+        for path, entry in tree.files.items():
             name = path.rpartition("/")[2]
-            is_about = _ABOUT_THE_DATA.fullmatch(name) and _kind(name) != "a script"
-            if (
-                (kind := _kind(name))
-                and is_chosen(path)
-                and not (is_about or _TOOLING.search(path))
-            ):
-                kinds.setdefault(kind, []).append(Candidate(tree, path, entry))
-    most = max(kinds[None], kinds["documentation"], kinds["a script"], key=len)
-    if most is files:
+            kind = "a script" if _CODE.fullmatch(name) else _kind(name)
+            is_about = kind == "documentation" and _ABOUT_THE_DATA.fullmatch(name)
+            if is_chosen(path) and not is_about and not _TOOLING.search(path):
+                kinds[kind].append(Candidate(tree, path, entry))
+    others = [file for file in files if not _CODE.fullmatch(file.path)]
+    most = max(others, kinds["documentation"], kinds["a script"], key=len)
+    if most is others:
         return files
     for file in most:
         file.tree.has_documents = True
         for name in (file.name, file.tree.name(_outermost_hidden(file.path))):
             notes.left_out.pop(name, None)
     order = {tree: number for number, tree in enumerate(trees)}
-    return sorted(files + most, key=lambda file: (order[file.tree], file.path))
+    every = {(order[file.tree], file.path): file for file in most + files}
+    return [every[key] for key in sorted(every)]
 
 
 def _outermost_hidden(path: str) -> str:
@@ -120,18 +117,12 @@ def without_lerobot_meta(files: list[Candidate], notes: Notes) -> list[Candidate
         for file in files
         if (match := _LEROBOT_FRAMES.fullmatch(file.path))
     }
-    left_out = set()
-    for file in files if folders else ():
-        folder = "".join(file.path.rpartition("meta/")[:2])
-        # A file that a card's pattern chose is kept.
-        if (file.tree, folder) in folders and not file.rule:
-            left_out.add(file)
-            notes.leave_out(file.name, LEROBOT_META)
-            place = file.tree.show(folder)
-            message = f"{place} describes the frames of a LeRobot dataset, and is left out."
-            fix = "To convert one of its files, give that file as the only source."
-            notes.add("stray-file", "warning", message, fix, place)
-    return [file for file in files if file not in left_out]
+    # A file that a card's pattern chose is kept.
+    meta = [f for f in files if (f.tree, "".join(f.path.rpartition("meta/")[:2])) in folders]
+    meta = [file for file in meta if not file.rule]
+    fix = "To convert one of them, give that file as the only source."
+    leave_out_strays(meta, "LeRobot's description of the frames", fix, notes)
+    return without(files, meta)
 
 
 def leave_out(tree: Tree, path: str, entry: Entry, notes: Notes) -> str | None:
@@ -167,6 +158,19 @@ def is_extra(tree: Tree, path: str) -> bool:
     """Return whether a file is neither data nor media."""
     file = Candidate(tree, path, tree.files[path])
     return is_hidden(tree, path) or is_known_extra(path) or _is_description(file)
+
+
+def names_media(tree: Tree, path: str) -> bool:
+    """Return whether a file is `metadata.*` with a key such as `file_name`."""
+    entry = tree.files[path]
+    if path.rpartition("/")[2] not in METADATA_NAMES or entry.size <= 0:
+        return False
+    with store_for(entry.path).open(entry.path, entry) as file:
+        if path.endswith(".parquet"):  # Its names are in the footer, after their lengths.
+            file.seek(max(0, entry.size - 8))
+            file.seek(max(0, entry.size - 8 - int.from_bytes(file.read(4), "little")))
+            return b"file_name" in file.read(_PEEK_BYTES)
+        return bool(_NAMING_KEY.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
 def leave_out_cache(tree: Tree, path: str, notes: Notes) -> str:

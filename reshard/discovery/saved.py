@@ -114,7 +114,9 @@ def _leave_out_the_rest(tree: Tree, lists: dict[str, str], notes: Notes) -> None
 
     `lists` gives those folders, and the name of the list in each.
     """
-    for path in sorted(tree.files) if lists else ():
+    if not lists:
+        return
+    for path in sorted(tree.files):
         folder = posixpath.dirname(path)
         while folder and folder not in lists:
             folder = posixpath.dirname(folder)

@@ -42,8 +42,8 @@ def assign(files: list[Candidate], notes: Notes) -> None:
     }
 
 
-def assign_to_media(files: list[Candidate], notes: Notes) -> list[Candidate]:
-    """Set the splits of media files, and return the strays beside the folders of the splits.
+def assign_in_classes(files: list[Candidate], notes: Notes) -> list[Candidate]:
+    """Set the splits of files that may lie in classes. Returns those beside the splits' folders.
 
     A class may be called `train` or `test tube`. So a file's own folder names a split only if it
     is no class, and its name only if no folder does.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from reshard.discovery.tree import Candidate, Notes, Tree, some
+from reshard.discovery.tree import Candidate, Notes, Tree, some, without
 from reshard.errors import UsageError
 from reshard.formats.signatures import has_signature
 from reshard.model.formats import FORMAT_CHOICES, suggested_format
@@ -23,7 +23,7 @@ def without_strays(files: list[Candidate], options: Options, notes: Notes) -> li
         if not (file.listed_by or file.saved_to_disk or file.xxh3_128 or file.role):
             by_tree.setdefault(file.tree, []).append(file)
     strays = {file for tree, own in by_tree.items() for file in _strays(tree, own, options, notes)}
-    return [file for file in files if file not in strays]
+    return without(files, strays)
 
 
 def _strays(tree: Tree, files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:

@@ -11,11 +11,11 @@ from reshard.model.options import Options
 from reshard.model.units import counted, listed
 from reshard.scanner.describe import Scanned
 
-_WORD = re.compile(r"[^\W\d_]+")
+_WORD = re.compile(r"[a-z]{3}_[A-Z][a-z]{3}\b|[^\W\d_]+")  # `eng_Latn` is one word.
 # These name the sides of a pair. Any two letters may be a language, but `aa` starts a series.
 _SIDE = re.compile(
-    r"(?i)(?!a[a-e]$)[a-z]{2}|[xy]|eng|deu|fra|spa|zho|rus|english|german|french|spanish|chinese"
-    r"|src|tgt|trg|out|hyp|complex|simple|story|summary|summaries|query|queries"
+    r"(?i)(?!a[a-e]$)[a-z]{2}|[xy]|\w+_\w+|eng|deu|fra|spa|zho|rus|english|german|french"
+    r"|spanish|chinese|src|tgt|trg|out|hyp|complex|simple|story|summary|summaries|query|queries"
     r"|(source|target|text|label|tag|word|sent|sentence|input|output|question|answer|prompt"
     r"|response|article|title|ref)s?"
 )

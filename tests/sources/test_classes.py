@@ -138,3 +138,15 @@ def test_texts_in_class_folders_can_get_labels(name, tmp_path, out):
     assert load(out)["test"].features["label"].names == ["neg", "pos"]
     assert read_rows(out) == [{"text": "Dull.", "label": 0}, {"text": "Fine.", "label": 1}]
     assert read_rows(out, "test") == [{"text": "Good.", "label": 1}]
+
+
+def test_classes_under_other_folders_in_another_split_get_a_warning(tmp_path):
+    names = [f"{place}/c{n}/0.png" for place in ("train/Greek", "test/Latin") for n in (1, 2)]
+    source = write(tmp_path, images(*names))
+    assert [finding.code for finding in listing(source).findings] == ["ambiguous-class"]
+    assert labels(source, label_from="2,1")["test"] == ["Latin/c1", "Latin/c2"]
+
+
+def test_a_word_in_the_name_of_one_labelled_text_is_no_split(tmp_path):
+    source = write(tmp_path, dict.fromkeys(["a/1.txt", "b/2.txt", "b/test_tube.txt"], b"x"))
+    assert labels(source, label_from="1") == {"train": ["a", "b", "b"]}

@@ -31,7 +31,7 @@ def earlier(for_eight, tmp_path):
 
 def test_an_output_for_8_gpus_becomes_one_for_64_with_its_held_out_rows(earlier, tmp_path):
     assert list(earlier.glob("data/train_remainder-*"))
-    loaded = converted(earlier, tmp_path / "out", target_gpus=64)
+    loaded = converted(earlier, tmp_path / "out", target_gpus=64, remainder="spread")
     assert {split: rows.to_list() for split, rows in loaded.items()} == {
         "train": ROWS,
         "val": ROWS[:8],

@@ -124,5 +124,5 @@ def test_lerobots_description_of_the_frames_is_left_out(tmp_path, monkeypatch, i
     frames, meta = "data/chunk-000/episode_000000.parquet", ["meta/a.jsonl", "meta/b/c.parquet"]
     found = listing(make(tmp_path, [frames, *meta]))
     assert (names(found), codes(found)) == ([frames], [("stray-file", "warning")])
-    assert found.findings[0].path.rpartition("/")[2] == "meta"
+    assert "meta/a.jsonl, meta/b/c.parquet" in found.findings[0].message
     assert names(listing(tmp_path, include=("meta",))) == meta

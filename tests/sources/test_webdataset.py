@@ -210,3 +210,13 @@ def test_the_limit_on_inflating_is_for_the_whole_sample(tmp_path, out, monkeypat
         convert(source, out)
     convert(source, out, on_error="skip", max_errors=1)
     assert [row["__key__"] for row in read_rows(out)] == ["1"]
+
+
+def test_a_key_in_two_cases_does_not_split_a_sample(tmp_path, out):
+    with pytest.raises(reshard.DataError, match="Spell its key alike"):
+        convert(write(tmp_path / "a.tar", {"A.png": png(0), "a.txt": b"x"}), out)
+
+
+def test_a_tar_of_unknown_suffixes_gets_a_warning(tmp_path):
+    source = write(tmp_path / "a.tar", {"europarl.de": b"eins\n", "europarl.en": b"one\n"})
+    assert codes(reshard.scan(source), "warning") == ["unsupported-type"]

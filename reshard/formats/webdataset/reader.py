@@ -107,12 +107,12 @@ class _Order:
                     "a column, add --key-ends first-dot."
                 )
                 raise damage(self._file, "unsupported-format", problem, fix)
-            earlier = self._suffixes.get(sample.key)
+            earlier = self._suffixes.get(sample.key.lower())
             if earlier and sample.sizes.keys().isdisjoint(earlier):
                 problem = f"has the files of the sample {sample.key!r} in separate places"
-                fix = "Make the tar again with `tar --sort=name`."
+                fix = "Spell its key alike in all of them, and make the tar with `tar --sort=name`."
                 raise damage(self._file, "unsupported-format", problem, fix)
-            self._suffixes[sample.key] = _shared(tuple(sample.sizes))
+            self._suffixes[sample.key.lower()] = _shared(tuple(sample.sizes))
             if len(self._suffixes) > _REMEMBERED_KEYS:
                 self._suffixes.popitem(last=False)
 

@@ -16,6 +16,13 @@ from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import NULL, DataType
 
+_ALL_BYTES = Finding(
+    "unsupported-type",
+    "warning",
+    "The tars are read as a WebDataset of unknown suffixes, so each file is a cell of bytes.",
+    "If they hold text or tables, name the format, as with --format text.",
+)
+
 
 class Summary:
     """The JSON members of a sample are learnt as if they were the keys of one JSON row."""
@@ -81,6 +88,8 @@ class Summary:
                 fix = "Make them agree, or leave the column out with --drop-columns."
                 raise DataError(message, fix, code="schema-drift", column=name)
         findings = [_undecoded(name) for name in read if suffix_named(name).kind == "undecoded"]
+        if {suffix_named(name).kind for name in every.keys() - {KEY, URL}} == {"bytes"}:
+            findings.append(_ALL_BYTES)
         findings += inferred.findings
         return replace(inferred, source_names=list(every), types=types, findings=findings)
 
