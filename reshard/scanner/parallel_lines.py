@@ -21,6 +21,7 @@ _SIDE = re.compile(
 )
 # Under other names, files with fewer lines than this may be equally long by chance.
 _FEWEST_LINES = 20
+_MOST_FILES = 10_000  # More files are documents, and comparing their names would take much memory.
 
 
 def parallel_lines(files: Sequence[Scanned], options: Options) -> Iterator[Finding]:
@@ -29,7 +30,7 @@ def parallel_lines(files: Sequence[Scanned], options: Options) -> Iterator[Findi
     They must be most of their split, since a few of a corpus's documents will agree by chance.
     """
     texts = [s for s in files if s.file.format == "text" and not s.file.has_classes]
-    if options.end_to_end or any(s.file.scan_limit for s in texts):
+    if options.end_to_end or len(texts) > _MOST_FILES or any(s.file.scan_limit for s in texts):
         return
     groups: dict[tuple[str, ...], dict[str, Scanned]] = defaultdict(dict)
     totals = Counter[str]()

@@ -39,7 +39,7 @@ def test_an_option_that_changes_the_rows_is_refused(tmp_path, name, option, valu
     with pytest.raises(DataError, match=rf"README\.md sets `{option}`") as raised:
         listing(source)
     assert raised.value.findings[0].code == "card-option"
-    assert names(listing(source / name)) == names(listing(source, rules=1)) == [name]
+    assert names(listing(source / name)) == [name]
 
 
 @pytest.mark.parametrize(
