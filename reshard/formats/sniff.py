@@ -120,6 +120,9 @@ def _identify_text(file: SourceFile, head: bytes, scanning: Scanning) -> SourceF
     detected = json.detect_encoding(head)
     is_marked = detected in ("utf-8-sig", "utf-16", "utf-32")
     stated = detected.removesuffix("-sig") if is_marked else options.encoding
+    if head and not is_marked and stated in ("utf-16", "utf-32"):
+        fix = f"Give its byte order, with --encoding {stated}-le or --encoding {stated}-be."
+        raise damage(file, "unsupported-format", "has no byte order mark", fix)
     encoding = stated or detected
     decoded = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
     body = decoded.removeprefix(codecs.BOM_UTF8)

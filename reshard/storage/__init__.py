@@ -27,7 +27,6 @@ __all__ = [
     "Store",
     "changed",
     "check_leases",
-    "folder_name",
     "is_compressed_member",
     "is_in_archive",
     "is_in_compressed_tar",
@@ -114,14 +113,6 @@ def is_compressed_member(entry: Entry) -> bool:
 
 def is_in_compressed_tar(entry: Entry) -> bool:
     return is_compressed_member(entry) and not Place.of(entry).is_in_zip
-
-
-def folder_name(path: str) -> str:
-    """Return the name of a file's folder. At the top of an archive, that is the archive's stem."""
-    folder = path.rpartition("/")[0]
-    if folder.endswith(MARK):
-        return show(folder.removesuffix(MARK)).rpartition("/")[2].partition(".")[0]
-    return folder.rpartition("/")[2]
 
 
 def side_by_side(

@@ -22,6 +22,7 @@ sources:
 columns: [text]
 where: length(text) > 2
 target_gpus: 2
+remainder: spread
 """
 TEXTS = ["web 6", "web 7", "web 8", "web 9", "Q0 A0", "Q1 A1", "Q2 A2"]
 

@@ -103,7 +103,7 @@ def test_files_that_are_meant_as_one_row_each_get_no_warning(tmp_path):
 
 def test_an_array_of_strings_gives_a_text_column(tmp_path):
     texts = [None, "a", '"}', "", "é"]
-    result = kept(write(tmp_path / "a.json", json.dumps(texts)), [{"text": t} for t in texts])
+    kept(write(tmp_path / "a.json", json.dumps(texts)), [{"text": t} for t in texts])
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def test_bad_rows_are_refused_or_logged_with_their_lines_and_bytes(tmp_path, sma
     lines, pin = [20, 39, 58, 77, 96, 115], {"type": {"n": "int8"}}
     errors = refusal(source, **pin)
     assert [error.line for error in errors[:5]] == lines[:5]
-    assert "--quote none" in errors[2].message and "--encoding" in errors[3].message
+    assert "closing quote" in errors[2].message and "--encoding" in errors[3].message
     result = kept(source, [{"n": 7, "t": "a\nb"}] * 54, on_error="skip", max_errors=6, **pin)
     log = list(map(json.loads, (folder_of(result) / "_rejected.log").read_text().splitlines()))
     assert [entry["line"] for entry in log] == lines

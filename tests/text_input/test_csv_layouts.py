@@ -72,14 +72,28 @@ def test_an_open_quote_costs_only_its_own_row(tmp_path, small_runs, place, later
     assert manifest(folder_of(result))["rejected_rows"] == 1
 
 
+def test_a_long_rest_of_the_file_counts_as_many_errors(tmp_path):
+    source = write(tmp_path / "a.csv", "id,text\n" + "1,a\n" * 200 + '2,"open\n' + "3\n" * 99)
+    (error,) = refusal(source, on_error="skip")
+    assert error.code == "too-many-errors" and "100 bad rows" in error.message
+
+
+def test_a_stray_quote_in_the_header_takes_no_rows(tmp_path):
+    source = write(tmp_path / "a.csv", 'id,"text\n1,a\n2,b"\n3,c\n')
+    assert "--quote none" in refusal(source)[0].fix
+
+
 def test_the_lines_of_a_cut_cell_do_not_become_rows(tmp_path):
     source = write(tmp_path / "a.csv", 'id,text\n1,a\n2,"Dear all\nhello,world\nand so')
     kept(source, [{"id": 1, "text": "a"}], **SKIP)
 
 
-def test_quote_none_is_not_offered_where_it_would_cut_other_cells(tmp_path):
-    (error,) = refusal(write(tmp_path / "a.csv", 'id,text\n1,"a, b"\n2,"c" d\n'))
-    assert error.line == 3 and "--quote" not in error.message + error.fix
+@pytest.mark.parametrize(
+    ("other", "is_offered"), [('"a, b"', False), ('"a\nb"', False), ('"a"', True)]
+)
+def test_quote_none_is_offered_only_where_it_cuts_no_other_cell(tmp_path, other, is_offered):
+    (error,) = refusal(write(tmp_path / "a.csv", f'id,text\n1,{other}\n2,"c" d\n'))
+    assert ("--quote none" in error.message) == is_offered
 
 
 def test_backslashes_escape_quotes_as_spark_writes_them(tmp_path):
@@ -88,6 +102,7 @@ def test_backslashes_escape_quotes_as_spark_writes_them(tmp_path):
         r'"\""': '"',
         r'"ends, with \\"': "ends, with \\",
         r'"C:\new, \\\"x"': r"C:\new, \"x",
+        r"\"bare\"": '"bare"',
         r"\\host\new": r"\\host\new",
         '"two\n\\"lines\\""': 'two\n"lines"',
     }
@@ -129,6 +144,8 @@ def test_another_cell_too_many_is_no_row_name(tmp_path, rows):
     [
         [("rare", "You have won a prize today"), ("usual", "See you at the station later")],
         [("Go.", "Va !"), ("Run!", "Cours !")],
+        [("i love this film", "good"), ("not my cup of tea", "bad")],
+        [("cats/a.png", "cat"), ("dogs/b.png", "dog")],
         [("cat", 7), ("dog", 12)],
         [("img_1.png", "cat"), ("img_22.png", "dog")],
         [("good", "yes"), *[("bad", "no"), ("fine", "yes")] * 2],
@@ -148,7 +165,7 @@ def test_a_first_row_of_data_never_becomes_the_header(tmp_path, rows):
     [
         "Time,What did you like the most?\n2024-01-02,The food was really very good.\n",
         "Do you like it?,Would you come back again?\nYes,No\n",
-        "Text of the review,label\nIt was a very dull film.,bad\n",
+        "Customer review text,label\nIt was a very dull film.,bad\n",
         "country,2019,2020\nPeru,31.5,32.1\n",
         "label,1,2\n7,0,255\n",
     ],

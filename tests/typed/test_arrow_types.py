@@ -78,7 +78,7 @@ def test_types_that_parquet_holds_are_unchanged(tmp_path, name):
 
 def test_other_types_get_an_exact_equivalent_and_a_note(tmp_path):
     table = pa.table({name: array for name, (array, _) in REPLACED.items()})
-    result = convert(save(tmp_path / "a.arrows", table), target_gpus=2)
+    result = convert(save(tmp_path / "a.arrows", table), target_gpus=2, remainder="spread")
     assert {f.column for f in result.findings if f.code == "unsupported-type"} == set(REPLACED)
     expected = {name: values for name, (_, values) in REPLACED.items()}
     expected["date64"] = [dt.datetime(1970, 1, 1, 0, 0, 0, 1000), None, dt.datetime(1970, 1, 1)]

@@ -10,8 +10,9 @@ from reshard.formats.csv import values
 from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
 
-_SENTENCE = re.compile(r"(?s)\s*(\S+\s+){4}\S|.*[.!?\u3002]$|[^\0-\x7f]{14}|(?=.*\W).{41}")
-_NUMBERS = ("year", "number")
+# A sentence has four words, a final stop, 14 letters of another script, or 41 that are no one word.
+_SENTENCE = re.compile(r"(?s)\s*(\S+\s+){3}\S|.*[.!?\u3002]$|[^\0-\x7f]{14}|(?=.*\W).{41}")
+_WORDS, _NUMBERS = ("", "sentence"), ("year", "number")
 _MISSING = re.compile(r"(?i)\W*(n/?a|nan|null|none|)")
 
 
@@ -29,12 +30,12 @@ def value_in(first: list[str], below: list[list[str]]) -> str | None:
 
 
 def _is_name(cell: str, column: list[str]) -> bool:
-    is_word = not re.search(r"\d", cell) and not _MISSING.fullmatch(cell)
-    return is_word and bool(column) and all(_form(each) not in ("", "sentence") for each in column)
+    is_word = _form(cell) in _WORDS and not _MISSING.fullmatch(cell)
+    return is_word and bool(column) and all(_form(each) not in _WORDS for each in column)
 
 
 def _is_alike(cell: str, column: list[str]) -> bool:
-    is_label = cell in column and 2 * len(set(column)) <= len(column)
+    is_label = cell in column and len(set(column)) < len(column)
     form = _form(cell)
     return is_label or (form != "" and 4 * list(map(_form, column)).count(form) > len(column))
 
@@ -45,6 +46,8 @@ def _form(cell: str) -> str:
         return "year" if re.fullmatch(r"(19|20)\d\d", cell) else "number"
     if _SENTENCE.match(cell):
         return "sentence"
+    if re.fullmatch(r"\S*[/@]\S*\.\S+", cell):
+        return "address"
     return re.sub(r"\d+", "0", cell) if re.search(r"\d", cell) else ""
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from reshard.errors import DataError
 from reshard.formats.base import damage
-from reshard.formats.csv import records
+from reshard.formats.csv import quotes, records
 from reshard.formats.csv.first_row import value_in
 from reshard.formats.csv.records import Record
 from reshard.formats.text_blocks import bom_size, count_lines, not_utf8
@@ -42,6 +42,9 @@ def find_table(file: SourceFile, lines: Iterator[bytes], options: Options) -> Ta
         return None
     header, below = rows[0], [row.cells for row in rows[1:] if row.cells]
     names = _names(file, header, line + header.line + 1)
+    table = replace(table, names=names)
+    if names[1:] and not options.quote and quotes.look_like_rows(header.data, table):
+        raise quotes.merged_rows(file, table, line + header.line + 1, False)
     if _has_row_names(rows, table):
         names = _names(file, header._replace(cells=["", *names]), line + header.line + 1)
     elif options.skip_rows is None:
@@ -173,10 +176,12 @@ def _refuse_title(file: SourceFile, rows: list[Record], delimiter: str, lines_ab
     else:
         other = _delimiter_flag("\t" if delimiter == ";" else ";")
         fix = f"If it is the header, name a delimiter that the cells do not hold, as in {other}."
-    title = f"If it is a title, add --skip-rows {lines_above + below.line}"
-    if value_in(below.cells or [], [row.cells or [] for row in rows]):
-        title += f" {_header_flag(width)}"  # The row below it is data, and must not be the header.
-    raise _ambiguous(file, problem, f"{fix} {title}.")
+    start = lines_above + below.line
+    if not value_in(below.cells or [], [row.cells or [] for row in rows]):
+        fix += f" If it is a title, add --skip-rows {start}."
+    elif "--header" not in fix:  # The row below the title is data, and must not become the header.
+        fix += f" If it is a title, add --skip-rows {start} {_header_flag(width)}."
+    raise _ambiguous(file, problem, fix)
 
 
 def _header_flag(width: int) -> str:

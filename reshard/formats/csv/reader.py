@@ -12,7 +12,7 @@ from reshard import storage
 from reshard.errors import Finding
 from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
-from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
+from reshard.formats.base import Batch, Description, Reading, Scanning, open_source
 from reshard.formats.csv import cells as parsing
 from reshard.formats.csv import quotes, records, values
 from reshard.formats.csv.cells import Cells
@@ -21,7 +21,6 @@ from reshard.formats.csv.header import find_table
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
 from reshard.formats.rejects import SHOWN_REJECTS, offsets
-from reshard.model import shell
 from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
@@ -73,10 +72,7 @@ def _refusing_merged_rows(
         lines += run.lines
         yield run
     if quoted_lines[True] > quoted_lines[False]:
-        problem = f"has a quote at line {first:,} that makes one cell of lines that look like rows"
-        fix = "If that quote is a stray one, remove it" if needs_quotes else quotes.AS_TEXT
-        fix += f". If the cell has those lines, add {shell.command('--quote', table.quote or '')}."
-        raise damage(file, "ambiguous-table", problem, fix)
+        raise quotes.merged_rows(file, table, first, needs_quotes)
 
 
 def _describe_runs(

@@ -46,7 +46,8 @@ class Records:
 def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
     """Yield every record, as the standard library parses it.
 
-    Where a wrong quote has taken in lines that look like rows, each of them is a record.
+    Where a wrong quote has taken in lines that look like rows, each of them is a record. Where it
+    has taken in a long rest of the file, each line is a bad one, so that the loss is counted.
     """
     lines, is_exhausted = data.splitlines(keepends=True), False
 
@@ -70,6 +71,9 @@ def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
         if cells is None and quoting.look_like_rows(text, table):
             for number in range(start, reader.line_num):
                 yield next(parsed(lines[number], table))._replace(line=number)
+        elif is_exhausted and len(lines) - start > quoting.SAMPLE_LINES:
+            for number in range(start, len(lines)):
+                yield Record(lines[number].decode(errors="surrogateescape"), None, number, True)
         else:
             yield Record(text.decode(errors="surrogateescape"), cells, start, is_exhausted)
 
