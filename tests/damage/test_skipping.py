@@ -1,4 +1,3 @@
-import base64
 import bz2
 import gzip
 import json
@@ -86,15 +85,16 @@ def test_skipped_rows_are_kept_aside_and_shards_stay_even(tmp_path, out):
         lines.insert(number * 20 - 1, line + b"\n")
     write(tmp_path / "raw/sub/a.jsonl.gz", gzip.compress(b"".join(lines)))
     skip = ["--on-error", "skip", "--max-errors", len(BAD_LINES), "--remainder", "spread"]
+    skip += ["--keep-rejected", tmp_path / "bad"]
     done = run("convert", tmp_path / "raw", "-o", out, "--target-gpus", 7, *skip)
     assert "_rejected.log" in done.stdout
     assert max(shard_rows(out)) - min(shard_rows(out)) == 1
     assert list(load(out)["train"]) == list(load(out, streaming=True)["train"]) == ROWS
     assert manifest(out)["rejected_rows"] == len(BAD_LINES)
     records = rejected(out)
-    assert [(r["file"], r["line"], base64.b64decode(r["base64"])) for r in records] == [
-        ("sub/a.jsonl.gz", number * 20, line) for number, line in enumerate(BAD_LINES, 1)
-    ]
+    places = [("sub/a.jsonl.gz", number * 20) for number, _ in enumerate(BAD_LINES, 1)]
+    assert [(r["file"], r["line"]) for r in records] == places
+    assert (tmp_path / "bad").read_bytes() == b"\n".join([*BAD_LINES, b""])
     assert all(why in r["reason"] for why, r in zip(BAD_LINES.values(), records, strict=True))
     assert scan(out).splits["train"].rows == 400
 

@@ -1,6 +1,5 @@
 """JSON that is not a sequence of objects: a list under a key, one object, an array of strings."""
 
-import base64
 import gzip
 import json
 import tracemalloc
@@ -146,9 +145,9 @@ def test_field_takes_numbers_but_not_lists_of_cells(tmp_path):
 
 def test_invalid_values_and_values_among_objects_are_bad_rows(tmp_path):
     skip = {"on_error": "skip", "max_errors": 2}
-    out = folder_of(convert(write(tmp_path / "a.json", '["a", 01, "\\x"]'), **skip))
-    log = map(json.loads, (out / "_rejected.log").read_text().splitlines())
-    assert [base64.b64decode(entry["base64"]) for entry in log] == [b"01", b'"\\x"']
+    source = write(tmp_path / "a.json", '["a", 01, "\\x"]')
+    out = folder_of(convert(source, keep_rejected=tmp_path / "bad", **skip))
+    assert (tmp_path / "bad").read_bytes() == b'01\n"\\x"\n'
     assert read_rows(out) == [{"text": "a"}]
     kept(write(tmp_path / "a.json", '[{"a": 1}, "stray"]'), [{"a": 1}], **skip)
     kept(write(tmp_path / "a.json", '[0, {"a": 1}]'), [{"a": 1}], **skip)

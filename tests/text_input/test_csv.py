@@ -1,6 +1,5 @@
 """CSV files give the rows that were typed into them, however they were saved."""
 
-import base64
 import bz2
 import csv
 import gzip
@@ -141,10 +140,11 @@ def test_bad_rows_are_refused_or_logged_with_their_lines_and_bytes(tmp_path, sma
     errors = refusal(source, **pin)
     assert [error.line for error in errors[:5]] == lines[:5]
     assert "closing quote" in errors[2].message and "--encoding" in errors[3].message
-    result = kept(source, [{"n": 7, "t": "a\nb"}] * 54, on_error="skip", max_errors=6, **pin)
+    skip = {"on_error": "skip", "max_errors": 6, "keep_rejected": tmp_path / "bad"}
+    result = kept(source, [{"n": 7, "t": "a\nb"}] * 54, **skip, **pin)
     log = list(map(json.loads, (folder_of(result) / "_rejected.log").read_text().splitlines()))
     assert [entry["line"] for entry in log] == lines
-    assert [base64.b64decode(entry["base64"]) for entry in log] == bad
+    assert (tmp_path / "bad").read_bytes() == b"\n".join([*bad, b""])
 
 
 def test_a_late_bad_row_is_found_without_a_full_scan_being_asked_for(tmp_path, small_runs):
