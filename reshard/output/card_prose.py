@@ -132,7 +132,7 @@ def _steps(manifest: Manifest) -> Lines:
 def _losses(manifest: Manifest) -> Lines:
     items = []
     if manifest.rejected_rows:
-        items.append(f"- {counted(manifest.rejected_rows, 'bad row')}, kept in `{REJECTS}`.")
+        items.append(f"- {counted(manifest.rejected_rows, 'bad row')}, listed in `{REJECTS}`.")
     damaged = [source for source in manifest.sources if source.lost_tail]
     items += [
         f"- {source.lost_part.capitalize()} {_code(source.name)}: {_code(source.lost_tail or '')}"

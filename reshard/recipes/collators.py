@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from reshard.model.manifest import Manifest
-from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType
-
-LOSS_MASKS = ("completion_mask", "assistant_masks")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Collator:
     @property
     def masks(self) -> list[str]:
         """Return the columns in which a 0 keeps a token out of the loss."""
-        return ["attention_mask", *self.loss_masks] if self.has_attention_mask else self.loss_masks
+        return [ATTENTION_MASK, *self.loss_masks] if self.has_attention_mask else self.loss_masks
 
 
 def collator_for(manifest: Manifest) -> Collator:
@@ -36,7 +34,7 @@ def collator_for(manifest: Manifest) -> Collator:
     columns = manifest.schema.columns
     lists = {name for name, kind in columns.items() if kind.holds_integers}
     loss_masks = [name for name in LOSS_MASKS if name in columns]
-    has_labels = "labels" in lists
+    has_labels = LABELS in lists
     features = {_decoded_as(kind) for _, kind in manifest.schema.walk()}
     packages = []
     if "Image" in features:
@@ -47,8 +45,8 @@ def collator_for(manifest: Manifest) -> Collator:
         has_ids=INPUT_IDS in lists,
         is_packed={INPUT_IDS, SEQ_LENGTHS} <= lists,
         has_labels=has_labels,
-        has_class=not (has_labels or loss_masks) and ("label" in columns or "labels" in columns),
-        has_attention_mask="attention_mask" in columns,
+        has_class=not (has_labels or loss_masks) and ("label" in columns or LABELS in columns),
+        has_attention_mask=ATTENTION_MASK in columns,
         loss_masks=loss_masks,
         images=[name for name, kind in columns.items() if _decoded_as(kind) == "Image"],
         classes=[name for name, kind in columns.items() if kind.feature_name == "ClassLabel"],
