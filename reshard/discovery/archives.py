@@ -267,11 +267,11 @@ def wrapping_folder(tree: Tree, files: list[Candidate]) -> str:
 
 def without_sidecars(files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
     """Leave out what is named for a tar or a table, such as `0.parquet` or `0.meta.json`."""
-    whole = [file for file in files if file.path not in file.tree.damaged]
+    whole = [file for file in files if not file.role and file.path not in file.tree.damaged]
     tars = {(file.tree, archive_stem(file.path)) for file in whole if _ARCHIVE.search(file.path)}
-    tables = {
-        (file.tree, without_data_suffixes(file.path)) for file in whole if _has_rows(file.path)
-    }
+    if not tars and not any(file.path.endswith(".json") for file in whole):
+        return files
+    tables = {(f.tree, without_data_suffixes(f.path)) for f in whole if _has_rows(f.path)}
     folders = {(tree, posixpath.dirname(stem)) for tree, stem in tars}
 
     def is_sidecar(file: Candidate) -> bool:
@@ -302,7 +302,8 @@ def with_damage(files: list[Candidate], trees: list[Tree], notes: Notes) -> list
             if not (archive := next((file for file in own if file.entry is entry), None)):
                 archive = Candidate(tree, path, entry, own[-1].split, own[-1].rule)
                 files = [*files, archive]
-            archive.lost = finding.message.replace(storage.show(entry.path), archive.name)
+            problem = "cut short" if finding.code == "truncated" else "corrupt"
+            archive.lost = f"{archive.name} is {problem}."
             notes.findings[finding] = None
     return files
 

@@ -10,13 +10,13 @@ from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, some
 from reshard.errors import DataError
 from reshard.formats.signatures import CONTROL, has_signature, head_of
 from reshard.model import shell
-from reshard.model.formats import has_data_suffix, without_data_suffixes
+from reshard.model.formats import has_data_suffix
 from reshard.model.media import media_folder_of, suffix_of
 from reshard.model.options import Options
 from reshard.storage import is_remote, probe, show, store_for
 
 _NUMBERED = re.compile(r"(.*[-._])(\d+)-of-(\d+)[^/]*", re.DOTALL)
-_PART = re.compile(r"(?is)(.*?)[._-](?:part[._-]?)?(a[a-z]{1,2}|\d+)(?:of\d+)?")
+_PART = re.compile(r"(?i)[._-](part[._-]?)?(a[a-z]{1,2}|\d+)(of\d+)?\Z")
 NO_XML = (
     "reshard reads no XML, such as the annotations of Pascal VOC. Write them to a metadata.jsonl "
     "with each row's `file_name`, or choose other files, as with --include '*.jpg'."
@@ -82,7 +82,7 @@ def warn_of_gaps(found: list[Candidate], chosen: list[Candidate], notes: Notes) 
 
 
 def refuse_xml(files: list[Candidate], options: Options) -> None:
-    names = [f.name for f in files if suffix_of(without_data_suffixes(f.path)) == "xml"]
+    names = [file.name for file in files if file.path.lower().endswith((".xml", ".xml.gz"))]
     if names and not options.format:
         fix = NO_XML
         if not any(map(media_folder_of, files[0].tree.files)):
@@ -94,9 +94,10 @@ def refuse_parts(files: list[Candidate]) -> None:
     """Refuse the parts that `split` cuts a file into, unless each holds whole rows."""
     series = defaultdict(list)
     for file in files:
-        match = _PART.fullmatch(file.tree.locate(file.path))
-        if match and (has_data_suffix(match[1]) or suffix_of(match[1]) == "zip"):
-            series[match[1]].append(file)
+        match = _PART.search(file.path)
+        whole = file.path[: match.start()] if match else ""
+        if whole and (has_data_suffix(whole) or suffix_of(whole) == "zip"):
+            series[file.tree.locate(whole)].append(file)
     for whole, parts in series.items():
         if len(parts) > 1 and not has_signature(parts[1].entry) and not _ends_a_line(parts[0]):
             place = shell.command(show(whole))

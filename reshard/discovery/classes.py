@@ -35,6 +35,8 @@ def assign(files: list[Candidate], options: Options, notes: Notes) -> None:
     if options.label_from or has_metadata:
         return
     _label_media([file for file in files if file.role == "media"], options, notes)
+    if options.pack or not Columns(options).is_read(LABEL):
+        return
     texts = [file for file in files if not file.role and _is_text(file, options)]
     for places in _by_split(texts):
         names = sorted(

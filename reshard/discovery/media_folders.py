@@ -50,7 +50,8 @@ def recognise(trees: list[Tree], options: Options) -> None:
     for together in (unnamed, *([tree] for tree in trees if tree.source.split is not None)):
         suffixes = Counter(suffix_of(path) for tree in together for path in tree.files)
         if any(media_folder_of(f"a.{suffix}") for suffix in suffixes):
-            _find_captions(together, options)
+            if not suffixes.keys().isdisjoint(_CAPTIONS):
+                _find_captions(together, options)
             feature = _feature_of(together, options)
             for tree in together:
                 tree.media = feature

@@ -40,36 +40,41 @@ def parallel_lines(files: Sequence[Scanned], options: Options) -> Iterator[Findi
         for word in _WORD.finditer(file.name):
             before, after = file.name[: word.start()], file.name[word.end() :]
             groups[file.split, file.source, before, after][word[0]] = scanned
-    matched: dict[str, list[list[Scanned]]] = defaultdict(list)
+    matched: dict[str, list[dict[str, Scanned]]] = defaultdict(list)
     for (split, _, _, after), group in groups.items():
         if sides := _sides(group, is_suffix=not after):
             matched[split].append(sides)
     for split, own in matched.items():
-        if 2 * sum({s.index: s.lines for sides in own for s in sides}.values()) > totals[split]:
+        if (
+            2 * sum({s.index: s.lines for sides in own for s in sides.values()}.values())
+            > totals[split]
+        ):
             yield _refusal(own[0])
             return
 
 
-def _sides(group: dict[str, Scanned], is_suffix: bool) -> list[Scanned]:
+def _sides(group: dict[str, Scanned], is_suffix: bool) -> dict[str, Scanned]:
     """Return the files that are parallel among those whose names differ in these words."""
-    named = [scanned for word, scanned in group.items() if _SIDE.fullmatch(word)]
+    named = {word: scanned for word, scanned in group.items() if _SIDE.fullmatch(word)}
     is_telling = len(named) > 1 or (is_suffix and not {"aa", "partaa"} & group.keys())
-    sides = named if len(named) > 1 else list(group.values())
-    lines = [scanned.lines for scanned in sides]
+    sides = named if len(named) > 1 else group
+    lines = [scanned.lines for scanned in sides.values()]
     slack = 1 if is_telling and is_suffix else 0  # One of them may end with a blank line.
     is_long = min(lines) >= (2 if is_telling else _FEWEST_LINES)
-    return sides if len(sides) > 1 and is_long and max(lines) - min(lines) <= slack else []
+    return sides if len(sides) > 1 and is_long and max(lines) - min(lines) <= slack else {}
 
 
-def _refusal(sides: list[Scanned]) -> Finding:
-    paths = [storage.show(scanned.file.path) for scanned in sides]
+def _refusal(sides: dict[str, Scanned]) -> Finding:
+    paths = [storage.show(scanned.file.path) for scanned in sides.values()]
+    lines = counted(min(scanned.lines for scanned in sides.values()), "line")
     message = (
-        f"{listed(paths, 4)} seem to match line by line, with {counted(sides[0].lines, 'line')} "
-        "each. Read one after another, their lines would lose their partners."
+        f"{listed(paths, 4)} seem to match line by line, with {lines} each. Read one after "
+        "another, their lines would lose their partners."
     )
+    paste = shell.command("paste", *map(shell.path, paths[:4]))
+    header = shell.flag("--header", ",".join(list(sides)[:4]))
     fix = (
-        f"For a column from each, run `{shell.command('paste', *map(shell.path, paths[:4]))} > "
-        "pairs.tsv`, and convert that with --quote none and --header NAME,NAME. To read them one "
-        "after another, add --end-to-end."
+        f"For a column from each, run `{paste} > pairs.tsv`, and convert that with --quote none "
+        f"and {header}. To read them one after another, add --end-to-end."
     )
     return Finding("parallel-lines", "error", message, fix, paths[0])

@@ -139,7 +139,7 @@ def test_old_indices_select_and_order_the_rows(tmp_path):
     rows = [{"n": n, "tag": n % 7, "grid": [[n]]} for n in range(900)]
     indices = random.Random(0).choices(range(900), k=1300)
     source = save_with_indices(tmp_path / "old", ds.Dataset.from_list(rows, features), indices)
-    loaded = converted(source, tmp_path / "out", target_gpus=3)["train"]
+    loaded = converted(source, tmp_path / "out", target_gpus=3, remainder="spread")["train"]
     assert loaded.to_list() == [rows[index] for index in indices]
     assert loaded.features == features
 
