@@ -89,7 +89,7 @@ def test_any_table_comes_out_unchanged(tmp_path_factory, table, name, batch_rows
     if name.endswith("parquet") and re.search("dictionary|view", str(table.schema.types)):
         name = "a.arrows"  # pyarrow cannot always write these to Parquet when they are nested.
     source = save(tmp_path_factory.mktemp("table") / name, table, batch_rows)
-    result = convert(source, target_gpus=gpus)
+    result = convert(source, target_gpus=gpus, remainder="spread")
     assert exactly(read_table(folder_of(result)).to_pylist()) == exactly(table.to_pylist())
     with in_process():
         reshard.verify(result.output, against=source)

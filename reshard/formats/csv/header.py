@@ -168,19 +168,18 @@ def _refuse_title(file: SourceFile, rows: list[Record], delimiter: str, lines_ab
         f"{counted(sum(map(bool, first)), 'column')}, but later rows have {width:,} cells between "
         f"{_NAMES.get(delimiter, repr(delimiter))}"
     )
+    # A row of data below a title must not become the header.
+    is_data = value_in(below.cells or [], [row.cells or [] for row in rows])
+    names = f" {_header_flag(width)}"
+    fix = f"If it is a title, add --skip-rows {lines_above + below.line}{names if is_data else ''}."
     if is_padded:
-        fix = "If it is the header, add --skip-rows 0."
+        fix += " If it is the header, add --skip-rows 0."
     elif len(first) > 1:
-        skip = f"--skip-rows {lines_above + rows[1].line} {_header_flag(width)}"
-        fix = f"If it is a header that lacks a name, give every name with {skip}."
+        lacking = f"To name every column, add --skip-rows {lines_above + rows[1].line}{names}."
+        fix = lacking if is_data else f"{lacking} {fix}"
     else:
         other = _delimiter_flag("\t" if delimiter == ";" else ";")
-        fix = f"If it is the header, name a delimiter that the cells do not hold, as in {other}."
-    start = lines_above + below.line
-    if not value_in(below.cells or [], [row.cells or [] for row in rows]):
-        fix += f" If it is a title, add --skip-rows {start}."
-    elif "--header" not in fix:  # The row below the title is data, and must not become the header.
-        fix += f" If it is a title, add --skip-rows {start} {_header_flag(width)}."
+        fix += f" If it is the header, name a delimiter that the cells do not hold, as in {other}."
     raise _ambiguous(file, problem, fix)
 
 
