@@ -42,12 +42,12 @@ def source(tmp_path):
 
 
 def test_only_the_groups_that_a_shard_boundary_cuts_are_encoded(source, out, tmp_path):
-    reshard.convert(source, output=out, target_gpus=3, jobs=1)
+    reshard.convert(source, output=out, target_gpus=3, remainder="spread", jobs=1)
     codecs = [[codec[0] for _, codec in own] for own in groups(out)]
     assert codecs == [["S", "S", "Z"], ["Z", "S", "S", "Z"], ["Z", "S", "S"]]
     assert list(load(out)["train"]) == ROWS
     assert reshard.verify(out, level="rows", against=source).ok
-    reshard.convert(source, output=tmp_path / "again", target_gpus=3, jobs=3)
+    reshard.convert(source, output=tmp_path / "again", target_gpus=3, remainder="spread", jobs=3)
     assert published(tmp_path / "again") == published(out)
 
 
