@@ -44,7 +44,7 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     options, found.type = file.with_card(scanning.options), _TYPE
-    cut, row, bad_rows = partial(_whole_rows, options.sample_by), 0, 0
+    cut, row, bad_rows, last = partial(_whole_rows, options.sample_by), 0, 0, b""
     with open_source(file) as handle, text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
         pieces = streams.text_of(file, handle, scanning.report, scanning.trusted)
         first = next(pieces, b"")
@@ -63,9 +63,10 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             found.column_bytes["text"] = found.column_bytes.get("text", 0) + block.bytes
             found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
             found.lines += text_blocks.count_lines(run.data)
-            if run.data and not run.data.endswith((b"\n", b"\r")):
-                found.lines += 1  # The file's last line has no break.
+            last = run.data or last
             offset, row, bad_rows = stop, row + count, bad_rows + len(rejects)
+    # Parallel files are told by their lines up to the last that has text, with a break or without.
+    found.lines += 1 - text_blocks.count_lines(last[len(last.rstrip()) :])
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:

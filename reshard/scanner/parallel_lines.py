@@ -59,7 +59,7 @@ def _sides(group: dict[str, Scanned], is_suffix: bool) -> dict[str, Scanned]:
     is_telling = len(named) > 1 or (is_suffix and not {"aa", "partaa"} & group.keys())
     sides = named if len(named) > 1 else group
     lines = [scanned.lines for scanned in sides.values()]
-    slack = 1 if is_telling and is_suffix else 0  # One of them may end with a blank line.
+    slack = 1 if is_telling and is_suffix else 0  # One side's last line may be blank.
     is_long = min(lines) >= (2 if is_telling else _FEWEST_LINES)
     return sides if len(sides) > 1 and is_long and max(lines) - min(lines) <= slack else {}
 

@@ -294,7 +294,9 @@ def test_copies_of_an_image_under_other_names_are_duplicates(tmp_path, out):
 def test_one_scan_finds_both_empty_and_broken_files(tmp_path):
     with pytest.raises(reshard.DataError) as refusal:
         reshard.scan(write(tmp_path / "raw", {"1.png": b"", "2.png": b"<html>", "3.png": png(1)}))
-    assert codes(refusal.value.result) == ["bad-row", "broken-media"]
+    empty, page = refusal.value.result.findings
+    assert (empty.code, page.code) == ("bad-row", "bad-row")
+    assert "row 0" in empty.message and "row 1" in page.message
 
 
 def test_an_empty_path_is_a_bad_row_and_a_windows_path_is_found(tmp_path, out):

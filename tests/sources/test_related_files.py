@@ -29,7 +29,9 @@ pytestmark = pytest.mark.usefixtures("quick")
     ],
 )
 def test_parallel_files_are_not_laid_end_to_end_unasked(pair, sample_by, tmp_path):
-    source = write(tmp_path / "raw", dict(zip(pair, [b"eins\nzwei\n", b"one\ntwo"], strict=True)))
+    source = write(
+        tmp_path / "raw", dict(zip(pair, [b"eins\r\nzwei\r\n\r\n\r\n", b"one\ntwo"], strict=True))
+    )
     options = {"format": "text", "sample_by": sample_by, "label_from": "none"}
     with pytest.raises(reshard.DataError, match=r"paste .*end_to_end") as refusal:
         reshard.scan(source, **options)
