@@ -8,6 +8,7 @@ from reshard.model import serial
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.declarations import declared_in
 from reshard.model.options import Options
+from reshard.model.stamps import is_same_version, stamp_of
 from reshard.model.units import listed
 
 
@@ -16,7 +17,7 @@ class Stamp:
     name: str
     split: str
     size: int
-    stamp: str  # A hash of the file's modification time or ETag.
+    stamp: str  # It has a hash of each mark of the file's own stamp, such as its ETag.
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ def _stamp(file: SourceFile) -> str:
     if file.media:  # The name of a media file goes into its row, or decides which row it is in.
         own = (*file.members, *file.named_files)
         members = [(m.size, f"{m.stamp} {m.path[len(file.root) :]}") for m in own]
-    return serial.digest([file.content_hash or file.stamp, members, file.constants])[:16]
+    marks = (file.content_hash or file.stamp).split(" | ")
+    return stamp_of(*(serial.digest([mark, members, file.constants])[:16] for mark in marks))
 
 
 def option_changes(old: Options, new: Options) -> list[str]:
@@ -89,11 +91,17 @@ def source_changes(old: Sequence[Sized], new: Sequence[Sized]) -> list[str]:
             changes.append(f"{name} had {was.size:,} bytes and now has {file.size:,}")
         elif was.split != file.split:
             changes.append(f"{name} was in {was.split} and is now in {file.split}")
-        elif isinstance(was, Stamp) and isinstance(file, Stamp) and was.stamp != file.stamp:
+        elif _is_modified(was, file):
             changes.append(f"{name} was modified")
     if not changes and list(before) != list(after):
         return ["the sources are in another order"]
     return changes
+
+
+def _is_modified(was: Sized, file: Sized) -> bool:
+    if isinstance(was, Stamp) and isinstance(file, Stamp):
+        return not is_same_version(was.stamp, file.stamp)
+    return False
 
 
 def version_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -32,9 +32,10 @@ def begin(folder: OutputFolder, record: JobRecord, overwrite: bool) -> None:
     A user's function may depend on anything, so `overwrite` keeps no work of a job that runs one.
     """
     earlier = folder.load(RECORD, JobRecord)
-    if earlier and earlier != record and not overwrite:
+    changes = record.differences(earlier) if earlier else []
+    if earlier and changes and not overwrite:
         with made_by(earlier.versions["reshard"], "the unfinished job"):
-            raise occupied(folder, "an unfinished job", record.differences(earlier))
+            raise occupied(folder, "an unfinished job", changes)
     is_same = earlier and earlier == record and earlier.change_times == record.change_times
     is_doubted = overwrite and any(step.runs_user_code for step in every_step(record.options))
     if is_doubted or not is_same:

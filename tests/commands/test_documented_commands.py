@@ -130,7 +130,7 @@ def test_a_built_wheel_does_the_main_job_outside_the_checkout(clone, tmp_path, o
     assert str(site) in call(sys.executable, "-c", "import reshard; print(reshard)", **installed)
     write_rows(tmp_path / "a.jsonl.zst", documents(50))
     call(
-        site / "bin/reshard", "convert", "a.jsonl.zst", "-o", out, "--target-gpus", "4", **installed
+        site / "bin/reshard", "convert", "a.jsonl.zst", "-o", out, "--target-gpus", "5", **installed
     )
     assert read_rows(out) == documents(50)
 

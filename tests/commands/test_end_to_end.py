@@ -37,7 +37,9 @@ def raw(tmp_path_factory):
 @pytest.fixture(scope="module")
 def converted(raw):
     out = raw.parent / "out"
-    return out, run_json("convert", raw, "-o", out, "--target-gpus", 8, "--workers", 16)
+    return out, run_json(
+        "convert", raw, "-o", out, "--target-gpus", 8, "--workers", 16, "--remainder", "spread"
+    )
 
 
 def test_every_value_loads_in_order_streaming_or_not(converted):
@@ -74,7 +76,9 @@ def test_manifest_describes_exactly_the_files(converted):
 
 def test_convert_writes_what_plan_said_and_plan_writes_nothing(raw, converted):
     before = sorted(raw.parent.rglob("*"))
-    planned = run_json("plan", raw, "--target-gpus", 8, "--workers", 16, cwd=raw.parent)
+    planned = run_json(
+        "plan", raw, "--target-gpus", 8, "--workers", 16, "--remainder", "spread", cwd=raw.parent
+    )
     assert sorted(raw.parent.rglob("*")) == before
     assert {name: split["shards"] for name, split in planned["splits"].items()} == {
         name: [{"path": shard["path"], "rows": shard["rows"]} for shard in split["shards"]]
@@ -96,7 +100,9 @@ def test_bytes_do_not_depend_on_jobs_or_on_where_the_sources_lie(raw, converted,
     (tmp_path / "moved").mkdir()
     for path in raw.iterdir():
         (tmp_path / "moved" / path.name).write_bytes(path.read_bytes())
-    reshard.convert(tmp_path / "moved", output=out, target_gpus=8, workers=16, jobs=3)
+    reshard.convert(
+        tmp_path / "moved", output=out, target_gpus=8, workers=16, remainder="spread", jobs=3
+    )
     assert published(out) == published(converted[0])
 
 
@@ -124,7 +130,7 @@ def test_a_script_needs_no_main_guard_and_prints_nothing(raw, tmp_path, out):
     )
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-    assert shard_rows(out) in ([3736, 3737], [3737, 3736])
+    assert (shard_rows(out), shard_rows(out, "train_remainder")) == ([3736, 3736], [1])
 
 
 def test_a_bad_line_is_named_and_leaves_nothing(tmp_path, out):

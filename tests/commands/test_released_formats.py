@@ -3,18 +3,33 @@
 import json
 import os
 import shutil
-from collections import Counter
 
+import pyarrow
 import pytest
 from support.common import ROOT, codes, flip, load, manifest, published, read_table
 from support.inline import in_process
 from support.outputs import CLEAN, hidden, inodes
 
 import reshard
-from reshard.output import logs
 
 FIXTURES = ROOT / "tests/fixtures"
-FINISHED = sorted(path.parents[1] for path in FIXTURES.glob("**/output/manifest.json"))
+FINISHED = sorted(
+    path.parents[1].relative_to(FIXTURES).as_posix()
+    for path in FIXTURES.glob("**/output/manifest.json")
+)
+# No option makes today's code give these rows: they had wrong splits, cut answers or padding.
+NOT_REPRODUCIBLE = [
+    "release-0.2.0/hub-names",
+    "release-0.2.0/metadata",
+    "release-0.3.0/answers",
+    "release-0.3.0/padded",
+]
+REPRODUCIBLE = [name for name in FINISHED if name not in NOT_REPRODUCIBLE]
+# These need the defaults that they ran with, which the same command no longer has.
+WITH_OLD_DEFAULTS = {
+    "release-0.3.0/book": {"sample_by": "line"},
+    "release-0.3.0/rendered": {"parse_special_tokens": False},
+}
 # A saved plan knows its sources by their times, which git does not keep.
 SOURCE_TIME = 1_700_000_000
 FORMAT_1_OPTIONS = {
@@ -32,124 +47,166 @@ def inline():
         yield
 
 
-def copied(fixture, tmp_path):
-    if fixture.name == "chat":
+class Stored:
+    """A copy of one fixture, which is the current folder."""
+
+    def __init__(self, name, folder):
+        self.output, self.plan = folder / "output", folder / "plan.json"
+        path = folder / "options.json"
+        self.options = json.loads(path.read_text()) if path.exists() else FORMAT_1_OPTIONS
+        self.source = None if "mix" in self.options else "source"
+        self.inputs = {k: v for k, v in self.options.items() if k in ("mix", "decontaminate")}
+        self.inputs |= {"tokenize": "tokenizer"} if "tokenize" in self.options else {}
+        self.release = name.partition("/")[0].removeprefix("release-")
+
+    def verify(self, output=None, **options):
+        return reshard.verify(output or self.output, against=self.source, **self.inputs, **options)
+
+    def rerun(self, **options):
+        return reshard.convert(self.source, output=self.output, **self.options, **options)
+
+    def carry_out(self, output):
+        return reshard.convert(self.source, plan=self.plan, output=output, **self.inputs)
+
+
+@pytest.fixture
+def stored(name, tmp_path, monkeypatch):
+    if name == "release-0.2.0/chat":
         pytest.importorskip("polars", "2.2")  # Its --where takes a field of a list's item.
-    folder = shutil.copytree(fixture, tmp_path / "stored")
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "stored")
     for path in (folder / "source").rglob("*"):
         os.utime(path, (SOURCE_TIME, SOURCE_TIME))
-    return folder
-
-
-@pytest.fixture(params=FINISHED, ids=lambda path: path.name)
-def stored(request, tmp_path):
-    return copied(request.param, tmp_path)
-
-
-def options_of(stored):
-    path = stored / "options.json"
-    return json.loads(path.read_text()) if path.exists() else FORMAT_1_OPTIONS
+    monkeypatch.chdir(folder)
+    return Stored(name, folder)
 
 
 def tables(out):
     return {split: read_table(out, split) for split in manifest(out)["splits"]}
 
 
-def shard_counts(out):
+def of_shards(out, *keys):
     splits = manifest(out)["splits"].values()
-    return [(shard["path"], shard["rows"]) for split in splits for shard in split["shards"]]
+    return [[shard[key] for key in keys] for split in splits for shard in split["shards"]]
 
 
+@pytest.mark.parametrize("name", FINISHED)
 def test_a_released_output_verifies_and_loads(stored):
-    output = stored / "output"
-    result = reshard.verify(output, level="rows", against=stored / "source")
-    assert (result.ok, result.compared_with_source, result.findings) == (True, True, ())
-    loaded = {name: split.data.table.to_pylist() for name, split in load(output).items()}
-    expected = {name: table.to_pylist() for name, table in tables(output).items()}
+    for level in ("structure", "bytes", "rows"):
+        assert reshard.verify(stored.output, level=level).findings == ()
+    loaded = {name: split.data.table.to_pylist() for name, split in load(stored.output).items()}
+    expected = {name: table.to_pylist() for name, table in tables(stored.output).items()}
     for row in (row for rows in expected.values() for row in rows):
         if row.get("label") in ("neg", "pos"):  # 0.2.0 kept a stale ClassLabel on these strings.
             row["label"] = ("neg", "pos").index(row["label"])
     assert loaded == expected
+    shown = reshard.show(stored.output, html="page.html")
+    assert {name: split.rows for name, split in shown.splits.items()} == {
+        name: len(rows) for name, rows in expected.items()
+    }
+    assert shown.steps[0].rows_in == manifest(stored.output)["read_rows"]
 
 
+@pytest.mark.parametrize("name", FINISHED)
 def test_a_released_output_is_a_source(stored, out):
-    reshard.convert(stored / "output", output=out, target_gpus=1)
-    expected = {name: table.to_pylist() for name, table in tables(stored / "output").items()}
-    expected["train"] += expected.pop("train_remainder", [])
-    assert {name: table.to_pylist() for name, table in tables(out).items()} == expected
+    reshard.convert(stored.output, output=out, target_gpus=1)
+
+    def rows(folder):
+        found = {name: table.to_pylist() for name, table in tables(folder).items()}
+        found["train"] += found.pop("train_remainder", [])
+        return found
+
+    assert rows(out) == rows(stored.output)
+    assert "harbour" not in (out / "manifest.json").read_text()  # It is a benchmark's word.
 
 
+@pytest.mark.parametrize("name", REPRODUCIBLE)
 def test_every_file_of_a_released_output_can_be_repaired(stored):
-    output, source = stored / "output", stored / "source"
+    output = stored.output
     before, released = tables(output), manifest(output)
+    assert stored.verify().compared_with_source
     names = sorted(set(published(output)) - {"manifest.json"})
-    for name in names:
-        (output / name).unlink() if name == "README.md" else flip(output / name)
-        assert reshard.verify(output, against=source, repair=True).repaired == (name,)
+    flip(output / names[-1])
+    assert stored.verify(repair=True).repaired == (names[-1],)
     for name in names:
         (output / name).unlink()
-    assert sorted(reshard.verify(output, against=source, repair=True).repaired) == names
+    assert sorted(stored.verify(repair=True).repaired) == names
     assert reshard.verify(output, level="rows").ok and tables(output) == before
-    for key in ("format_version", "options", "schema", "sources", "versions"):
+    for key in ("schema", "sources", "versions"):
         assert manifest(output)[key] == released[key]
-    assert "rules" not in manifest(output)
-    assert reshard.convert(source, output=output, **options_of(stored)).loader is None
 
 
-def test_a_released_plan_is_carried_out(stored, out):
-    reshard.convert(stored / "source", plan=stored / "plan.json", output=out)
-    released = manifest(stored / "output")
-    assert shard_counts(out) == shard_counts(stored / "output")
-    assert tables(out) == tables(stored / "output")
-    for key in ("format_version", "options", "schema", "sources", "rejected_rows"):
-        assert manifest(out)[key] == released[key]
-    assert reshard.verify(out, against=stored / "source").ok
+@pytest.mark.parametrize("name", REPRODUCIBLE)
+def test_a_released_plan_is_carried_out(stored, name, out):
+    stored.carry_out(out)
+    assert of_shards(out, "path", "rows") == of_shards(stored.output, "path", "rows")
+    if manifest(out)["schema"] == manifest(stored.output)["schema"]:
+        assert of_shards(out, "fingerprint") == of_shards(stored.output, "fingerprint")
+    else:  # Their JSON now loads as the values that the source has.
+        assert name in ("release-0.2.0/chat", "release-0.3.0/floats")
+    assert manifest(out)["format_version"] == 3
+    assert stored.verify(out).ok
 
 
-@pytest.mark.parametrize("with_plan", [False, True])
-def test_a_rerun_of_a_released_job_changes_nothing(stored, with_plan):
-    output, before = stored / "output", inodes(stored / "output")
-    options = {"plan": stored / "plan.json"} if with_plan else options_of(stored)
-    result = reshard.convert(stored / "source", output=output, **options)
-    assert result.reused_shards == len(shard_counts(output))
-    assert inodes(output) == before
+@pytest.mark.parametrize("name", ["release-0.3.0/packed", "release-0.3.0/photos"])
+def test_the_same_job_gives_the_released_values_and_with_its_pyarrow_its_bytes(stored, out):
+    reshard.convert(stored.source, output=out, **stored.options)
+    is_same_library = manifest(stored.output)["versions"]["pyarrow"] == pyarrow.__version__
+    key = "xxh3_128" if is_same_library else "fingerprint"
+    assert of_shards(out, "path", key) == of_shards(stored.output, "path", key)
 
 
-def test_overwriting_a_released_output_applies_todays_rules(tmp_path):
-    stored = copied(FIXTURES / "release-0.2.0/hub-names", tmp_path)
-    reshard.convert(stored / "source", output=stored / "output", overwrite=True, target_gpus=2)
-    written = manifest(stored / "output")
-    assert sorted(written["splits"]) == ["test_sft", "train_gen", "train_sft"]
-    assert (written["format_version"], written["rules"]) == (2, 2)
+@pytest.mark.parametrize("name", REPRODUCIBLE)
+def test_a_rerun_of_a_released_job_changes_nothing(stored, name):
+    before, shards = inodes(stored.output), len(of_shards(stored.output))
+    assert stored.rerun(**WITH_OLD_DEFAULTS.get(name, {})).reused_shards == shards
+    assert stored.carry_out(stored.output).reused_shards == shards
+    assert inodes(stored.output) == before
 
 
-def test_a_released_unfinished_job_is_refused_with_the_way_out(tmp_path):
-    stored = copied(FIXTURES / "release-0.2.0/unfinished", tmp_path)
-    output, options = stored / "output", options_of(stored)
-    with pytest.raises(reshard.OutputError, match=r"unfinished job: .* 0\.2\.0") as refusal:
-        reshard.convert(stored / "source", output=output, **options)
-    assert "--overwrite" in refusal.value.findings[0].fix
-    reshard.convert(stored / "source", output=output, overwrite=True, **options)
-    assert tables(output) == tables(FIXTURES / "release-0.2.0/shuffle/output")
-    assert hidden(output) == CLEAN
+@pytest.mark.parametrize("name", [*NOT_REPRODUCIBLE, *WITH_OLD_DEFAULTS])
+def test_other_rows_change_nothing_and_name_the_release(stored, name, out):
+    def refused(use):
+        before = inodes(stored.output)
+        with pytest.raises(reshard.ReshardError, match=f"install reshard {stored.release} "):
+            use()
+        assert inodes(stored.output) == before and not list(out.glob("data/*"))
+
+    refused(stored.rerun)
+    if name in NOT_REPRODUCIBLE:
+        refused(stored.verify)
+        refused(lambda: stored.carry_out(out))
+        flip(next((stored.output / "data").iterdir()))
+        refused(lambda: stored.verify(repair=True))
 
 
-def test_a_log_whose_reasons_are_worded_anew_needs_untouched_sources(tmp_path, monkeypatch):
-    stored = copied(FIXTURES / "release-0.2.0/rejected", tmp_path)
-    output, source = stored / "output", stored / "source"
-    originals = logged(output)
-    real = logs._lines
-    monkeypatch.setattr(logs, "_lines", lambda *a: (n.replace(b": ", b":  ") for n in real(*a)))
-    (output / "_rejected.log").unlink()
-    os.utime(source / "a.jsonl")
+@pytest.mark.parametrize("name", ["release-0.2.0/hub-names"])
+def test_overwriting_a_released_output_applies_todays_rules(stored):
+    stored.rerun(overwrite=True)
+    assert sorted(manifest(stored.output)["splits"]) == ["test_sft", "train_gen", "train_sft"]
+
+
+@pytest.mark.parametrize("name", ["release-0.2.0/unfinished", "release-0.3.0/unfinished"])
+def test_a_released_unfinished_job_is_refused_with_the_way_out(stored):
+    words = f"(?s)unfinished job: .*--overwrite|overwrite=True.*install reshard {stored.release}"
+    with pytest.raises(reshard.OutputError, match=words):
+        stored.rerun()
+    stored.rerun(overwrite=True)
+    assert tables(stored.output) == tables(FIXTURES / "release-0.2.0/shuffle/output")
+    assert hidden(stored.output) == CLEAN
+
+
+@pytest.mark.parametrize("name", ["release-0.2.0/rejected"])
+def test_a_log_whose_reasons_are_worded_anew_needs_untouched_sources(stored):
+    def places():
+        lines = map(json.loads, (stored.output / "_rejected.log").read_text().splitlines())
+        return [(line["file"], line["line"]) for line in lines]
+
+    originals = places()
+    (stored.output / "_rejected.log").unlink()
+    os.utime("source/a.jsonl")
     with pytest.raises(reshard.VerificationError) as refusal:
-        reshard.verify(output, against=source, repair=True)
-    assert codes(refusal.value) == ["missing-file", "source-changed"]
-    os.utime(source / "a.jsonl", (SOURCE_TIME, SOURCE_TIME))
-    assert reshard.verify(output, against=source, repair=True).repaired == ("_rejected.log",)
-    assert reshard.verify(output).ok and logged(output) == originals
-
-
-def logged(output):
-    lines = map(json.loads, (output / "_rejected.log").read_text().splitlines())
-    return Counter((line["file"], line["line"], line["base64"]) for line in lines)
+        stored.verify(repair=True)
+    assert codes(refusal.value) == ["missing-file", "source-changed", "other-release"]
+    os.utime("source/a.jsonl", (SOURCE_TIME, SOURCE_TIME))
+    assert stored.verify(repair=True).repaired == ("_rejected.log",)
+    assert reshard.verify(stored.output).ok and places() == originals

@@ -38,7 +38,7 @@ def on_a_terminal(*arguments, cwd):
 def test_the_outcome_of_a_long_report_is_last_and_no_sentence_passes_the_edge(tmp_path):
     rows = [{"text": "a", f"key_{n}": n, "mixed": n if n % 2 else "b"} for n in range(41)]
     write_rows(tmp_path / "a.jsonl", rows)
-    flags = ["--target-gpus", 2, "--workers", 2, "--batch-size", 2]
+    flags = ["--target-gpus", 2, "--workers", 2, "--batch-size", 2, "--remainder", "hold-out"]
     lines = on_a_terminal("convert", "a.jsonl", "-o", "out", *flags, cwd=tmp_path)
     assert len(lines) > 24 and lines[0] == "Load it like this:"
     assert any(line.startswith("Wrote 41 rows to out") for line in lines[-6:])
@@ -114,7 +114,12 @@ def test_lines_break_between_words_but_not_inside_flags_or_backticks(width):
 
 
 def test_a_saved_recipe_holds_no_findings(tmp_path, out, quick):
-    reshard.convert(write_rows(tmp_path / "a.jsonl", documents(5)), output=out, target_gpus=2)
+    reshard.convert(
+        write_rows(tmp_path / "a.jsonl", documents(5)),
+        output=out,
+        target_gpus=2,
+        remainder="spread",
+    )
     done = run("show", out, "--recipe", "stream")
     assert done.stdout.strip() == reshard.show(out, recipe="stream").recipe
     assert "unequal numbers of steps" in done.stderr

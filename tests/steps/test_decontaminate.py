@@ -100,7 +100,8 @@ def test_it_agrees_with_sets_of_words(tmp_path, out, ngram):
     asked, rows = texts(30), texts(3000)
     benchmark = write_rows(tmp_path / "quiz.parquet", [{"q": text} for text in asked])
     known = set().union(*map(runs, asked))
-    leaks = [n for n, text in enumerate(rows) if runs(text) & known]
+    short = {text for text in asked if len(text.split()) >= 3}
+    leaks = [n for n, text in enumerate(rows) if runs(text) & known or text in short]
     assert 50 < len(leaks) < 2900
     assert dropped_from([{"text": text} for text in rows], benchmark, out, ngram=ngram) == leaks
 
@@ -115,15 +116,16 @@ def test_the_log_the_accounts_and_the_notes(tmp_path, out, benchmark):
     assert read_rows(out, "test") == [{"text": QUESTION}]
     lines = logged(out)
     assert [(line["row"], line["reason"][0]) for line in lines] == list(enumerate("cdcdc", 1))
-    assert lines[2]["matched"] == {"file": "quiz.jsonl", "row": 3, "run": COUNTING}
-    assert lines[4]["matched"]["run"] == "小明有十二个苹果他给了妹妹"
+    assert lines[2]["matched"] == {"file": "quiz.jsonl", "row": 3}
     recorded, planned = manifest(out), reshard.plan(tmp_path / "raw", **options)
     assert (recorded["duplicate_rows"], recorded["contaminated_rows"]) == (2, 3)
     assert planned.contaminated_rows == result.contaminated_rows == 3
     assert str(tmp_path) not in json.dumps(recorded)
     notes = {finding.code: finding.message for finding in result.findings}
-    assert notes["short-benchmark-strings"].startswith("4 strings")
-    assert f'rows: "{COUNTING}" (2 rows); ' in notes["most-matched-runs"]
+    assert notes["short-benchmark-strings"].startswith("--decontaminate leaves out 4 short")
+    assert (
+        f'rows: "{COUNTING}" (2 rows); "小明有十二个苹果他给了妹妹"' in notes["most-matched-runs"]
+    )
 
 
 def test_every_split_of_every_benchmark_counts(tmp_path, out):
@@ -164,7 +166,8 @@ def test_unusable_benchmarks_are_explained(tmp_path, benchmark, monkeypatch):
     (tmp_path / "cut.jsonl").write_text('{"q": "a"}\n{"q": \n{"q": "b"}\n')
     with pytest.raises(reshard.DataError, match=r"`decontaminate` cannot use .*cut\.jsonl"):
         plan(tmp_path / "cut.jsonl")
-    assert "short-benchmark-strings" in codes(plan(benchmark, ngram=50), "warning")
+    answers = write_rows(tmp_path / "answers.jsonl", [{"answer": "yes"}])
+    assert "short-benchmark-strings" in codes(plan(answers), "warning")
     monkeypatch.setattr(index, "MOST_WORDS", 20)
     with pytest.raises(reshard.UsageError, match="over 20 words"):
         plan(benchmark)

@@ -89,7 +89,7 @@ def test_the_first_row_of_each_key_is_kept(tmp_path, out, corpus, monkeypatch, i
 def test_it_follows_where_and_comes_before_the_other_steps(tmp_path, out, corpus, options):
     raw = tmp_path / "raw"
     renamed = {"rename": "key=k", "dedup": "k", "where": "id % 3 > 0"}
-    reshard.convert(raw, output=out, target_gpus=2, **renamed, **options)
+    reshard.convert(raw, output=out, target_gpus=2, remainder="spread", **renamed, **options)
     kept, log = expected(corpus, lambda row: row["id"] % 3)
     held = ids(out, "validation") if "validation" in options else []
     assert sorted(ids(out) + held) == kept and logged(out) == log

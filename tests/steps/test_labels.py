@@ -134,7 +134,7 @@ def test_validation_gets_the_share_of_each_class(options, tmp_path, out, monkeyp
     labels = [k for k in range(30) for _ in range(1 + k * k // 4)] + [None] * 40
     source = labelled(tmp_path / "a.parquet", labels, list(map(str, range(30))), batch_size=170)
     kept = [n for n in range(len(labels)) if n % 7 or "where" not in options]
-    options |= {"target_gpus": 2, "validation": 0.1, "stratify": "label"}
+    options |= {"target_gpus": 2, "remainder": "spread", "validation": 0.1, "stratify": "label"}
     planned = reshard.plan(source, **options)
     reshard.convert(source, output=out, **options)
     held, rest = ([row["id"] for row in rows_of(out, name)] for name in ("validation", "train"))

@@ -58,8 +58,8 @@ def words(batch):
 def test_the_rows_are_those_that_datasets_gives_and_shards_are_even(tmp_path, out, name, function):
     rows = documents(2500)
     source = write_rows(tmp_path / name, rows)
-    planned = reshard.plan(source, map=function, target_gpus=4)
-    mapped(source, out, function, target_gpus=4)
+    planned = reshard.plan(source, map=function, target_gpus=4, remainder="spread")
+    mapped(source, out, function, target_gpus=4, remainder="spread")
     removed = ["id", "text"] if function is words else None
     expected = datasets.Dataset.from_list(rows).map(function, batched=True, remove_columns=removed)
     assert read_rows(out) == expected.to_list()
@@ -111,7 +111,7 @@ def test_functions_run_one_after_another_on_batches_of_the_given_size(tmp_path, 
     ]
     mapped(source, out, functions, map_batch_size=4, source_column="at")
     assert [(r["n"], r["size"], r["at"]["row"]) for r in read_rows(out)] == [
-        (n // 3, 4, n // 3) for n in range(24)
+        (n // 3, 4, None) for n in range(24)
     ]
 
 

@@ -26,7 +26,9 @@ def job(tmp_path, out):
 
 def test_an_exception_names_the_row_with_the_users_traceback(job):
     failed = run(*job("[1 / (n - 27) for n in batch['id']]", "--debug"), status=1)
-    assert "a.jsonl, row 27: code.py:f raised ZeroDivisionError: division by zero." in failed.stderr
+    assert (
+        "a.jsonl, row 27: code.py:f raised ZeroDivisionError (division by zero)." in failed.stderr
+    )
     assert "A file's first row is row 0." in failed.stderr
     (finding,) = run(
         *job("[1 / (n - 27) for n in batch['id']]", "--json", "--debug"), status=1
@@ -38,7 +40,9 @@ def test_an_exception_names_the_row_with_the_users_traceback(job):
 
 def test_skipping_rejects_only_that_row(job, out):
     run(*job("assert 27 not in batch['id']", "--on-error", "skip", "--max-errors", 1))
-    assert read_rows(out) == [row for row in documents(40) if row["id"] != 27]
+    assert read_rows(out) + read_rows(out, "train_remainder") == [
+        row for row in documents(40) if row["id"] != 27
+    ]
     entry = json.loads((out / "_rejected.log").read_text())
     assert (entry["file"], entry["row"]) == ("a.jsonl", 27) and "AssertionError" in entry["reason"]
 

@@ -114,7 +114,11 @@ def test_concat_lays_documents_end_to_end(tmp_path, out, form, small_windows):
     step = manifest(out)["steps"][-1]
     assert (step["step"], step["rows_in"], step["rows_out"]) == ("pack", 150, len(whole) + 1)
     tokens = sum(len(row["input_ids"]) for row in documents)
-    assert step["figures"] == {"documents": {"train": 150}, "tokens": {"train": tokens}}
+    assert step["figures"] == {
+        "documents": {"train": 150},
+        "tokens": {"train": tokens},
+        "padding_tokens": 0,
+    }
 
 
 def test_best_fit_cuts_only_long_documents_however_they_are_stored(tmp_path, small_windows):
@@ -182,14 +186,14 @@ def test_validation_is_drawn_from_documents_and_keeps_its_short_piece(tmp_path, 
 def test_lists_of_the_same_lengths_are_packed_along(tmp_path, out, method, small_windows):
     documents = [
         {"id": n, "words": [f"w{t}" for t in ids], "input_ids": ids, "tags": ["a"] * 50}
-        | {"labels": [-t if t % 3 else None for t in ids], "mask": [1] * (len(ids) + (n == 7))}
+        | {"scores": [-t if t % 3 else None for t in ids], "mask": [1] * (len(ids) + (n == 7))}
         for n, ids in enumerate(row["input_ids"] for row in corpus())
     ]
     result = packed(write_rows(tmp_path / "a.jsonl", documents), out, pack_method=method)
     for row in all_train(out):
-        assert list(row) == ["words", "input_ids", "labels", "seq_lengths"]
+        assert list(row) == ["words", "input_ids", "scores", "seq_lengths"]
         assert row["words"] == [f"w{t}" for t in row["input_ids"]]
-        assert row["labels"] == [-t if t % 3 else None for t in row["input_ids"]]
+        assert row["scores"] == [-t if t % 3 else None for t in row["input_ids"]]
     said = [(f.severity, f.message) for f in result.findings if f.code == "dropped-columns"]
     warnings = [message for severity, message in said if severity == "warning"]
     notes = " ".join(message for severity, message in said if severity == "note")

@@ -52,8 +52,8 @@ def ids_in(out, split="train"):
     return read_table(out, split)["input_ids"].to_pylist()
 
 
-def figures(out):
-    return next(step for step in manifest(out)["steps"] if step["step"] == "tokenize")["figures"]
+def figures(out, name="tokenize"):
+    return next(step for step in manifest(out)["steps"] if step["step"] == name)["figures"]
 
 
 @pytest.mark.parametrize("parses", [False, True])
@@ -64,6 +64,8 @@ def test_the_ids_are_those_of_tokenizers_uncut_and_unpadded(convert, tmp_path, o
     padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "x"}
     folder = write_tokenizer(tmp_path / "model", family, truncation=cutting, padding=padding)
     documents = texts(60) + ODD
+    if family == "unigram" and not parses:  # The library takes this piece from the vocabulary.
+        documents = [text for text in documents if END[family] not in text]
     result = convert(documents, folder, parse_special_tokens=parses)
     expected = expected_ids(folder, documents, END[family], parses)
     assert ids_in(out) == expected and max(map(len, expected)) > 8
@@ -74,7 +76,7 @@ def test_the_ids_are_those_of_tokenizers_uncut_and_unpadded(convert, tmp_path, o
 
 
 def test_ids_take_the_place_of_the_text_and_decode_to_it(convert, bpe, out):
-    convert(["a <|endoftext|> b"], bpe)
+    convert(["a <|endoftext|> b"], bpe, parse_special_tokens=False)
     assert read_table(out).schema.names == ["n", "input_ids", "odd"]
     assert read_table(out).schema.field("input_ids").type.value_type == pa.int32()
     (row,) = load(out)["train"]
@@ -137,10 +139,7 @@ def test_documents_over_max_tokens_are_left_out_and_counted(convert, bpe, out):
     most = sorted(map(len, expected))[25]
     assert "too-long" in codes(convert(documents, bpe, max_tokens=most), "note")
     assert ids_in(out) == (kept := [ids for ids in expected if len(ids) <= most])
-    assert (figures(out)["too_long"], figures(out)["tokens"]) == (
-        50 - len(kept),
-        sum(map(len, kept)),
-    )
+    assert figures(out, "max tokens") == {"too_long": 50 - len(kept), "tokens": sum(map(len, kept))}
 
 
 @pytest.mark.parametrize("name", ["a.jsonl.zst", "a.parquet"])
@@ -151,7 +150,7 @@ def test_null_and_huge_texts_are_bad_rows(convert, bpe, out, name):
     convert(documents, bpe, name, on_error="skip", max_errors=2)
     assert [row["n"] for row in read_rows(out)] == [0, 3]
     log = [json.loads(line) for line in (out / "_rejected.log").read_text().splitlines()]
-    assert [entry["row"] for entry in log] == [1, 2] and "at most 8 MiB" in log[1]["reason"]
+    assert [entry["row"] for entry in log] == [1, 2] and "no place where a cut" in log[1]["reason"]
 
 
 def test_a_text_that_the_tokenizer_fails_on_is_a_bad_row(convert, tmp_path, out):
@@ -183,7 +182,7 @@ def test_other_steps_see_the_text(convert, bpe, out, monkeypatch):
         ({"rename": "odd=input_ids"}, "drop_columns='input_ids'"),
         ({"tokenizer": "/no/such/folder"}, "There is no tokenizer.json"),
         ({"tokenizer": __file__}, "cannot load"),
-        ({"tokenizer": None, "max_tokens": 5}, "`max_tokens` is a setting of `tokenize`"),
+        ({"tokenizer": None, "text_column": "n"}, "`text_column` is a setting of `tokenize`"),
     ],
 )
 def test_wrong_usage_leaves_nothing_behind(convert, bpe, out, options, message):

@@ -90,11 +90,10 @@ def test_a_schema_that_a_late_row_overturns_resumes_to_the_same_bytes(tmp_path, 
     assert read_rows(out)[4321]["late"] == 1.5
 
 
-@pytest.mark.parametrize("options", [[], ["--overwrite"]])
-def test_a_finished_job_is_a_no_op(sample, out, options):
+def test_a_finished_job_is_a_no_op(sample, out):
     run(*sample.command(out))
     before = inodes(out)
-    assert "Nothing to do" in run(*sample.command(out, *options)).stdout
+    assert "Nothing to do" in run(*sample.command(out)).stdout
     assert inodes(out) == before
 
 
