@@ -99,7 +99,7 @@ class Index:
             with zipfile.ZipFile(file) as archive:
                 return archive.infolist()
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-            is_cut = not zipfile.is_zipfile(file)
+            is_cut = "not a zip file" in str(error)  # That is how zipfile says it has no end.
             problem = "cut short: the zip has no end" if is_cut else f"corrupt: {error}"
             fix = "Download it again, or go on without it with --on-error skip."
             code = "truncated" if is_cut else "corrupt"

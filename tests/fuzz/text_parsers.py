@@ -35,7 +35,7 @@ sources:
     <<: *web
     path: more
     weight: 0.5
-    rename: {body: text}
+    where: id > 0
 columns: &names [id, text]
 dedup: *names
 type: {id: int32}
@@ -109,7 +109,7 @@ def spec(folder, chance):
     words = [b"*web", b"*names", b"&names ", b"<<: ", b"[", b"{", b"? ", b"- ", b"!!set ", b"~"]
     words += [b"\n", b"  ", b"'", b": ", b", ", b"9", b"e9", b"-", b"---\n", b'"\\0"', b'"\\ud800"']
     for name in ("raw", "more"):
-        write(folder / name / "a.jsonl", [{"id": number, "text": "a"} for number in range(4)])
+        write(folder / name / "a.jsonl", [{"id": number, "text": name} for number in range(4)])
     data = mutated(SPEC, words, chance)
     source = write(folder / "job.yaml", data)
     if b"/" not in data:  # No change may lead to a path outside the folder, or to a URL.

@@ -319,3 +319,12 @@ def test_a_zip_name_without_the_flag_is_utf8_if_it_can_be(tmp_path, out, spelt):
     reshard.convert(tmp_path / "a.zip", output=out, target_gpus=1)
     expected = "café/1.png" if spelt == "é".encode() else "caféé/1.png"
     assert read_rows(out)[0]["image"]["path"] == expected
+
+
+def test_a_zip_that_claims_several_disks_is_corrupt(tmp_path):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.jsonl", lines(documents(3)))
+    locator = b"PK\x06\x07" + b"\x02" * 16
+    (tmp_path / "a.zip").write_bytes(file.getvalue()[:-22] + locator + file.getvalue()[-22:])
+    with pytest.raises(reshard.DataError, match="is corrupt"):
+        reshard.scan(tmp_path / "a.zip")
