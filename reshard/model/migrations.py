@@ -8,7 +8,10 @@ from typing import Any
 FORMAT_VERSION = 3
 
 # The options whose defaults have changed. Older documents get the values that they ran with.
-CHANGED_DEFAULTS = ("remainder", "sample_by", "parse_special_tokens", "pack_method")
+CHANGED_DEFAULTS = (
+    *("remainder", "sample_by", "parse_special_tokens", "pack_method"),
+    *("end_to_end", "key_ends", "segments"),
+)
 
 _PLAN_RELEASES = {1: "0.2.0", 2: "0.3.0"}  # These plans do not say which release made them.
 
@@ -45,6 +48,7 @@ def _job(job: Document) -> Document:
 
 def _options(stored: Document) -> Document:
     options = _without_removed(stored)
+    options |= {"end_to_end": True, "key_ends": "first-dot", "segments": "whole"}
     if options["remainder"] == "auto" and not options["batch_size"]:
         options["remainder"] = "spread"
     if options.get("tokenize"):

@@ -442,7 +442,8 @@ class Options(CsvOptions, FileOptions):
         plain, reading = serial.to_plain(replace(self)), (_JOB, _SHARDS, FILES, _READING)
         titles = [heading.title for heading in reading]
         inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
-        own = serial.from_plain(Options, inherited | {"ngram": self.ngram} | source.options)
+        inherited |= {"ngram": self.ngram, "segments": self.segments}
+        own = serial.from_plain(Options, inherited | source.options)
         # The job's --type uses the columns' new names, and the source still has the old ones.
         olds = [(new, old) for old, new in self.rename.items()]
         pins = {

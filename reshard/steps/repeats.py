@@ -16,17 +16,13 @@ def cause_of_repeats(work: Preparation) -> str | None:
         is_cleaned = last.options.get("dedup") and all(step.step != "mix" for step in last.steps)
         if max(repeats, default=0) > 1 and not is_cleaned:
             return f"a mix has repeated some rows of {storage.show(output.folder)}"
-    sources: dict[str, str] = {}
-    for file in work.catalog.splits.get("train", ()):
-        if (other := sources.setdefault(file.path, file.source)) != file.source:
-            return f"the sources {other} and {file.source} both read {storage.show(file.path)}"
     return None
 
 
 def shared_rows_error(cause: str) -> PlanError:
     return PlanError(
         f"--validation would draw rows that also stay in train, since {cause}.",
-        "Draw the split in the job that mixes, from sources that share no file. Or keep equal rows "
-        "together with a fraction and a --validation-key that every row has.",
+        "Draw the split in the job that mixes. Or keep equal rows together, with a fraction and a "
+        "--validation-key that every row has.",
         code="repeated-rows",
     )

@@ -16,6 +16,7 @@ from reshard.model.record import Sized, source_changes
 from reshard.model.schema import DataType, struct
 from reshard.model.units import listed
 from reshard.output.identity import versions
+from reshard.steps.pipeline import step_from
 
 S = TypeVar("S", bound=Sized)
 
@@ -55,6 +56,10 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
     has_changed = source_changes(manifest.sources, catalog.listing.files)
     if schemas.output == manifest.schema or has_changed or recorded.keys() - inferred.keys():
         return catalog, []
+    changed = {name for name, kind in inferred.items() if kind != recorded.get(name)}
+    consulted = [step_from(settings).reads() for settings in catalog.steps]
+    if any(names is None or columns.columns_in(names) & changed for names in consulted):
+        return catalog, []  # The steps were prepared for today's types.
 
     def retyped(schema: DataType, rename: Callable[[str], str]) -> DataType:
         # A column that is read as another type than it is written as keeps the type it is read as.
@@ -73,7 +78,7 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
         for name, each in schemas.parsing.items()
     }
     schemas = replace(schemas, read=read, parsing=parsing, output=manifest.schema)
-    names = [f"`{name}`" for name, kind in inferred.items() if kind != recorded.get(name)]
+    names = [f"`{name}`" for name in inferred if name in changed]
     message = (
         f"A new conversion would treat {listed(names) or 'the order of columns'} differently. "
         "The sources were read with the schema that the manifest records."

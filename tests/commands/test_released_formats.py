@@ -17,15 +17,17 @@ FINISHED = sorted(
     path.parents[1].relative_to(FIXTURES).as_posix()
     for path in FIXTURES.glob("**/output/manifest.json")
 )
-# No option makes today's code give these rows: they had wrong splits, cut answers or padding.
-NOT_REPRODUCIBLE = [
-    "release-0.2.0/hub-names",
-    "release-0.2.0/metadata",
-    "release-0.3.0/answers",
-    "release-0.3.0/padded",
-]
-REPRODUCIBLE = [name for name in FINISHED if name not in NOT_REPRODUCIBLE]
-# These need the defaults that they ran with, which the same command no longer has.
+# Where today's code gives other rows than a fixture has, these uses of it are refused.
+REFUSED = {
+    "release-0.2.0/chat": ["verify", "rerun"],  # Its tool calls had each other's keys.
+    "release-0.2.0/hub-names": ["plan", "rerun"],  # Its splits were merged.
+    "release-0.2.0/metadata": ["verify", "plan", "rerun"],  # Its card was ignored.
+    "release-0.3.0/answers": ["verify", "plan", "rerun"],  # Its answers were cut.
+    "release-0.3.0/padded": ["verify", "plan", "rerun"],  # Its padding was packed.
+    "release-0.3.0/book": ["rerun"],
+    "release-0.3.0/rendered": ["rerun"],
+}
+# A rerun of these works with the default that they ran with.
 WITH_OLD_DEFAULTS = {
     "release-0.3.0/book": {"sample_by": "line"},
     "release-0.3.0/rendered": {"parse_special_tokens": False},
@@ -39,6 +41,10 @@ FORMAT_1_OPTIONS = {
     "max_errors": 1,
     "shuffle": True,
 }
+
+
+def allowing(use):
+    return [name for name in FINISHED if use not in REFUSED.get(name, ())]
 
 
 @pytest.fixture(autouse=True)
@@ -119,7 +125,7 @@ def test_a_released_output_is_a_source(stored, out):
     assert "harbour" not in (out / "manifest.json").read_text()  # It is a benchmark's word.
 
 
-@pytest.mark.parametrize("name", REPRODUCIBLE)
+@pytest.mark.parametrize("name", allowing("verify"))
 def test_every_file_of_a_released_output_can_be_repaired(stored):
     output = stored.output
     before, released = tables(output), manifest(output)
@@ -135,7 +141,7 @@ def test_every_file_of_a_released_output_can_be_repaired(stored):
         assert manifest(output)[key] == released[key]
 
 
-@pytest.mark.parametrize("name", REPRODUCIBLE)
+@pytest.mark.parametrize("name", allowing("plan"))
 def test_a_released_plan_is_carried_out(stored, name, out):
     stored.carry_out(out)
     assert of_shards(out, "path", "rows") == of_shards(stored.output, "path", "rows")
@@ -155,7 +161,7 @@ def test_the_same_job_gives_the_released_values_and_with_its_pyarrow_its_bytes(s
     assert of_shards(out, "path", key) == of_shards(stored.output, "path", key)
 
 
-@pytest.mark.parametrize("name", REPRODUCIBLE)
+@pytest.mark.parametrize("name", [*allowing("rerun"), *WITH_OLD_DEFAULTS])
 def test_a_rerun_of_a_released_job_changes_nothing(stored, name):
     before, shards = inodes(stored.output), len(of_shards(stored.output))
     assert stored.rerun(**WITH_OLD_DEFAULTS.get(name, {})).reused_shards == shards
@@ -163,7 +169,7 @@ def test_a_rerun_of_a_released_job_changes_nothing(stored, name):
     assert inodes(stored.output) == before
 
 
-@pytest.mark.parametrize("name", [*NOT_REPRODUCIBLE, *WITH_OLD_DEFAULTS])
+@pytest.mark.parametrize("name", REFUSED)
 def test_other_rows_change_nothing_and_name_the_release(stored, name, out):
     def refused(use):
         before = inodes(stored.output)
@@ -171,10 +177,10 @@ def test_other_rows_change_nothing_and_name_the_release(stored, name, out):
             use()
         assert inodes(stored.output) == before and not list(out.glob("data/*"))
 
-    refused(stored.rerun)
-    if name in NOT_REPRODUCIBLE:
-        refused(stored.verify)
-        refused(lambda: stored.carry_out(out))
+    uses = {"rerun": stored.rerun, "verify": stored.verify, "plan": lambda: stored.carry_out(out)}
+    for use in REFUSED[name]:
+        refused(uses[use])
+    if "verify" in REFUSED[name]:
         flip(next((stored.output / "data").iterdir()))
         refused(lambda: stored.verify(repair=True))
 

@@ -27,8 +27,6 @@ def test_no_split_is_drawn_across_our_own_repeats(tmp_path, out):
     for options in ({}, {"stratify": "odd"}, {"validation_key": "odd"}):
         with pytest.raises(reshard.PlanError, match="Draw the split in the job that mixes"):
             reshard.convert(moved, **job, **options)
-    with pytest.raises(reshard.PlanError, match="both read"):
-        reshard.convert(mix=[f"{source}=1", f"{source}=2"], **job)
     for options in ({"validation_key": "id"}, {"dedup": "id"}):
         reshard.convert(moved, **job, **options)
         assert set(values(out, "train", "id")).isdisjoint(values(out, "validation", "id"))

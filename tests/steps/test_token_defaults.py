@@ -10,7 +10,7 @@ from support.small_tokenizers import END, FAMILIES, expected_ids, texts, write_t
 
 import reshard
 from reshard.steps import tokenize
-from reshard.steps.tokenizer import libraries, long_texts
+from reshard.steps.tokenizer import checking, libraries, long_texts
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -185,7 +185,8 @@ def test_verifying_does_not_share_the_fast_librarys_mistake(bpe, tmp_path, out, 
         ]
 
     monkeypatch.setattr(libraries.Fastokens, "encode", wrong)
-    source = source_of(tmp_path, ["a long first text " * 300, "rare text"])
+    monkeypatch.setattr(checking, "_compare", lambda *_: None)  # The sample misses that text.
+    source = source_of(tmp_path, ["usual text", "rare text"])
     reshard.convert(source, output=out, target_gpus=1, tokenize=bpe)
     with pytest.raises(reshard.VerificationError, match="row 1") as failure:
         reshard.verify(out, against=source)

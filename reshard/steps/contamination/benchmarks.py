@@ -55,6 +55,7 @@ def catalog_of(location: str, identity: Benchmark, runner: Runner) -> Catalog:
         file.but(name=identity.name if is_one else f"{identity.name}/{file.name}")
         for own in catalog.splits.values()
         for file in own
+        if file.rows
     ]
     return replace(catalog, splits={"train": tuple(files)}, findings=tuple(warnings))
 
