@@ -46,6 +46,7 @@ class Exchange:
     size: int  # The estimated bytes of all rows.
     memory: int  # The expected peak of a task.
     stage: str  # The name under which its progress is shown.
+    buffer_bytes: int  # As in `Target`.
 
     def run(self, first_level: Sequence[Callable[[Target], Task]], runner: Runner) -> list[Bucket]:
         """Spill the rows, or find them spilled by an earlier run.
@@ -92,7 +93,9 @@ class Exchange:
 
     def _target(self, group: _Files, index: int) -> Target:
         edges = [*(self.edges[first] for first, _ in group.parts()), self.edges[group.stop]]
-        return Target(storage.join(group.folder, str(index)), tuple(edges), self.row_type)
+        return Target(
+            storage.join(group.folder, str(index)), tuple(edges), self.row_type, self.buffer_bytes
+        )
 
 
 def _buckets(groups: list[_Files], weights: list[list[int]]) -> Iterator[Bucket]:

@@ -32,6 +32,7 @@ class Target:
     path: str
     edges: tuple[int, ...]  # The places at which its parts start, and the last one ends.
     row_type: DataType
+    buffer_bytes: int  # So many bytes of rows are held before they are written.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _write(batches: Iterator[pa.RecordBatch], target: Target, report: Report) ->
         tempfile.TemporaryFile() if storage.is_remote(target.path) else nullcontext() as draft,
     ):
         writer = spill_file.Writer(file, len(target.edges) - 1, draft)
-        for batch in _buffered(batches, report, BUFFER_BYTES):
+        for batch in _buffered(batches, report, target.buffer_bytes):
             _partition(batch, target.edges, writer)
             del batch  # It must be freed before the buffer fills again.
         return writer.close()

@@ -31,6 +31,7 @@ from reshard.steps.paths import values_at
 from reshard.steps.segments import read_shared
 
 BUCKET_ROWS = 2**17
+_LINES_AT_ONCE = 2**14
 _PLACE_BITS = 32  # A key's place in the exchange is so many bits of its hash.
 
 # Train's rows are numbered from 0, and those of the other splits come before that, below 0.
@@ -151,7 +152,9 @@ def scatter_duplicates(request: CompareTask, report: Report) -> list[int]:
         origins = serial.decode(_Origins, read_shared(request.origins_path))
         for bucket in request.buckets:
             for later, first in _repeats(bucket, report):
-                yield dropped(later[_NUMBER], later[_SIZE], line=_lines(later, first, origins))
+                for start in range(0, later.shape[1], _LINES_AT_ONCE):
+                    own, kept = (keys[:, start : start + _LINES_AT_ONCE] for keys in (later, first))
+                    yield dropped(own[_NUMBER], own[_SIZE], line=_lines(own, kept, origins))
 
     return spill.scatter(duplicates(), request.target, lambda _: report(0))
 
@@ -162,7 +165,7 @@ def _repeats(bucket: Bucket, report: Report) -> Iterator[tuple[Ints, Ints]]:
     Only distinct keys are held, so a bucket takes no more memory when one key fills it.
     """
     firsts = np.zeros((_SIZE + 1, 0), np.int64)
-    for part in spill.in_parts(bucket, _KEY, 2 * BUCKET_ROWS * _KEY_BYTES, report):
+    for part in spill.in_parts(bucket, _KEY, BUCKET_ROWS * _KEY_BYTES, report):
         fields = [arrays.bytes_of(field).view(np.int64) for field in part.rows.flatten()]
         keys = np.concatenate([firsts, np.stack([*fields, part.weights])], axis=1)
         keys = keys.take(np.lexsort((keys[_LOW], keys[_HIGH])), axis=1)  # The sort is stable.

@@ -49,7 +49,12 @@ class EndToken(Step):
             raise UsageError(message, "Add one of them, or leave it out.")
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in filter(len, batches):
+        for rows in batches:
+            has_ids = arrays.valid_mask(rows.batch.column(INPUT_IDS))
+            for index in np.flatnonzero(~has_ids).tolist():
+                context.reject(rows, index, f"`{INPUT_IDS}` is null")
+            if not len(rows := rows.only(has_ids)):
+                continue
             offsets, ids = arrays.items_of(rows.batch.column(INPUT_IDS))
             documents = np.split(integers(ids), offsets[1:-1])
             yield rows.with_column(INPUT_IDS, self.delimiters.around(list(documents)))

@@ -38,6 +38,8 @@ from reshard.steps.segments import read_shared
 from reshard.storage.hashing import hash_file
 
 MASK_ROWS = 2**17  # One mask has a bit for each of so many rows.
+# The rows of these exchanges are small, and sorting a buffer takes several times its size.
+_BUFFER_BYTES = 8 * MIB
 LINE = "line"  # The field of a dropped row that holds its line of the log.
 
 
@@ -67,7 +69,7 @@ class Search:
         self, name: str, edges: Sequence[int], row_type: DataType, size: int
     ) -> levels.Exchange:
         folder = storage.join(self.folder, "spill", name)
-        return levels.Exchange(folder, edges, row_type, size, 256 * MIB, self.stage)
+        return levels.Exchange(folder, edges, row_type, size, 256 * MIB, self.stage, _BUFFER_BYTES)
 
     def collect(
         self, tasks: Sequence[Callable[[Target], Task]], row_type: DataType

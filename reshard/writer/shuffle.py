@@ -91,7 +91,7 @@ def shuffled(plan: Plan, name: str, whole: WriteTask, runner: Runner) -> list[Pl
 
     folder = storage.join(whole.staging.shuffled, serial.digest([whole.staging.key, name, edges]))
     exchange = levels.Exchange(
-        folder, edges, _spilled_type(whole.selection), size, memory, "shuffle"
+        folder, edges, _spilled_type(whole.selection), size, memory, "shuffle", spill.BUFFER_BYTES
     )
     batches = Order(catalog.splits[name]).batched(levels.task_bytes(size))
     buckets = exchange.run([partial(first_task, runs) for runs in batches], runner)

@@ -240,5 +240,5 @@ def test_memory_does_not_grow_when_one_key_fills_the_data(tmp_path, out):
         words = ["-o", out, "--target-gpus", 1, "--jobs", 1, "--dedup", "key", "--overwrite"]
         return peak_memory("convert", source, *words)
 
-    assert 1.2 * peak(2_000_000) > peak(6_000_000)
+    assert peak(6_000_000) < min(1.2 * peak(2_000_000), 512 * 2**20)
     assert manifest(out)["written_rows"] == 1

@@ -66,6 +66,8 @@ def test_the_ids_are_those_of_tokenizers_uncut_and_unpadded(convert, tmp_path, o
     documents = texts(60) + ODD
     if family == "unigram" and not parses:  # The library takes this piece from the vocabulary.
         documents = [text for text in documents if END[family] not in text]
+    if family == "wordpiece" and parses:  # The library adds this token a second time.
+        documents = [text for text in documents if not text.endswith("[SEP]")]
     result = convert(documents, folder, parse_special_tokens=parses)
     expected = expected_ids(folder, documents, END[family], parses)
     assert ids_in(out) == expected and max(map(len, expected)) > 8
