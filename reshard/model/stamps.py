@@ -7,6 +7,10 @@ def stamp_of(*marks: str) -> str:
     return _BETWEEN.join(filter(None, marks))
 
 
+def marks_of(stamp: str) -> list[str]:
+    return stamp.split(_BETWEEN)
+
+
 def is_same_version(one: str, other: str) -> bool:
     """One shared mark is enough, since each mirror of a file may make its own ETag."""
-    return not set(one.split(_BETWEEN)).isdisjoint(other.split(_BETWEEN))
+    return not set(marks_of(one)).isdisjoint(marks_of(other))
