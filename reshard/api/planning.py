@@ -20,10 +20,10 @@ from reshard.model.plan import SplitPlan
 from reshard.output.overlap import refuse_plan_file
 from reshard.output.plan_file import save_plan
 from reshard.planner import describe_fit, diagnose, make_plan, tokens
+from reshard.preview.profile import profile
 from reshard.reports.records import PlannedShard, PlannedSplit, ScannedFile, ScannedSplit
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
-from reshard.steps.profile import profile
 from reshard.writer.shuffle import spill_bytes
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from reshard import storage
 from reshard.api.arguments import Call
+from reshard.engine.preparation import Workspace
 from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import notices
 from reshard.model.catalog import Listing
@@ -20,7 +21,6 @@ from reshard.runtime.executors.slurm_logs import cache_folder
 from reshard.runtime.progress import Display
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import every_step
-from reshard.steps.preparation import Workspace
 from reshard.storage.failures import explain
 from reshard.writer.shuffle import task_memory
 

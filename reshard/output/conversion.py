@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from reshard import storage
+from reshard.engine.preparation import Workspace
 from reshard.errors import DataError, Finding, OutputError, StorageError, WorkerError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
@@ -21,7 +22,6 @@ from reshard.output.rejected_rows import keep_rejected_rows
 from reshard.output.tokenizer_copy import copy_for
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import prepared_catalog
-from reshard.steps.preparation import Workspace
 from reshard.writer.early_encoding import EarlyEncoding
 from reshard.writer.space import require_space
 from reshard.writer.staging import Staging

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from reshard import storage
+from reshard.engine.passes import RAW_ROWS
 from reshard.model.catalog import Catalog
 from reshard.model.tasks import Report, Runner, task
-from reshard.steps.passes import RAW_ROWS
 from reshard.storage.hashing import hash_stream
 
 

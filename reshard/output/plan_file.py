@@ -13,7 +13,7 @@ from reshard.model.migrations import FORMAT_VERSION, migrated_plan
 from reshard.model.options import Inputs, Options
 from reshard.model.plan import Plan, SplitPlan
 from reshard.model.record import Stamp, source_changes, stamps_of, summary
-from reshard.steps.tokenizer.finding import is_hub_name
+from reshard.steps.columns.tokenizer.finding import is_hub_name
 from reshard.version import __version__
 
 _AGAIN = "Make a new plan with `reshard plan`."

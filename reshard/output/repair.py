@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
+from reshard.engine.preparation import Workspace
 from reshard.errors import VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
@@ -23,7 +24,6 @@ from reshard.output.identity import record_of, versions
 from reshard.output.logs import stage_logs
 from reshard.output.tokenizer_copy import copy_for
 from reshard.planner.sizes import even_edges
-from reshard.steps.preparation import Workspace
 from reshard.writer.staging import Staging
 from reshard.writer.tasks import write_shards
 

@@ -13,8 +13,8 @@ from reshard.model.manifest import TOKENIZER, Manifest
 from reshard.model.options import Inputs, Tokenizer
 from reshard.model.packing import INPUT_IDS
 from reshard.output.folder import OutputFolder
-from reshard.steps.end_token import EndToken
-from reshard.steps.tokenizer import finding, libraries
+from reshard.steps.columns.end_token import EndToken
+from reshard.steps.columns.tokenizer import finding, libraries
 from reshard.writer.staging import Staging
 
 

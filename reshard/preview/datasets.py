@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from reshard import storage
+from reshard.engine.pipeline import Pipeline
 from reshard.errors import DataError, Finding, VerificationError
 from reshard.formats.base import first_line, is_decode_error
 from reshard.formats.parquet import handle
@@ -24,8 +25,7 @@ from reshard.runtime.executors.entry import run_task
 from reshard.runtime.progress import Display
 from reshard.runtime.runner import JobRunner
 from reshard.scanner.catalog import build_catalog, errors_of
-from reshard.steps.media import embedded
-from reshard.steps.pipeline import Pipeline
+from reshard.steps.columns.media import embedded
 
 T = TypeVar("T")
 

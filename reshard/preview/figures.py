@@ -15,7 +15,7 @@ from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.preview import cells
 from reshard.preview.datasets import Dataset, Output
-from reshard.steps.profile import unit_of, value_lengths
+from reshard.preview.profile import unit_of, value_lengths
 
 MOST_VALUES = 100_000  # The different values that are counted, which bounds the memory.
 MOST_HISTOGRAMS, MOST_BALANCES, BINS = 6, 4, 32

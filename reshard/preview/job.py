@@ -13,7 +13,7 @@ from reshard.output.overview import job_in_words, source_shares
 from reshard.planner import loader as model
 from reshard.planner.fit import RANK_GROUPS, Ranks
 from reshard.planner.sizes import even_edges
-from reshard.steps.mix import MANY_REPEATS
+from reshard.steps.layout.mix import MANY_REPEATS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from reshard.model.units import counted, printable, show_size
-from reshard.steps.profile import ColumnProfile, Lengths
+from reshard.preview.profile import ColumnProfile, Lengths
 
 MOST_COLUMNS = 40
 MOST_TYPE = 14

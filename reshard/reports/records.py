@@ -15,7 +15,7 @@ from reshard.planner.tokens import PackedRows
 from reshard.preview.cells import Cell
 from reshard.preview.figures import Counts, Histogram
 from reshard.preview.job import Job
-from reshard.steps.profile import ColumnProfile
+from reshard.preview.profile import ColumnProfile
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""What happens to rows between the sources and the plan. Each step is one file."""
+"""What users can ask to be done to rows. `order.py` lists the steps in the order they apply."""

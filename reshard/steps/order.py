@@ -4,6 +4,10 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 
+from reshard.engine import sources
+from reshard.engine.preparation import DriverPreparation, Unsound, Workspace
+from reshard.engine.step import Step
+from reshard.engine.weights import check_weight_column
 from reshard.errors import DataError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
@@ -11,31 +15,27 @@ from reshard.model.columns import Columns
 from reshard.model.options import Inputs, Needs, Options, SourceSettings
 from reshard.model.tasks import Runner
 from reshard.scanner.catalog import build_catalog, errors_of
-from reshard.steps import sources
-from reshard.steps.add import Add
-from reshard.steps.base import Step
-from reshard.steps.check_media import CheckMedia
-from reshard.steps.class_order import CheckClassOrder
-from reshard.steps.columns import ChooseColumns, SourceColumn
-from reshard.steps.decontaminate import Decontaminate
-from reshard.steps.dedup import Dedup
-from reshard.steps.end_token import EndToken
-from reshard.steps.features import SetComputedFeatures, SetFeatures
-from reshard.steps.filter import Filter
-from reshard.steps.map import Map
-from reshard.steps.max_tokens import MaxTokens
-from reshard.steps.media import EmbedMedia
-from reshard.steps.media_splits import SplitByMedia
-from reshard.steps.mix import Mix
-from reshard.steps.pack import ChooseLists, Pack
-from reshard.steps.packed_sources import KeepPacking
-from reshard.steps.preparation import DriverPreparation, Unsound, Workspace
-from reshard.steps.signatures import CheckSignatures
-from reshard.steps.stratify import Stratified
-from reshard.steps.tokenize import Tokenize
-from reshard.steps.validation import Validation
-from reshard.steps.weights import check_weight_column
-from reshard.steps.where import Where
+from reshard.steps.columns.add import Add
+from reshard.steps.columns.choice import ChooseColumns, SourceColumn
+from reshard.steps.columns.end_token import EndToken
+from reshard.steps.columns.features import SetComputedFeatures, SetFeatures
+from reshard.steps.columns.map import Map
+from reshard.steps.columns.media import EmbedMedia
+from reshard.steps.columns.tokenize import Tokenize
+from reshard.steps.layout.mix import Mix
+from reshard.steps.layout.pack import ChooseLists, Pack
+from reshard.steps.layout.packed_sources import KeepPacking
+from reshard.steps.select.check_media import CheckMedia
+from reshard.steps.select.class_order import CheckClassOrder
+from reshard.steps.select.decontaminate import Decontaminate
+from reshard.steps.select.dedup import Dedup
+from reshard.steps.select.filter import Filter
+from reshard.steps.select.max_tokens import MaxTokens
+from reshard.steps.select.media_splits import SplitByMedia
+from reshard.steps.select.signatures import CheckSignatures
+from reshard.steps.select.stratify import Stratified
+from reshard.steps.select.validation import Validation
+from reshard.steps.select.where import Where
 
 # Columns are chosen ahead of the validation sample, so that one pass measures the final rows.
 ORDER: tuple[type[Step], ...] = (

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from reshard.discovery import discover
+from reshard.engine.pipeline import step_from
 from reshard.errors import Finding
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import Columns
@@ -16,7 +17,6 @@ from reshard.model.record import Sized, source_changes
 from reshard.model.schema import DataType, struct
 from reshard.model.units import listed
 from reshard.output.identity import versions
-from reshard.steps.pipeline import step_from
 
 S = TypeVar("S", bound=Sized)
 

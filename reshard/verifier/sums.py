@@ -10,11 +10,11 @@ from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import combined, mix, row_hashes
 from reshard.columnar.permutation import Shuffle
+from reshard.engine.pipeline import Pipeline
 from reshard.model.manifest import Shard
 from reshard.model.selection import Selection
 from reshard.model.slices import Run
 from reshard.model.tasks import Report
-from reshard.steps.pipeline import Pipeline
 from reshard.verifier.shards import decoded, open_shard
 
 ZOOM = 65_536  # A range that differs is cut into this many parts to find the first wrong row.

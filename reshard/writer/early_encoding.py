@@ -16,6 +16,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from reshard import storage
+from reshard.engine.pipeline import Pipeline
 from reshard.errors import DataError
 from reshard.formats.base import Batch, Reading
 from reshard.model import serial
@@ -28,7 +29,6 @@ from reshard.model.units import MIB
 from reshard.scanner.catalog import build_catalog, errors_of
 from reshard.scanner.describe import ScanTask, ScanTaskResult, describe
 from reshard.scanner.parts import MakeTask, scan_task
-from reshard.steps.pipeline import Pipeline
 from reshard.storage.failures import NO_ROOM
 from reshard.writer.encoded_blocks import frame_of
 from reshard.writer.shard import ShardWriter

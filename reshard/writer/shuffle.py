@@ -14,6 +14,7 @@ from reshard.columnar import arrays
 from reshard.columnar.permutation import Shuffle
 from reshard.columnar.reordering import reordered_across
 from reshard.columnar.types import to_schema
+from reshard.engine.pipeline import Pipeline
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import ROW_OVERHEAD, Spilled, Target
 from reshard.formats.base import BATCH_BYTES
@@ -26,7 +27,6 @@ from reshard.model.selection import Selection
 from reshard.model.slices import Order, Run, label_of, overlapping, size_of
 from reshard.model.tasks import Report, Runner, Task, task
 from reshard.model.units import MIB
-from reshard.steps.pipeline import Pipeline
 from reshard.writer.cutting import Items, Placed, merged, placed
 from reshard.writer.staging import PlacedBucket, WriteTask
 

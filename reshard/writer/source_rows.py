@@ -6,6 +6,8 @@ from itertools import compress, groupby
 import numpy as np
 import pyarrow as pa
 
+from reshard.engine.pipeline import Pipeline
+from reshard.engine.step import Rows
 from reshard.exchange.spill_file import damaged
 from reshard.formats.base import Batch
 from reshard.formats.parquet.reader import opened, read_block
@@ -15,8 +17,6 @@ from reshard.model.plan import ShardPlan
 from reshard.model.slices import Run, overlapping
 from reshard.model.tasks import Report
 from reshard.model.units import KIB
-from reshard.steps.base import Rows
-from reshard.steps.pipeline import Pipeline
 from reshard.writer.copier import GroupCopier
 from reshard.writer.cutting import Copied, Items, Placed, placed
 from reshard.writer.encoded_blocks import stored_groups

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reshard import storage
+from reshard.engine.pipeline import Pipeline
 from reshard.errors import OutputError
 from reshard.model.catalog import SourceFile
 from reshard.model.plan import Plan
 from reshard.model.selection import Selection, selection_for
 from reshard.model.tasks import Report, Runner, task
 from reshard.model.units import KIB, show_size
-from reshard.steps.pipeline import Pipeline
 from reshard.writer.shard import ShardWriter
 from reshard.writer.shuffle import spill_bytes
 from reshard.writer.staging import Staging

@@ -27,7 +27,7 @@ def imports(tree):
 
 def test_no_modules_import_each_other_in_a_cycle():
     graph = {name: set(imports(tree)) & TREES.keys() for name, tree in TREES.items()}
-    assert "reshard.errors" in graph["reshard.steps.base"]
+    assert "reshard.errors" in graph["reshard.engine.step"]
     TopologicalSorter(graph).prepare()  # Its CycleError lists the modules.
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.common import codes, manifest, published, read_rows, write_rows
 
 import reshard
-from reshard.steps.contamination import index, strings
+from reshard.steps.select.contamination import index, strings
 
 pytestmark = pytest.mark.usefixtures("quick")
 

@@ -10,9 +10,10 @@ from support.exactness import peak_memory
 from support.jobs import fault, run
 
 import reshard
+from reshard.engine import masks
 from reshard.exchange import levels
 from reshard.formats.parquet import reader
-from reshard.steps import dedup, masks
+from reshard.steps.select import dedup
 from reshard.writer.copier import GroupCopier
 
 pytestmark = pytest.mark.usefixtures("quick")

@@ -10,7 +10,8 @@ import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
 
 import reshard
-from reshard.steps import features, stratify
+from reshard.steps.columns import features
+from reshard.steps.select import stratify
 
 pytestmark = pytest.mark.usefixtures("quick")
 

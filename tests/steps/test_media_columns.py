@@ -14,7 +14,7 @@ from PIL import Image
 
 import reshard
 from reshard.columnar.media_faults import decoding_fault, signature_fault
-from reshard.steps import check_media
+from reshard.steps.select import check_media
 
 pytestmark = pytest.mark.usefixtures("quick")
 

@@ -5,7 +5,7 @@ import pytest
 from support.common import codes, flip, manifest, published, read_rows, run, shard_paths, write_rows
 
 import reshard
-from reshard.steps import sample_size
+from reshard.steps.layout import sample_size
 
 pytestmark = pytest.mark.usefixtures("quick")
 

@@ -20,7 +20,7 @@ from support.common import (
 )
 
 import reshard
-from reshard.steps import pack
+from reshard.steps.layout import pack
 
 METHODS = ["concat", "best-fit"]
 

@@ -3,8 +3,8 @@ from support.common import documents, published, write_rows
 from support.inline import in_process
 
 import reshard
+from reshard.engine.preparation import DriverPreparation
 from reshard.formats import streams
-from reshard.steps.preparation import DriverPreparation
 
 JOBS = [
     {"where": "id % 3 > 0"},

@@ -9,8 +9,8 @@ from support.common import codes, manifest, read_table, run, write_rows
 from support.small_tokenizers import END, FAMILIES, expected_ids, texts, write_tokenizer
 
 import reshard
-from reshard.steps import tokenize
-from reshard.steps.tokenizer import checking, libraries, long_texts
+from reshard.steps.columns import tokenize
+from reshard.steps.columns.tokenizer import checking, libraries, long_texts
 
 pytestmark = pytest.mark.usefixtures("quick")
 

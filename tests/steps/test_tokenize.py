@@ -19,8 +19,8 @@ from support.small_tokenizers import (
 import reshard
 from reshard.output.folder import OutputFolder
 from reshard.output.tokenizer_copy import load_tokenizer
-from reshard.steps import tokenize
-from reshard.steps.tokenizer.libraries import Fastokens
+from reshard.steps.columns import tokenize
+from reshard.steps.columns.tokenizer.libraries import Fastokens
 
 ODD = ["", " ", "\n\n", "naïve 模型 🙂\x00", "a <|endoftext|> b</s>[SEP]", "last<|endoftext|>"]
 

@@ -11,8 +11,8 @@ from rich.console import Console
 from support.common import run_json, write_rows
 
 import reshard
+from reshard.preview.profile import ColumnProfile, Lengths
 from reshard.reports.profile import draw_profile
-from reshard.steps.profile import ColumnProfile, Lengths
 
 
 def percentile(values, percent):

@@ -14,8 +14,8 @@ from support.common import documents, flip, published, read_rows, shard_paths, w
 from support.inline import in_process
 
 import reshard
+from reshard.engine.pipeline import Pipeline
 from reshard.output import conversion
-from reshard.steps.pipeline import Pipeline
 from reshard.storage import compression
 from reshard.storage.local import LocalStore
 from reshard.writer.shard import ShardWriter

@@ -14,13 +14,13 @@ import pyarrow as pa
 
 from reshard.columnar.conform import conform
 from reshard.columnar.types import Unsupported, storable, to_arrow
+from reshard.engine.pil_images import with_jpegs
+from reshard.engine.python_values import Column, from_python, to_python
+from reshard.engine.segments import read_shared
+from reshard.engine.step import Mask
 from reshard.errors import Finding, UsageError
 from reshard.model.schema import NULL, DataType
 from reshard.model.units import counted, listed
-from reshard.steps.base import Mask
-from reshard.steps.python_values import Column, from_python, to_python
-from reshard.steps.segments import read_shared
-from reshard.steps.user_code.images import with_jpegs
 from reshard.steps.user_code.loading import load
 from reshard.steps.user_code.running import FunctionFailed
 

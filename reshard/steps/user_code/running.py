@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
+from reshard.engine.failures import by_halves
+from reshard.engine.step import Context, Preparation, Rows
 from reshard.errors import DataError, Finding, ReshardError, UsageError
 from reshard.model.options import Resource
 from reshard.model.units import listed
-from reshard.steps.base import Context, Preparation, Rows
-from reshard.steps.failures import by_halves
 
 R = TypeVar("R")
 

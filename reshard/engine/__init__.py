@@ -1,0 +1,1 @@
+"""Running steps over rows: passes, their tasks, and what they store."""

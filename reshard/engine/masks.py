@@ -1,0 +1,263 @@
+"""Masks: files in the work folder that say which rows of train a step leaves out.
+
+A step that makes masks numbers the rows that reach it, and finds those to drop in any order. They
+go through the exchange by their numbers, and each bucket becomes one mask and one part of
+`_dropped.log`. From then on the step only looks rows up in the masks, and changes no value.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from reshard import storage
+from reshard.columnar import arrays
+from reshard.columnar.arrays import Ints
+from reshard.engine.numbering import Numbering
+from reshard.engine.segments import read_shared
+from reshard.engine.step import Context, Mask, Preparation, Rows, Step
+from reshard.errors import Finding, StorageError
+from reshard.exchange import levels, spill
+from reshard.exchange.spill import Bucket, Spilled, Target
+from reshard.exchange.spill_file import DAMAGED
+from reshard.model import serial
+from reshard.model.catalog import Block, SourceFile
+from reshard.model.manifest import DROPPED
+from reshard.model.schema import DataType, struct
+from reshard.model.selection import selection_for
+from reshard.model.slices import Order
+from reshard.model.tasks import Report, Task, task
+from reshard.model.units import MIB
+from reshard.storage.hashing import hash_file
+
+MASK_ROWS = 2**17  # One mask has a bit for each of so many rows.
+# The rows of these exchanges are small, and sorting a buffer takes several times its size.
+_BUFFER_BYTES = 8 * MIB
+LINE = "line"  # The field of a dropped row that holds its line of the log.
+
+
+@dataclass
+class _Drops:
+    """What the masks of a step leave out. Once they are all written, this is their receipt."""
+
+    rows: dict[int, int] = field(default_factory=dict)  # By the number of a block's first row.
+    bytes: dict[int, int] = field(default_factory=dict)  # Those that the step looked at, likewise.
+    all_bytes: dict[int, int] = field(default_factory=dict)  # The same for dropped and kept rows.
+    hashes: dict[str, str] = field(default_factory=dict)  # Of each mask and each part of the log.
+    log: list[str] = field(default_factory=list)
+    figures: dict[str, Any] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Search:
+    """The driver's side of one step's search for the rows to drop."""
+
+    def __init__(self, work: Preparation, folder: str, stage: str) -> None:
+        self.work, self.folder, self.stage = work, folder, stage
+        self.numbering = Numbering(work.catalog, storage.join(folder, "spill", "sizes"))
+        self.figures: dict[str, Any] = {}  # For the step's entry in the manifest.
+        self.findings: list[Finding] = []
+
+    def exchange(
+        self, name: str, edges: Sequence[int], row_type: DataType, size: int
+    ) -> levels.Exchange:
+        folder = storage.join(self.folder, "spill", name)
+        return levels.Exchange(folder, edges, row_type, size, 256 * MIB, self.stage, _BUFFER_BYTES)
+
+    def collect(
+        self, tasks: Sequence[Callable[[Target], Task]], row_type: DataType
+    ) -> list[Bucket]:
+        """Run tasks that scatter the `dropped` rows, and return one bucket for each mask."""
+        rows = self.work.catalog.rows("train")
+        exchange = self.exchange("dropped", [*range(0, rows, MASK_ROWS), rows], row_type, 64 * rows)
+        return exchange.run(tasks, self.work.runner)
+
+
+def dropped_type(*others: str) -> DataType:
+    """Return the type of a dropped row: its line of the log, and any other fields of text."""
+    return struct(dict.fromkeys([LINE, *others], DataType("large_string")))
+
+
+def dropped(numbers: Ints, sizes: Ints, **fields: pa.Array) -> Spilled:
+    """Return dropped rows for the exchange. `sizes` has the bytes that the step saw in each."""
+    return Spilled(pa.StructArray.from_arrays(list(fields.values()), list(fields)), numbers, sizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskingStep(Step):
+    """A step whose choice of rows is costly, and is therefore made once and stored as masks."""
+
+    changes_values = False
+    is_costly = True
+
+    folder: str = ""
+    key: str = ""  # A block that loses rows has its first row's number in `offsets` under this.
+
+    def row_type(self) -> DataType:
+        return dropped_type()
+
+    def search(self, search: Search) -> list[Bucket]:
+        """Find the rows to drop, and return what `search.collect` makes of them."""
+        raise NotImplementedError
+
+    def add_with_masks(self, work: Preparation) -> None:
+        """Make the masks or find them made, and add the step."""
+        work.count(is_read_again=True)
+        catalog = work.catalog
+        if "train" not in catalog.splits:
+            message = f"--{self.name} drops only rows of train, and there is no such split."
+            work.add(self, is_counted=True)
+            work.note(Finding("no-train-split", "warning", message, "Name one with --split."))
+            return
+        digest = serial.digest([self, selection_for(catalog, "train"), catalog.splits])
+        step = replace(self, folder=storage.join(work.folder, digest), key=digest[:8])
+        drops = _earlier_drops(step, work) or _new_drops(step, work)
+        files = _masked(catalog.splits["train"], step.key, drops)
+        work.add(step, is_counted=True)
+        if catalog.weight is not None:  # Weights must be exact, so an estimate will not do.
+            files = work.measure("train", files)
+        work.set_splits(catalog.splits | {"train": tuple(files)})
+        if drops.log:
+            work.catalog = replace(work.catalog, logs=(*catalog.logs, (DROPPED, tuple(drops.log))))
+        work.note(*drops.findings, **drops.figures)
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        @lru_cache(1)
+        def mask(index: int) -> Mask:
+            bits = np.frombuffer(read_shared(storage.join(self.folder, str(index))), np.uint8)
+            return np.unpackbits(bits).view(np.bool_)
+
+        block, start = None, None
+        for rows in batches:
+            if rows.block is not block:
+                block, start = rows.block, dict(rows.block.offsets).get(self.key)
+            if start is None or not len(rows):
+                yield rows
+                continue
+            stop = start + len(rows)
+            parts = [
+                mask(low // MASK_ROWS)[max(0, start - low) : stop - low]
+                for low in range(start - start % MASK_ROWS, stop, MASK_ROWS)
+            ]
+            start = stop
+            yield rows.only(~np.concatenate(parts))
+
+
+def _earlier_drops(step: MaskingStep, work: Preparation) -> _Drops | None:
+    """Nothing here is synced to the disk, so a receipt counts only if its files are still whole."""
+    store = storage.store_for(step.folder)
+    try:
+        receipt = store.read(storage.join(step.folder, "receipt"))
+        drops = serial.from_plain(_Drops, serial.unseal(receipt))
+    except (FileNotFoundError, ValueError):
+        return None
+    check = task(are_whole, drops.hashes, f"the masks of --{step.name}", 0)
+    return drops if all(work.runner.run(step.name, [check], bool)) else None
+
+
+def are_whole(hashes: dict[str, str], report: Report) -> bool:
+    with suppress(FileNotFoundError):
+        return all(hash_file(path, lambda _: report(0)) == own for path, own in hashes.items())
+    return False
+
+
+def _new_drops(step: MaskingStep, work: Preparation) -> _Drops:
+    store, spilled = storage.store_for(step.folder), storage.join(step.folder, "spill")
+    try:
+        drops = _searched(step, work)
+    except StorageError as error:
+        if error.findings[0].code != DAMAGED:
+            raise
+        store.remove_tree(step.folder)  # A crash of the machine may have torn an earlier spill.
+        drops = _searched(step, work)
+    store.write(storage.join(step.folder, "receipt"), serial.seal(drops), sync=False)
+    store.remove_tree(spilled)
+    return drops
+
+
+@dataclass(frozen=True)
+class MaskTask:
+    path: str
+    bucket: Bucket
+    row_type: DataType
+    start: int  # The number of the mask's first row.
+    blocks: tuple[int, ...]  # The number of the first row of each block that the mask touches.
+
+
+def _searched(step: MaskingStep, work: Preparation) -> _Drops:
+    search = Search(work, step.folder, step.name)
+    blocks = Order(work.catalog.splits["train"]).edges[:-1]
+    tasks = []
+    for index, bucket in enumerate(step.search(search)):
+        start, path = index * MASK_ROWS, storage.join(step.folder, str(index))
+        own = blocks[bisect_right(blocks, start) - 1 : bisect_left(blocks, start + MASK_ROWS)]
+        request = MaskTask(path, bucket, step.row_type(), start, tuple(own))
+        tasks.append(task(write_mask, request, f"the mask from row {start:,} of train", 0))
+    rows, sizes = Counter[int](), Counter[int]()
+    whole = _Drops(figures=search.figures, findings=search.findings)
+    for part in work.runner.run(step.name, tasks, _Drops):
+        rows.update(part.rows)
+        sizes.update(part.bytes)
+        whole.hashes |= part.hashes
+        whole.log += part.log
+    return replace(whole, rows=dict(rows), bytes=dict(sizes), all_bytes=search.numbering.sizes())
+
+
+def write_mask(request: MaskTask, report: Report) -> _Drops:
+    """Write one mask, and the lines of the log for its rows."""
+    if not (found := spill.gather(request.bucket, request.row_type, report)):
+        # A block that loses rows under another mask may still reach into this one.
+        return _Drops(hashes=_stored(request.path, np.zeros(MASK_ROWS, np.bool_)))
+    mask, order = np.zeros(MASK_ROWS, np.bool_), np.argsort(found.places)
+    mask[found.places - request.start] = True
+    log = f"{request.path}{DROPPED}"
+    drops = _Drops(hashes=_stored(request.path, mask), log=[log])
+    lines = arrays.bytes_of(found.rows.field(LINE).take(arrays.from_numpy(order)))
+    storage.store_for(log).write(log, lines.tobytes(), sync=False)
+    drops.hashes[log] = hash_file(log, lambda _: report(0))
+    edges = [*np.searchsorted(found.places[order], request.blocks).tolist(), len(order)]
+    for block, (low, high) in zip(request.blocks, pairwise(edges), strict=True):
+        if high > low:
+            drops.rows[block] = high - low
+            drops.bytes[block] = int(found.weights[order[low:high]].sum())
+    return drops
+
+
+def _stored(path: str, mask: Mask) -> dict[str, str]:
+    storage.store_for(path).write(path, serial.seal_bytes(np.packbits(mask).tobytes()), sync=False)
+    return {path: hash_file(path, lambda _: None)}
+
+
+def _masked(files: Sequence[SourceFile], key: str, drops: _Drops) -> list[SourceFile]:
+    starts = accumulate((block.rows for file in files for block in file.blocks), initial=0)
+
+    def masked(block: Block, start: int) -> Block:
+        if not block.rows or start not in drops.rows:
+            return block
+        return _smaller(block, start, drops)._replace(offsets=(*block.offsets, (key, start)))
+
+    return [f.but(blocks=tuple(masked(b, next(starts)) for b in f.blocks)) for f in files]
+
+
+def _smaller(block: Block, start: int, drops: _Drops) -> Block:
+    """Estimate what is left of a block. Dropped rows are often far smaller or larger than others.
+
+    Their size is known in the columns that the step looked at, and taken as average in the rest.
+    """
+    rows, seen = block.rows - drops.rows[start], drops.all_bytes[start]
+    known = min(seen, block.bytes)
+    size = known * (seen - drops.bytes[start]) // max(1, seen)
+    size += (block.bytes - known) * rows // block.rows
+    even = block.with_rows(rows)
+    runs = even.size_runs or ((even.rows, even.bytes),)
+    runs = tuple((count, max(count, part * size // max(1, even.bytes))) for count, part in runs)
+    return even._replace(
+        bytes=sum(part for _, part in runs), size_runs=runs if even.size_runs else ()
+    )

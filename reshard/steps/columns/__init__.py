@@ -1,0 +1,1 @@
+"""The steps that compute or choose columns."""

@@ -1,0 +1,89 @@
+"""Ending the documents of an earlier output, whose tokenizer declared no end token."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reshard import storage
+from reshard.columnar import arrays
+from reshard.columnar.tokens import integers
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import UsageError
+from reshard.model import serial
+from reshard.model.history import EarlierOutput
+from reshard.model.manifest import TOKENIZER
+from reshard.model.options import Options, Tokenizer
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
+from reshard.steps.columns.tokenizer import finding, libraries
+from reshard.steps.columns.tokenizer.delimiters import Delimiters
+
+
+@dataclass(frozen=True)
+class EndToken(Step):
+    """Without `--tokenize`, `--eos` appends a token to ids that an earlier job made."""
+
+    name = "end token"
+
+    delimiters: Delimiters = field(default_factory=Delimiters)
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls()] if (options.eos or options.pack) and not options.tokenize else []
+
+    def reads(self) -> list[str]:
+        return [INPUT_IDS]
+
+    def prepare(self, work: Preparation) -> None:
+        token = work.options.eos
+        outputs = [each for each in work.catalog.listing.earlier if each.latest("tokenize")]
+        if token is None:
+            _refuse_without_end(outputs)
+        elif token != "none":
+            _refuse_other_ids(outputs, work)
+            number = _id_of(token, outputs[0])
+            work.add(EndToken(Delimiters(end=((token, number),))))
+            work.note(end_tokens=[token], eos_id=number)
+        elif not work.options.pack:
+            message = "--eos none is a setting of --tokenize and --pack."
+            raise UsageError(message, "Add one of them, or leave it out.")
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        for rows in batches:
+            has_ids = arrays.valid_mask(rows.batch.column(INPUT_IDS))
+            for index in np.flatnonzero(~has_ids).tolist():
+                context.reject(rows, index, f"`{INPUT_IDS}` is null")
+            if not len(rows := rows.only(has_ids)):
+                continue
+            offsets, ids = arrays.items_of(rows.batch.column(INPUT_IDS))
+            documents = np.split(integers(ids), offsets[1:-1])
+            yield rows.with_column(INPUT_IDS, self.delimiters.around(list(documents)))
+
+
+def _refuse_without_end(outputs: list[EarlierOutput]) -> None:
+    for output in outputs:
+        is_decided = output.latest("eos") or output.latest("pack")
+        if not is_decided and output.latest("tokenize")["eos"] is None:
+            raise UsageError(
+                f"--pack needs a token that ends each document, and the ids in "
+                f"{storage.show(output.folder)} have none, since their tokenizer declared none.",
+                "Append one with --eos TOKEN, or give --eos none to pack without one.",
+            )
+
+
+def _refuse_other_ids(outputs: list[EarlierOutput], work: Preparation) -> None:
+    columns = work.catalog.schemas.output.columns
+    if not outputs or INPUT_IDS not in columns:
+        message = "--eos TOKEN needs --tokenize, or a source that reshard has tokenized."
+        raise UsageError(message, "Add --tokenize TOKENIZER, or leave it out.")
+    for name in (SEQ_LENGTHS, LABELS, ATTENTION_MASK, *LOSS_MASKS):
+        if name in columns and columns[name].item:
+            message = f"--eos TOKEN would make `{INPUT_IDS}` longer than `{name}` allows for."
+            raise UsageError(message, "Give it to the job that tokenizes the text.", column=name)
+
+
+def _id_of(token: str, output: EarlierOutput) -> int:
+    """Look the token up in the output's own copy of its tokenizer, which needs no network."""
+    identity = serial.from_plain(Tokenizer, output.latest("tokenize"))
+    content = finding.content_of(storage.join(output.folder, TOKENIZER), identity)
+    return finding.id_of_end_token(token, libraries.load(content, identity.name), identity.name)

@@ -1,0 +1,226 @@
+"""`--type PATH=image|audio|video|label` gives plain values a Hugging Face feature."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.columnar.conform import conform
+from reshard.columnar.json_text import as_plain_text
+from reshard.columnar.labels import MOST_CLASSES
+from reshard.columnar.media import cells_of
+from reshard.columnar.nested import arrays_at
+from reshard.columnar.types import to_arrow
+from reshard.engine import sharing
+from reshard.engine.column_reading import ColumnReading, only_columns
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import DataError, UsageError
+from reshard.formats.features import declared_type
+from reshard.model import shell
+from reshard.model.columns import Columns, column_of, unknown_column
+from reshard.model.options import Options
+from reshard.model.schema import DataType, child_path, struct
+from reshard.model.tasks import Report, task
+from reshard.model.units import MIB
+from reshard.steps.columns.media import EmbedMedia
+from reshard.steps.select.check_media import CheckMedia
+
+MOST_NAME_CHARACTERS = 8 * MIB  # Every shard's footer holds all the names of a label.
+_TASKS_AT_ONCE = 128  # The driver holds the names that each of so many tasks has found.
+_TEXTS, _BYTES = ("string", "large_string", "json", "null"), ("binary", "large_binary")
+
+
+@dataclass(frozen=True)
+class SetFeatures(Step):
+    """It takes the columns that come from the sources, so that --where can use class names."""
+
+    name = "type"
+    changes_rows = False
+    uses_origin = False
+
+    before: dict[str, DataType] = field(default_factory=dict)  # The columns that it changes.
+    after: dict[str, DataType] = field(default_factory=dict)
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls()] if Columns(options).features else []
+
+    def prepare(self, work: Preparation) -> None:
+        if pins := self._pins(work):
+            self._add(pins, work)
+
+    def _pins(self, work: Preparation) -> dict[str, str]:
+        computed = {column for column, _ in work.options.add}
+        present = work.columns.columns.keys() - computed
+        pins = Columns(work.options).features
+        return {path: pin for path, pin in pins.items() if column_of(path, present) in present}
+
+    def _add(self, pins: dict[str, str], work: Preparation) -> dict[str, DataType]:
+        """Add the step, and return the new types of the columns that it changes."""
+        columns, kinds = work.columns.columns, dict(work.columns.walk())
+        features = {}
+        for given, pin in pins.items():
+            if (path := given) not in kinds:
+                raise unknown_column("--type", path, list(kinds))
+            while kinds[path].item and not kinds[path].feature:
+                path += "[]"
+            if feature := _feature(path, kinds[path], pin, work):
+                features[path] = feature
+        before = {name: columns[name] for name in (column_of(path, columns) for path in features)}
+        after = {name: _with_features(kind, name, features) for name, kind in before.items()}
+        output = {k: after.get(k, v) for k, v in work.catalog.schemas.output.fields}
+        work.add(SetFeatures(before, after), struct(columns | after), struct(output))
+        work.note(columns=[column_of(path, columns) for path in pins])
+        return after
+
+    def affects(self, file: object) -> bool:
+        return bool(self.after)
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        converters = {k: _converter(self.before[k], kind) for k, kind in self.after.items()}
+        for rows in batches:
+            for name, convert in converters.items():
+                values = conform(rows.batch.column(name), to_arrow(self.before[name]))
+                rows = rows.with_column(name, convert(values))
+            yield rows
+
+
+@dataclass(frozen=True)
+class SetComputedFeatures(SetFeatures):
+    """It takes the columns that --add and --map make."""
+
+    def prepare(self, work: Preparation) -> None:
+        columns, options = work.columns.columns, work.options
+        counts = (count for count in work.catalog.counts if "source" not in count.figures)
+        done = {name for c in counts if c.step == self.name for name in c.figures["columns"]}
+        named = work.catalog.column_names(work.columns)
+        pins = {}
+        for path, pin in Columns(options).features.items():
+            column = column_of(path, named)
+            if column in columns and column not in done:
+                pins[path] = pin
+            elif column not in {*named, *done} and not work.catalog.options.needs.is_one_of_several:
+                raise unknown_column("--type", path, named)
+        after = self._add(pins, work) if pins else {}
+        if media := {k: v for k, v in after.items() if any(p.is_media for _, p in v.nodes())}:
+            EmbedMedia.add_for(media, work)
+            if options.check_media:
+                CheckMedia.add_for(media, work)
+
+
+def _feature(path: str, kind: DataType, pin: str, work: Preparation) -> DataType | None:
+    """Return the type that the values get, or None if they have the feature already."""
+    name = "ClassLabel" if pin == "label" else pin.title()
+    if kind.feature_name == name:
+        return None
+    if pin == "label":
+        if kind.name in (*_TEXTS, "bool") or kind.name.startswith(("int", "uint")):
+            return declared_type({"_type": name, "names": _class_names(path, kind, work)})
+        wanted = "text, integers or booleans"
+    else:
+        is_cell = kind.fields and kind.columns.keys() <= {"bytes", "path"}
+        allowed = {"bytes": (*_BYTES, "null"), "path": _TEXTS}
+        if kind.name in (*_TEXTS, *_BYTES) or (
+            is_cell and all(child.name in allowed[key] for key, child in kind.fields)
+        ):
+            return declared_type({"_type": name})
+        wanted = "paths or bytes"
+    message = f"{shell.flag('--type', f'{path}={pin}')} needs {wanted}, and `{path}` is {kind}."
+    raise UsageError(message, "Name another column, or convert this one with --add.", column=path)
+
+
+def _with_features(kind: DataType, path: str, features: dict[str, DataType]) -> DataType:
+    fields = ((k, _with_features(v, child_path(path, k), features)) for k, v in kind.fields)
+    item = kind.item and _with_features(kind.item, f"{path}[]", features)
+    return features.get(path) or kind.but(fields=tuple(fields), item=item)
+
+
+def _converter(before: DataType, after: DataType) -> Callable[[pa.Array], pa.Array]:
+    target = to_arrow(after)
+    if before == after:
+        return lambda values: values
+    if after.is_media:
+        return lambda values: _cells(values, before, target)
+    if after.feature:
+        import pyarrow.compute as pc  # It is slow to import.
+
+        names = pa.array(after.feature["names"], pa.string())
+        return lambda values: pc.index_in(_texts(values, before), names).cast(target)
+    if before.item and after.item:
+        convert = _converter(before.item, after.item)
+        return lambda lists: arrays.with_children(
+            lists, target, [convert(arrays.items_of(lists)[1])]
+        )
+    converters = [_converter(kind, after.columns[name]) for name, kind in before.fields]
+    return lambda values: arrays.with_children(
+        values, target, [f(child) for f, child in zip(converters, values.flatten(), strict=True)]
+    )
+
+
+def _texts(values: pa.Array, kind: DataType) -> pa.Array:
+    return as_plain_text(values) if kind.name == "json" else values.cast(pa.string())
+
+
+def _cells(values: pa.Array, kind: DataType, target: pa.DataType) -> pa.Array:
+    if kind.fields or kind.name == "null":
+        return conform(values, target)
+    if kind.name not in _BYTES:
+        return cells_of(_texts(values, kind))
+    data, paths = values.cast(pa.binary()), pa.nulls(len(values), pa.string())
+    is_null = arrays.from_numpy(~arrays.valid_mask(values))
+    return pa.StructArray.from_arrays([data, paths], fields=list(target), mask=is_null)
+
+
+def _class_names(path: str, kind: DataType, work: Preparation) -> list[str]:
+    """Find the distinct values of all splits. Integers are sorted as numbers."""
+    column = column_of(path, work.columns.columns)
+    columns = struct({column: work.columns.columns[column]})
+    tasks = [
+        task(find_names, NamesTask(reading, path), share.label, share.bytes)
+        for split, files in work.catalog.splits.items()
+        for selection in [only_columns(work.catalog, split, columns)]
+        for share in sharing.by_blocks(dict(enumerate(files)))
+        for reading in [ColumnReading(tuple(share.files.values()), selection)]
+    ]
+    names: set[str] = set()
+    for start in range(0, len(tasks), _TASKS_AT_ONCE):
+        names.update(
+            *work.runner.run("read labels", tasks[start : start + _TASKS_AT_ONCE], list[str])
+        )
+        _refuse_too_many(names, path)
+    if not names:
+        message = f"`{path}` holds only nulls, so it has no class names."
+        raise DataError(message, "Name another column.", code="unsupported-type", column=path)
+    key: Callable[[str], Any] = int if "int" in kind.name else str
+    return sorted(names, key=key)
+
+
+@dataclass(frozen=True)
+class NamesTask:
+    reading: ColumnReading
+    path: str
+
+
+def find_names(request: NamesTask, report: Report) -> list[str]:
+    names: set[str] = set()
+    ((column, kind),) = request.reading.selection.schemas.output.fields
+    for rows in request.reading.rows(report):
+        for leaf in arrays_at(rows.batch.column(0), kind, column, lambda p, _: p == request.path):
+            count = len(names)
+            names.update(_texts(leaf.values, leaf.kind).drop_null().unique().to_pylist())
+            if len(names) > count:
+                _refuse_too_many(names, request.path)
+    return sorted(names)
+
+
+def _refuse_too_many(names: set[str], path: str) -> None:
+    if len(names) > MOST_CLASSES or sum(map(len, names)) > MOST_NAME_CHARACTERS:
+        raise DataError(
+            f"`{path}` has too many distinct values for a label: the limits are {MOST_CLASSES:,} "
+            f"names and {MOST_NAME_CHARACTERS:,} characters in all.",
+            "Leave out its --type, so that it keeps its values.",
+            code="unsupported-type",
+            column=path,
+        )

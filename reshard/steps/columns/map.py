@@ -1,0 +1,177 @@
+"""`--map` runs the user's function on batches of rows, as `datasets.map(batched=True)` does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar.media import holds_media
+from reshard.columnar.widen import Conflict
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import DataError, Finding
+from reshard.model import serial
+from reshard.model.options import Inputs, Options, Resource
+from reshard.model.schema import NULL, DataType, struct
+from reshard.model.units import listed
+from reshard.steps.columns.media import embedded
+from reshard.steps.user_code.running import called, identities, shared_code
+
+
+@dataclass
+class Returned:
+    """What one task saw the function return."""
+
+    types: list[DataType] = field(default_factory=list)  # Each distinct set of columns and types.
+    passed_on: list[str] = field(default_factory=list)  # Columns that some batch did not return.
+    huge_integers: list[str] = field(default_factory=list)
+    changes_count: bool = False
+
+
+@dataclass(frozen=True)
+class Map(Step):
+    name = "map"
+    is_costly = True
+    runs_user_code = True
+
+    index: int  # Which of the job's functions it is.
+    function: Resource
+    batch_size: int
+    format: str
+    columns: DataType = NULL  # The columns before this step.
+    code_path: str = ""
+    media_root: str | None = None
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        size, form = options.map_batch_size, options.map_format
+        return [cls(index, function, size, form) for index, function in enumerate(options.map)]
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        return replace(options, map=identities("--map", options.map, inputs.functions))
+
+    def reads(self) -> None:
+        return None
+
+    def window(self) -> int:
+        return self.batch_size
+
+    def prepare(self, work: Preparation) -> None:
+        path = shared_code("--map", work.inputs.functions[self.index], self.function, work)
+        step = replace(
+            self, columns=work.columns, code_path=path, media_root=work.inputs.media_root
+        )
+        work.add(step, output=struct({}))  # The types are known only when every row is mapped.
+        work.note(function=self.function.name)
+        seen = [serial.from_plain(Returned, summary) for summary in work.count()]
+        columns = step._merged_columns(seen)
+        work.note(*step._findings(columns, seen))
+        work.add(MergedTypes(columns), columns, columns)
+        if any(task.changes_count for task in seen):
+            splits = {
+                name: tuple(file.but(has_positions=False) for file in files)
+                for name, files in work.catalog.splits.items()
+            }
+            work.catalog = replace(work.catalog, splits=splits)
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        from reshard.steps.user_code.calling import UserFunction
+
+        name, context.summary = self.function.name, Returned()
+        function = UserFunction(self.code_path, name, self.columns, self.format == "arrow")
+        for rows, returned in called(batches, function.columns, name, self.batch_size, context):
+            yield from self._with_returned(rows, returned, context)
+
+    def _with_returned(
+        self, rows: Rows, returned: dict[str, tuple[DataType, pa.Array]], context: Context
+    ) -> Iterator[Rows]:
+        from reshard.engine.merging import huge_integers
+
+        seen, types = context.summary, struct({k: kind for k, (kind, _) in returned.items()})
+        count = next((len(values) for _, values in returned.values()), len(rows))
+        seen.types += [types] if types not in seen.types else []
+        is_regrouped = count != len(rows)
+        if not is_regrouped:
+            seen.passed_on = sorted({*seen.passed_on, *(self.columns.columns.keys() - returned)})
+            for name, (_, values) in returned.items():
+                rows = rows.with_column(name, values)
+        else:
+            seen.changes_count = True
+            # Which row gave which is unknown, so the new rows are spread over the old positions.
+            positions = rows.positions[np.arange(count) * len(rows) // max(count, 1)]
+            batch = pa.record_batch({name: values for name, (_, values) in returned.items()})
+            rows = replace(rows, batch=batch, positions=positions)
+        huge = (p for k, (kind, v) in returned.items() for p in huge_integers(v, kind, k))
+        seen.huge_integers = sorted({*seen.huge_integers, *huge})
+        media = {name: kind for name, kind in types.fields if holds_media(kind)}
+        file = rows.file.but(has_positions=False) if is_regrouped else rows.file
+        for part in embedded(replace(rows, file=file), media, self.media_root, context):
+            yield replace(part, file=rows.file)
+
+    def _merged_columns(self, seen: list[Returned]) -> DataType:
+        from reshard.engine.merging import merged
+
+        huge = {path for task in seen for path in task.huge_integers}
+        before, columns = self.columns.columns, dict[str, DataType]()
+        batches = [kind.columns for task in seen for kind in task.types]
+        if not any(task.changes_count for task in seen):
+            columns = dict.fromkeys(before, NULL)
+        returned = {name for batch in batches for name in batch}
+        passed_on = {name for task in seen for name in task.passed_on}
+        batches += [{k: v for k, v in before.items() if k in passed_on & (returned | set(columns))}]
+        try:
+            for name, kind in (pair for batch in batches for pair in batch.items()):
+                columns[name] = merged(columns.get(name, NULL), kind, name, huge)
+        except Conflict as conflict:
+            raise DataError(
+                f"{self.function.name} returned `{conflict.path}` as {conflict.one} in one batch "
+                f"and as {conflict.other} in another, and no one type holds both exactly.",
+                "Return the same type for every row.",
+                code="schema-drift",
+                column=conflict.path,
+            ) from None
+        return struct({k: before.get(k, NULL) if v == NULL else v for k, v in columns.items()})
+
+    def _findings(self, columns: DataType, seen: list[Returned]) -> Iterator[Finding]:
+        name, before = self.function.name, dict(self.columns.walk())
+        if lost := [f"`{k}`" for k in self.columns.columns if k not in columns.columns]:
+            message = (
+                f"{name} changes the number of rows, so only the columns that it returns are kept, "
+                f"and not {listed(lost)}."
+            )
+            fix = "To drop rows and keep their columns, use --filter."
+            yield Finding("dropped-columns", "note", message, fix)
+        for path, kind in columns.walk():
+            if kind.name == "json" and before.get(path) != kind:
+                decodes = (kind.feature or {}).get("decode")
+                message = (
+                    f"{name} returns values for `{path}` that no one column type holds, so they "
+                    "are kept as exact JSON text"
+                    + (", which loads as those values." if decodes else ".")
+                )
+                fix = "" if decodes else "Parse it with json.loads."
+                yield Finding(
+                    "mixed-types", "note" if decodes else "warning", message, fix, column=path
+                )
+
+
+@dataclass(frozen=True)
+class MergedTypes(Step):
+    """It follows each `Map`, and gives every stored batch the columns and types of the whole."""
+
+    name = ""
+    changes_rows = False
+    uses_origin = False
+
+    columns: DataType
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        from reshard.engine.merging import with_type
+
+        for rows in batches:
+            found = dict(zip(rows.batch.schema.names, rows.batch.columns, strict=True))
+            columns = {
+                k: with_type(found.get(k, pa.nulls(len(rows))), v) for k, v in self.columns.fields
+            }
+            yield replace(rows, batch=pa.record_batch(columns))

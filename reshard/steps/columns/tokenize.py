@@ -1,0 +1,233 @@
+"""`--tokenize` replaces a column of text with `input_ids`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from importlib.metadata import version
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.engine.failures import by_halves
+from reshard.engine.segments import read_shared
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import Finding, UsageError, WorkerError
+from reshard.model import shell
+from reshard.model.columns import Columns, unknown_column
+from reshard.model.options import Inputs, Options, Tokenizer
+from reshard.model.packing import INPUT_IDS
+from reshard.model.schema import DataType, struct
+from reshard.model.units import MIB, listed, show_size
+from reshard.steps.columns.tokenizer import checking, finding
+from reshard.steps.columns.tokenizer.delimiters import Delimiters
+from reshard.steps.columns.tokenizer.libraries import (
+    Encoder,
+    Failure,
+    Fastokens,
+    Ids,
+    Reference,
+    without_special_pieces,
+)
+from reshard.steps.columns.tokenizer.long_texts import LONGEST_WHOLE, NoPlaceToCut, in_parts
+from reshard.steps.columns.tokenizer.spelt_tokens import refuse_spelt_tokens
+
+IDS = DataType("list", item=DataType("int32"))
+BATCH_BYTES = MIB  # About so much text goes to a library at once.
+
+# The workers are the parallelism, so the libraries need no thread pools of their own.
+_ONE_THREAD = {
+    "TOKENIZERS_PARALLELISM": "false",
+    "RAYON_NUM_THREADS": "1",
+    "FASTOKENS_BPE_THREADS": "1",
+}
+
+
+@dataclass(frozen=True)
+class Tokenize(Step):
+    name = "tokenize"
+    is_costly = True
+    uses_origin = False
+    libraries = ("tokenizers",)
+
+    tokenizer: Tokenizer
+    column: str
+    parses_special: bool
+    delimiters: Delimiters = field(default_factory=Delimiters)
+    path: str = ""  # The copy of the tokenizer that the driver shares.
+    uses_fastokens: bool = False
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        if not options.tokenize:
+            return []
+        return [cls(options.tokenize, options.text_column, bool(options.parse_special_tokens))]
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        if not inputs.tokenizer:
+            _refuse_without_tokenizer(options)
+            return options
+        found = finding.identity_of(inputs.tokenizer, options.eos, options.tokenize)
+        if options.pack and found.eos is None and options.eos is None:
+            raise UsageError(
+                f"--pack needs a token that ends each document, and no file beside {found.name} "
+                "declares one.",
+                "Name it with --eos TOKEN, or give --eos none to pack without one.",
+            )
+        return replace(options, tokenize=found, sample_by=options.sample_by or "document")
+
+    def reads(self) -> list[str]:
+        return [self.column]
+
+    def prepare(self, work: Preparation) -> None:
+        assert work.inputs.tokenizer
+        column = self._text_column(work)
+        content = finding.content_of(work.inputs.tokenizer, self.tokenizer)
+        is_verifying = work.catalog.careful
+        if work.options.parse_special_tokens is None and not is_verifying:
+            refuse_spelt_tokens(content, column, work)
+        # Verifying must not rely on the library whose ids it checks.
+        uses_fastokens, obstacle = (False, None) if is_verifying else checking.choose(content)
+        step = replace(
+            self,
+            column=column,
+            delimiters=Delimiters.of(Reference(content), self.tokenizer.eos_id),
+            path=work.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
+            uses_fastokens=uses_fastokens,
+        )
+        output = work.catalog.schemas.output
+        work.add(step, _with_ids(work.columns, column), _with_ids(output, column))
+        weight = INPUT_IDS if work.options.pack else None  # This spares packing a pass of its own.
+        try:
+            tokens = work.count(weight=weight)
+        except WorkerError as error:
+            if error.findings[0].code != checking.DIFFERS:
+                raise
+            step, obstacle = replace(step, uses_fastokens=False), error.findings[0].message
+            work.amend(step)
+            tokens = work.count(weight=weight)
+        library = "fastokens" if step.uses_fastokens else "tokenizers"
+        work.note(
+            *_slowness(obstacle),
+            library=f"{library} {version(library)}",
+            tokens=sum(tokens),
+            start_tokens=[token for token, _ in step.delimiters.start],
+            end_tokens=[token for token, _ in step.delimiters.end],
+        )
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        reference, faster = _loaded(self.path, self.uses_fastokens, self.parses_special)
+        encoder: Encoder = checking.Checked(faster, reference) if faster else reference
+        context.summary = 0
+
+        def encode(texts: list[str]) -> list[Ids]:
+            context.report(0)
+            return encoder.encode(texts, self.parses_special)
+
+        def as_ids(rows: Rows) -> pa.Array:
+            texts = rows.batch[self.column].to_pylist()
+            if rows.batch[self.column].nbytes > LONGEST_WHOLE and len(rows) == 1:
+                documents = [in_parts(texts[0], lambda part: encode([part])[0])]
+            else:
+                documents = encode(texts)
+            return self.delimiters.around(documents, texts if self.parses_special else None)
+
+        def reject(row: Rows, error: Failure) -> None:
+            if isinstance(error, NoPlaceToCut):
+                reason = (
+                    f"`{self.column}` has about {show_size(LONGEST_WHOLE)} of text with no place "
+                    "where a cut would keep its ids, and no more is tokenized at once"
+                )
+                context.reject(row, 0, reason)
+            else:
+                context.reject(row, 0, f"the tokenizer fails on `{self.column}`", str(error))
+
+        for rows in (piece for whole in batches for piece in self._in_batches(whole, context)):
+            for part, ids in by_halves(rows, as_ids, Failure, reject):
+                context.summary += len(ids.values)
+                yield self._replaced(part, ids)
+
+    def _text_column(self, work: Preparation) -> str:
+        types = work.columns.columns
+        column = Columns(work.options).resolve(self.column, types)
+        if column not in types:
+            names = work.catalog.column_names(work.columns)
+            if self.column != Options.text_column:
+                raise unknown_column("--text-column", self.column, names)
+            raise UsageError(
+                f"--tokenize reads the column `{self.column}`, which no source has.",
+                f"Name the column with --text-column, or join several with --add. The columns "
+                f"are: {listed(names, 60)}.",
+                column=self.column,
+            )
+        if (kind := types[column]).name not in ("string", "large_string", "null"):
+            pin = shell.flag("--type", f"{column}=string")
+            raise UsageError(
+                f"--tokenize needs text, and `{column}` is {kind}.",
+                f"To leave out the rows that have anything else there, add {pin} --on-error skip."
+                if kind.name == "json"
+                else "Name another column with --text-column, or make one with --add or --map.",
+                column=column,
+            )
+        if column != INPUT_IDS and INPUT_IDS in work.catalog.schemas.output.columns:
+            message = f"--tokenize writes `{INPUT_IDS}`, which is already a column."
+            raise UsageError(message, f"Add --drop-columns {INPUT_IDS}.", column=INPUT_IDS)
+        return column
+
+    def _in_batches(self, rows: Rows, context: Context) -> Iterator[Rows]:
+        """Reject the rows whose text is null, and batch the others. A long text stands alone."""
+        texts = rows.batch[self.column].cast(pa.large_string())
+        is_there = arrays.valid_mask(texts)
+        for index in np.flatnonzero(~is_there).tolist():
+            context.reject(rows, index, f"`{self.column}` is null")
+        rows, sizes = rows.only(is_there), np.diff(arrays.offsets_of(texts))[is_there]
+        is_last = (np.diff(np.cumsum(sizes) // BATCH_BYTES) > 0) | (sizes[:-1] > BATCH_BYTES)
+        edges = [0, *(np.flatnonzero(is_last) + 1).tolist(), len(rows)] if len(rows) else []
+        return (rows.slice(start, stop) for start, stop in pairwise(edges))
+
+    def _replaced(self, rows: Rows, ids: pa.Array) -> Rows:
+        index = rows.batch.schema.get_field_index(self.column)
+        return replace(rows, batch=rows.batch.remove_column(index)).with_column(INPUT_IDS, ids)
+
+
+def _slowness(obstacle: str | None) -> Iterator[Finding]:
+    if obstacle:
+        message = f"All text was tokenized by tokenizers {version('tokenizers')}: {obstacle}."
+        fix = "tokenizers 1.x is much faster, in an environment without Transformers."
+        yield Finding("slow-tokenizer", "note", message, fix if checking.is_slow() else "")
+
+
+def _refuse_without_tokenizer(options: Options) -> None:
+    if options.tokenize:
+        raise UsageError(
+            f"These rows come from the tokenizer {options.tokenize}, and no intact copy of it is "
+            "at hand.",
+            "Name it again with --tokenize.",
+        )
+    plain = Options()
+    for name in ("text_column", "parse_special_tokens"):
+        if getattr(options, name) != getattr(plain, name):
+            message = f"--{name.replace('_', '-')} is a setting of --tokenize."
+            raise UsageError(message, "Add --tokenize TOKENIZER, or leave it out.")
+
+
+def _with_ids(columns: DataType, text: str) -> DataType:
+    """Put `input_ids` in the place of the text, or at the end if the text is not among them."""
+    kept = {(INPUT_IDS if name == text else name): kind for name, kind in columns.fields}
+    return struct(kept | {INPUT_IDS: IDS})
+
+
+@lru_cache(maxsize=1)
+def _loaded(
+    path: str, uses_fastokens: bool, parses_special: bool
+) -> tuple[Reference, Fastokens | None]:
+    """A worker loads the tokenizer once for all its tasks."""
+    for name, value in _ONE_THREAD.items():
+        os.environ.setdefault(name, value)
+    content = read_shared(path)
+    reference = Reference(content if parses_special else without_special_pieces(content))
+    faster = checking.load_faster(content, reference, parses_special) if uses_fastokens else None
+    return reference, faster

@@ -1,0 +1,329 @@
+"""`--pack` turns documents into rows of a fixed number of tokens.
+
+The packed rows are never stored. A split's tokens are numbered end to end and divided into windows
+of a fixed size. Each window is a block of the catalog, whose rows are made from the documents
+whenever it is read. So the rows follow from the tokens alone, and not from how those are stored.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from reshard import storage
+from reshard.columnar.tokens import TokenReader, Tokens, best_fit
+from reshard.columnar.types import to_arrow
+from reshard.engine.step import Context, Preparation, ReadFile, Rows, Step
+from reshard.errors import Finding, PlanError, UsageError
+from reshard.model.catalog import Block, SourceFile
+from reshard.model.columns import Columns
+from reshard.model.options import Options
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS, Packing
+from reshard.model.schema import DataType, struct
+from reshard.model.slices import Order
+from reshard.model.units import counted, listed
+from reshard.steps.columns.loss import DropPadding, TrainOnWholeRows, loss_columns, marks_padding
+from reshard.steps.layout.documents import CheckDocuments, DocumentCounts, refuse_other_types
+from reshard.steps.layout.packed_sources import (
+    WholeDocuments,
+    keeps_tokens,
+    shared_packing,
+    with_short_pieces_last,
+)
+
+BATCH_TOKENS = 1 << 20
+WINDOWS_PER_FILE = 8  # At least so many are described together, with one list of their parts.
+_INT32 = DataType("int32")
+_OFFSET_BYTES = 33 / 8  # A 32-bit number with its validity bit, as `row_sizes` counts it.
+
+
+def window_tokens(length: int) -> int:
+    """Best-fit arranges one window at a time, so a change here would break every repair."""
+    return length * max(2**22 // length, min(256, 2**24 // length))
+
+
+@dataclass(frozen=True)
+class ChooseLists(Step):
+    """It leaves out the columns that cannot be packed, so that no pass stores them first."""
+
+    name = ""
+    changes_rows = False
+    changes_values = False
+    uses_origin = False
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls()] if options.pack else []
+
+    def prepare(self, work: Preparation) -> None:
+        options, output = work.options, work.catalog.schemas.output.columns
+        if INPUT_IDS not in output and not options.tokenize:
+            raise UsageError(
+                f"--pack needs token ids in a column named `{INPUT_IDS}`, and the columns are: "
+                f"{listed(list(output), 60)}.",
+                f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}.",
+                column=INPUT_IDS,
+            )
+        loss_columns(work.catalog.schemas.output)  # Unusable ones are refused, and never left out.
+        text = Columns(options).resolve(options.text_column, output) if options.tokenize else None
+        kept = {
+            name: kind
+            for name, kind in output.items()
+            if name in (INPUT_IDS, SEQ_LENGTHS, text) or (kind.item and not kind.feature)
+        }
+        work.add(self, output=struct(kept), is_counted=True)
+        work.note(
+            *_dropped(
+                [name for name in output if name not in kept], "no list with a value for each token"
+            )
+        )
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        return batches
+
+
+@dataclass(frozen=True)
+class Pack(Step):
+    name = "pack"
+
+    packing: Packing
+    columns: tuple[str, ...] = (INPUT_IDS,)  # Those that have a value for each token.
+    has_pieces: bool = False  # Whether the documents have `seq_lengths`.
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls(Packing(options.pack, options.pack_method or "concat"))] if options.pack else []
+
+    def reads(self) -> list[str]:
+        return [INPUT_IDS, ATTENTION_MASK]
+
+    def affects(self, file: SourceFile) -> bool:
+        return bool(file.parts)
+
+    def prepare(self, work: Preparation) -> None:
+        WholeDocuments.add_if_needed(work)
+        survey = _surveyed(self.packing.length, work)
+        packing = _keeping_labelled_rows(self.packing, survey, work.options)
+        may_keep = keeps_tokens(work) and not survey.padding
+        if survey.padding:
+            DropPadding().add_to(work)
+        if survey.rows_with_gaps:
+            TrainOnWholeRows.add_to(work)
+        work.count(weight=INPUT_IDS)
+        output = work.catalog.schemas.output.columns
+        along = [name for name, column in survey.lists.items() if not column.other_rows]
+        along += (INPUT_IDS, *loss_columns(work.catalog.schemas.output))
+        step = Pack(packing, tuple(name for name in output if name in along), SEQ_LENGTHS in output)
+        before = work.catalog
+        tokens = {name: _tokens(files) for name, files in before.splits.items()}
+        documents = {name: before.rows(name) for name in before.splits}
+        cutter = _Cutter(packing, len(before.steps) + 1, *step._sizes(work, survey))
+        work.add(step, step._packed(work.columns), step._packed(before.schemas.output), True)
+        work.note(*step._findings(output, survey), documents=documents, tokens=tokens)
+        work.note(padding_tokens=survey.padding)
+        splits: dict[str, list[SourceFile]] = {name: [] for name in before.splits}
+        for name, files in before.splits.items():
+            for group in _groups(name, files, work.options):
+                is_packed = may_keep and shared_packing(group) == packing
+                splits[name] += group if is_packed else cutter.files(group)
+            if packing.method == "best-fit":
+                splits[name] = _counted(work, name, splits[name])
+        work.set_splits(with_short_pieces_last(splits))
+        work.catalog = replace(work.catalog, packing=packing, tokens=tokens)
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        return batches  # Only rows that were packed in this way already get here.
+
+    def assemble(self, file: SourceFile, blocks: Sequence[Block], read: ReadFile) -> Iterator[Rows]:
+        """A block's `start` and `stop` count tokens from the start of the file's parts."""
+        if not blocks:
+            return
+        order, length = Order(file.parts, weighted=True), self.packing.length
+        runs = order.runs(_holding(order, blocks[0].start, blocks[-1].stop))
+        batches = (rows.batch for run in runs for rows in read(run.file))
+        stream = (Tokens.of(batch, self.columns, self.has_pieces) for batch in batches)
+        if self.packing.method == "best-fit":
+            stream = (tokens.no_longer_than(length) for tokens in stream)
+        reader = TokenReader(stream, runs[0].origins[0])
+        make_rows = _end_to_end if self.packing.method == "concat" else _best_fitting
+        try:
+            for block in blocks:
+                first = block.first
+                for batch in make_rows(reader, block, length):
+                    yield Rows(file, block, batch, np.arange(first, first := first + len(batch)))
+        except EOFError:
+            raise storage.changed(storage.show(file.path)) from None
+
+    def _packed(self, schema: DataType) -> DataType:
+        columns = {name: DataType("list", item=schema.columns[name].item) for name in self.columns}
+        return struct(columns | {SEQ_LENGTHS: DataType("list", item=_INT32)})
+
+    def _sizes(self, work: Preparation, survey: DocumentCounts) -> tuple[float, float, float]:
+        """Estimate the decoded bytes that each token, each document and each packed row adds."""
+        files = [file for own in work.catalog.splits.values() for file in own]
+        output = work.catalog.schemas.output.columns
+        along = sum(survey.lists[name].bytes for name in self.columns if name in survey.lists)
+        numbers = (to_arrow(output[name]) for name in self.columns if name not in survey.lists)
+        token = sum(kind.value_type.bit_width + 1 for kind in numbers) / 8
+        token += along / max(1, _tokens(files) + survey.padding)
+        pieces = max(1, survey.pieces / sum(file.rows for file in files))
+        return token, pieces * _OFFSET_BYTES, (len(self.columns) + 2) * _OFFSET_BYTES + 1
+
+    def _findings(self, output: dict[str, DataType], survey: DocumentCounts) -> Iterator[Finding]:
+        yield from (warnings := list(survey.near_misses()))
+        known = {
+            *self.columns,
+            SEQ_LENGTHS,
+            ATTENTION_MASK,
+            *(warning.column for warning in warnings),
+        }
+        others = [name for name in output if name not in known]
+        yield from _dropped(others, f"lists whose lengths differ from those of `{INPUT_IDS}`")
+
+
+def _dropped(names: list[str], content: str) -> Iterator[Finding]:
+    if names:
+        spelt = listed([f"`{name}`" for name in names])
+        message = f"--pack leaves out the columns that hold {content}: {spelt}."
+        yield Finding("dropped-columns", "note", message)
+
+
+def _surveyed(length: int, work: Preparation) -> DocumentCounts:
+    """Check the columns and the documents, and weigh every block by its tokens."""
+    output = work.catalog.schemas.output
+    refuse_other_types("--pack", output)
+    if work.options.tokenize and list(output.columns) == [INPUT_IDS]:
+        return DocumentCounts()  # A tokenizer's ids need no check, which saves a pass.
+    loss = loss_columns(output)
+    known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss)
+    others = tuple(name for name in output.columns if name not in known)
+    has_pieces = SEQ_LENGTHS in output.columns
+    return CheckDocuments(others, has_pieces, loss, marks_padding(work), length).survey(work)
+
+
+def _keeping_labelled_rows(asked: Packing, survey: DocumentCounts, options: Options) -> Packing:
+    """Return a packing that cuts no row with labels or a loss mask, or refuse the rows."""
+    if not survey.labelled_rows:
+        return asked
+    if options.pack_method == "concat":
+        raise UsageError(
+            "--pack-method concat would cut rows that have labels or a loss mask, and so part "
+            "answers from their prompts.",
+            "Leave it out. If every token is to be trained on, leave out those columns with "
+            "--drop-columns instead.",
+        )
+    if survey.too_long:
+        fix = f"Add --max-tokens {asked.length} to leave them out, or give --pack {survey.longest}."
+        if options.sources and survey.rows_with_gaps:
+            fix += " In a spec, give max_tokens to one source to keep the others' long documents."
+        raise PlanError(
+            f"--pack never cuts a row that has labels or a loss mask, and {asked.length:,} tokens "
+            f"are too few for {counted(survey.too_long, 'such row')}. The longest has "
+            f"{survey.longest:,}.",
+            fix,
+            code="too-long",
+        )
+    return Packing(asked.length, "best-fit")
+
+
+def _groups(split: str, files: Sequence[SourceFile], options: Options) -> list[list[SourceFile]]:
+    """Return the runs of files that are each packed alone. No row may hold two mixed sources."""
+    filled = [file for file in files if file.rows]
+    if split == "train" and options.mix:
+        return [list(group) for _, group in groupby(filled, lambda file: file.source)]
+    return [filled]
+
+
+def _tokens(files: Sequence[SourceFile]) -> int:
+    return sum(block.weight for file in files for block in file.blocks if block.rows)
+
+
+def _holding(order: Order, start: int, stop: int) -> range:
+    """Return the indices of the blocks of documents that hold this range of tokens."""
+    return range(bisect_right(order.edges, start) - 1, bisect_left(order.edges, stop))
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    """It describes files of packed rows, from the token totals of blocks of documents alone."""
+
+    packing: Packing
+    steps_done: int
+    token_bytes: float
+    document_bytes: float
+    row_bytes: float
+
+    def files(self, documents: Sequence[SourceFile]) -> Iterator[SourceFile]:
+        order, length = Order(documents, weighted=True), self.packing.length
+        total = order.edges[-1]
+        whole = total - total % length if self.packing.method == "concat" else total
+        edges = [0]
+        for edge in [*range(0, whole, window_tokens(length)), whole][1:]:
+            edges.append(edge)
+            # The next file's reader would decode and discard what lies before this edge.
+            is_cheap = order.waste(edge) <= (edge - edges[0]) * self.token_bytes / 2
+            if edge == whole or (len(edges) > WINDOWS_PER_FILE and is_cheap):
+                yield self._file(order, edges)
+                edges = [edge]
+        if whole < total:
+            yield self._file(order, [whole, total]).but(is_remainder=True)
+
+    def _file(self, order: Order, edges: list[int]) -> SourceFile:
+        """Describe the rows of the windows between these edges. Best-fit's are only estimates."""
+        indices = _holding(order, edges[0], edges[-1])
+        runs, length = order.runs(indices), self.packing.length
+        origin, blocks = runs[0].origins[0], []
+        counts = [0, *accumulate(order.blocks[index].rows for index in indices)]
+        before = np.interp(edges, order.edges[indices.start : indices.stop + 1], counts)
+        for (start, stop), documents in zip(pairwise(edges), np.diff(before), strict=True):
+            tokens, rows = stop - start, -(-(stop - start) // length)
+            overhead = documents * self.document_bytes + rows * self.row_bytes
+            size = int(tokens * self.token_bytes + overhead)
+            block = Block(start - origin, stop - origin, start // length, rows, rows, size)
+            blocks.append(block._replace(weight=tokens, heaviest=min(tokens, length)))
+        return runs[0].file.but(
+            blocks=tuple(blocks),
+            parts=tuple(run.file for run in runs),
+            steps_done=self.steps_done,
+            segment=None,
+            packed=None,
+            is_remainder=False,
+        )
+
+
+def _counted(work: Preparation, split: str, files: list[SourceFile]) -> list[SourceFile]:
+    """Run best-fit to learn how many rows each window gives, and number those rows."""
+    measured = iter(work.measure(split, [file for file in files if file.parts]))
+    exact, first = [], 0
+    for file in files:
+        if file.parts:
+            blocks = [block for block in next(measured).blocks if block.rows]
+            for index, block in enumerate(blocks):
+                blocks[index] = block._replace(first=first, records=block.rows)
+                first += block.rows
+            file = file.but(blocks=tuple(blocks))
+        exact.append(file)
+    return exact
+
+
+def _end_to_end(reader: TokenReader, block: Block, length: int) -> Iterator[pa.RecordBatch]:
+    at_once = length * max(1, BATCH_TOKENS // length)
+    for start in range(block.start, block.stop, at_once):
+        if tokens := reader.read(start, min(start + at_once, block.stop)):
+            yield tokens.as_rows(np.append(np.arange(0, len(tokens), length), len(tokens)))
+
+
+def _best_fitting(reader: TokenReader, block: Block, length: int) -> Iterator[pa.RecordBatch]:
+    if not (tokens := reader.read(block.start, block.stop, cuts_pieces=False)):
+        return
+    rows = best_fit(np.diff(tokens.edges), length)
+    pieces = np.argsort(rows, kind="stable")
+    starts = rows[pieces].searchsorted(np.arange(rows.max() + 2))  # Of each row, among `pieces`.
+    at_once = max(1, BATCH_TOKENS // length)
+    for row in range(0, len(starts) - 1, at_once):
+        own = starts[row : row + at_once + 1]
+        chosen = tokens.take(pieces[own[0] : own[-1]])
+        yield chosen.as_rows(chosen.edges[own - own[0]])

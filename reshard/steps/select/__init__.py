@@ -1,0 +1,1 @@
+"""The steps that say which rows stay, and in which split."""

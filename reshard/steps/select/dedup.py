@@ -1,0 +1,200 @@
+"""`--dedup` keeps the first row of each key, and no training row whose key another split has.
+
+The hashes of the keys go through the exchange, which brings equal keys to one bucket. The other
+splits are sent first, and a bucket keeps that order, so a key's first row in it is the one to keep.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from reshard import storage
+from reshard.columnar import arrays
+from reshard.columnar.arrays import Ints
+from reshard.columnar.key_hashes import key_hashes
+from reshard.engine.masks import MaskingStep, Search, dropped
+from reshard.engine.numbering import Stretch
+from reshard.engine.paths import values_at
+from reshard.engine.segments import read_shared
+from reshard.engine.step import Preparation, Rows, Step
+from reshard.exchange import levels, spill
+from reshard.exchange.spill import ROW_OVERHEAD, Bucket, Spilled, Target
+from reshard.model import serial
+from reshard.model.options import Options
+from reshard.model.schema import DataType, struct
+from reshard.model.tasks import Report, Task, task
+from reshard.steps.select.keys import Key
+
+BUCKET_ROWS = 2**17
+_LINES_AT_ONCE = 2**14
+_PLACE_BITS = 32  # A key's place in the exchange is so many bits of its hash.
+
+# Train's rows are numbered from 0, and those of the other splits come before that, below 0.
+_KEY = struct(dict.fromkeys(["high", "low", "number", "position"], DataType("int64")))
+_KEY_BYTES = 8 * len(_KEY.fields) + ROW_OVERHEAD
+_HIGH, _LOW, _NUMBER, _POSITION, _SIZE = range(5)  # The same fields in a matrix, and the weight.
+
+_UNKNOWN = -1  # It stands for the position of a row that --map made.
+
+
+@dataclass(frozen=True)
+class Dedup(MaskingStep):
+    name = "dedup"
+
+    columns: tuple[str, ...]
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls(options.dedup)] if options.dedup else []
+
+    def reads(self) -> list[str]:
+        return list(self.columns)
+
+    def prepare(self, work: Preparation) -> None:
+        self._keys(work)  # A wrong name is refused before any row is read.
+        self.add_with_masks(work)
+
+    def _keys(self, work: Preparation) -> tuple[Key, ...]:
+        return tuple(Key.named("--dedup", column, work) for column in self.columns)
+
+    def search(self, search: Search) -> list[Bucket]:
+        work, catalog, keys = search.work, search.work.catalog, self._keys(search.work)
+        splits = sorted(catalog.splits, key=lambda name: name == "train")
+        rows = sum(map(catalog.rows, splits))
+        first = catalog.rows("train") - rows
+        count, size = -(-rows // BUCKET_ROWS), rows * _KEY_BYTES
+
+        def hashing(stretch: Stretch, start: int, target: Target) -> Task:
+            request = HashTask(stretch, keys, start, target)
+            return task(scatter_keys, request, stretch.label, stretch.bytes)
+
+        starts = accumulate(map(catalog.rows, splits), initial=first)
+        tasks = [
+            partial(hashing, stretch, start)
+            for split, start in zip(splits, starts, strict=False)
+            for stretch in search.numbering.stretches(split)
+        ]
+        edges = [(index << _PLACE_BITS) // count for index in range(count + 1)]
+        buckets = search.exchange("keys", edges, _KEY, size).run(tasks, work.runner)
+
+        files = [(file, split) for split in splits for file in catalog.splits[split]]
+        origins = _Origins(
+            list(accumulate((file.rows for file, _ in files), initial=first)),
+            [json.dumps(file.name) for file, _ in files],
+            [json.dumps(split) for _, split in files],
+        )
+        path = storage.join(search.folder, "spill", "origins")
+        storage.store_for(path).write(path, serial.seal(origins), sync=False)
+
+        def comparing(own: list[Bucket], target: Target) -> Task:
+            request = CompareTask(tuple(own), path, target)
+            return task(scatter_duplicates, request, "the keys of --dedup", 0)
+
+        each = max(1, levels.task_bytes(size) // (BUCKET_ROWS * _KEY_BYTES))
+        tasks = [partial(comparing, buckets[at : at + each]) for at in range(0, count, each)]
+        return search.collect(tasks, self.row_type())
+
+
+@dataclass(frozen=True)
+class HashTask:
+    stretch: Stretch
+    keys: tuple[Key, ...]
+    first: int  # The number of the split's first row.
+    target: Target
+
+
+def scatter_keys(request: HashTask, report: Report) -> list[int]:
+    return spill.scatter(_hashed(request, report), request.target, lambda _: report(0))
+
+
+def _hashed(request: HashTask, report: Report) -> Iterator[Spilled]:
+    def measure(rows: Rows) -> Ints:
+        values = [values_at(rows.batch, key.path) for key in request.keys]
+        return arrays.row_sizes(pa.record_batch(values, [""] * len(values)))
+
+    columns = [key.path[0] for key in request.keys]
+    for rows, numbers, sizes in request.stretch.read(columns, measure, report):
+        parts = [key.values(rows.batch) for key in request.keys]
+        positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
+        has_key = np.any([arrays.valid_mask(arrays.storage_of(part)) for part in parts], axis=0)
+        hashes = key_hashes(parts)[has_key]
+        fields = [*hashes.view(np.int64).T, numbers[has_key] + request.first]
+        fields = [*map(arrays.from_numpy, [*fields, positions[has_key].astype(np.int64)])]
+        places = (hashes[:, 0] >> np.uint64(64 - _PLACE_BITS)).view(np.int64)
+        yield Spilled(
+            pa.StructArray.from_arrays(fields, list(_KEY.columns)), places, sizes[has_key]
+        )
+
+
+@dataclass(frozen=True)
+class _Origins:
+    """Which file each row's number belongs to."""
+
+    starts: list[int]  # The number of each file's first row.
+    names: list[str]  # As JSON text, like `splits`.
+    splits: list[str]
+
+
+@dataclass(frozen=True)
+class CompareTask:
+    buckets: tuple[Bucket, ...]
+    origins_path: str
+    target: Target
+
+
+def scatter_duplicates(request: CompareTask, report: Report) -> list[int]:
+    def duplicates() -> Iterator[Spilled]:
+        origins = serial.decode(_Origins, read_shared(request.origins_path))
+        for bucket in request.buckets:
+            for later, first in _repeats(bucket, report):
+                for start in range(0, later.shape[1], _LINES_AT_ONCE):
+                    own, kept = (keys[:, start : start + _LINES_AT_ONCE] for keys in (later, first))
+                    yield dropped(own[_NUMBER], own[_SIZE], line=_lines(own, kept, origins))
+
+    return spill.scatter(duplicates(), request.target, lambda _: report(0))
+
+
+def _repeats(bucket: Bucket, report: Report) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the training rows whose key came before, and the first row with each one's key.
+
+    Only distinct keys are held, so a bucket takes no more memory when one key fills it.
+    """
+    firsts = np.zeros((_SIZE + 1, 0), np.int64)
+    for part in spill.in_parts(bucket, _KEY, BUCKET_ROWS * _KEY_BYTES, report):
+        fields = [arrays.bytes_of(field).view(np.int64) for field in part.rows.flatten()]
+        keys = np.concatenate([firsts, np.stack([*fields, part.weights])], axis=1)
+        keys = keys.take(np.lexsort((keys[_LOW], keys[_HIGH])), axis=1)  # The sort is stable.
+        is_first = np.ones(keys.shape[1], np.bool_)
+        is_first[1:] = (np.diff(keys[_HIGH]) != 0) | (np.diff(keys[_LOW]) != 0)
+        firsts = keys.compress(is_first, axis=1)
+        if len(later := np.flatnonzero(~is_first & (keys[_NUMBER] >= 0))):
+            yield keys.take(later, axis=1), firsts.take(np.cumsum(is_first)[later] - 1, axis=1)
+
+
+def _lines(later: Ints, first: Ints, origins: _Origins) -> pa.Array:
+    """Return the lines of the log. There may be billions, so Arrow joins them and not Python."""
+    import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
+
+    def spelt(keys: Ints, template: str) -> pa.Array:
+        files = np.searchsorted(origins.starts, keys[_NUMBER], "right") - 1
+        used, indices = np.unique(files, return_inverse=True)
+        texts = [template.format(origins.names[i], origins.splits[i]) for i in used]
+        return arrays.from_texts(texts).take(arrays.from_numpy(indices))
+
+    def position(keys: Ints) -> pa.Array:
+        numbers = arrays.from_numpy(keys[_POSITION]).cast(pa.large_string())
+        is_unknown = arrays.from_numpy(keys[_POSITION] == _UNKNOWN)
+        return pc.if_else(is_unknown, arrays.from_texts(["null"])[0], numbers)
+
+    return pc.binary_join_element_wise(
+        spelt(later, '{{"file": {0}, "row": '),
+        position(later),
+        spelt(first, ', "reason": "duplicate", "matched": {{"split": {1}, "file": {0}, "row": '),
+        position(first),
+        *arrays.from_texts(["}}\n", ""]),  # The last one is the separator.
+    )

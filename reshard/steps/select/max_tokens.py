@@ -1,0 +1,82 @@
+"""`--max-tokens` leaves out the documents that have too many tokens, not counting padding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reshard.columnar.token_columns import true_counts, unpadded
+from reshard.columnar.tokens import integers, list_lengths
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import Finding, UsageError
+from reshard.model.options import Options
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
+from reshard.model.units import counted, listed
+from reshard.steps.columns.loss import ShorteningStep, marks_padding
+from reshard.steps.layout.documents import CheckDocuments, refuse_other_types
+from reshard.steps.layout.packed_sources import WholeDocuments
+
+
+@dataclass(frozen=True)
+class MaxTokens(ShorteningStep):
+    """In packed rows each piece is a document, and a row goes only once it has no piece left."""
+
+    name = "max tokens"
+
+    most: int
+    has_padding: bool = False
+    has_pieces: bool = False
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls(options.max_tokens)] if options.max_tokens else []
+
+    def reads(self) -> list[str]:
+        return [INPUT_IDS, ATTENTION_MASK]
+
+    def prepare(self, work: Preparation) -> None:
+        if INPUT_IDS not in work.columns.columns:
+            raise UsageError(
+                f"--max-tokens counts the list `{INPUT_IDS}`, and the columns are: "
+                f"{listed(work.catalog.column_names(work.columns), 60)}.",
+                f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}.",
+                column=INPUT_IDS,
+            )
+        refuse_other_types("--max-tokens", work.columns)
+        has_pieces = {INPUT_IDS, SEQ_LENGTHS} <= work.catalog.schemas.output.columns.keys()
+        step = replace(self, has_padding=marks_padding(work), has_pieces=has_pieces)
+        if has_pieces:
+            WholeDocuments.add_if_needed(work)
+            work.add(CheckDocuments((), has_pieces))
+            step.add_to(work)
+        else:
+            work.add(step)
+        is_packed = bool(work.options.pack)  # Weighing the rows now spares packing a pass.
+        totals = work.count(is_read_again=is_packed, weight=INPUT_IDS if is_packed else None)
+        too_long = sum(count for count, _ in totals)
+        work.note(too_long=too_long, tokens=sum(count for _, count in totals))
+        if too_long:
+            message = (
+                f"--max-tokens leaves out {counted(too_long, 'document')} of more than "
+                f"{self.most:,} tokens."
+            )
+            work.note(Finding("too-long", "note", message))
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        too_long = tokens = 0
+        context.summary = too_long, tokens
+        for rows in batches:
+            ids = rows.batch[INPUT_IDS]
+            lengths = list_lengths(ids)
+            if self.has_pieces:
+                lengths = integers(rows.batch[SEQ_LENGTHS].flatten())
+            real = lengths
+            if self.has_padding:
+                real = true_counts(unpadded(ids, rows.batch[ATTENTION_MASK]), lengths)
+            fits = real <= self.most
+            too_long, tokens = too_long + int(np.sum(~fits)), tokens + int(real[fits].sum())
+            context.summary = too_long, tokens
+            if self.has_pieces:
+                rows = self.only(rows, fits.repeat(lengths))
+                fits = list_lengths(rows.batch[INPUT_IDS]) > 0
+            yield rows.only(fits)

@@ -1,0 +1,107 @@
+"""Giving each row of a metadata file the split in which its media file lies.
+
+Each of those splits then lists the metadata file, and this step leaves it only its own rows.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from reshard.columnar.media import holds_media
+from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import DataError
+from reshard.model.catalog import SourceFile
+from reshard.model.columns import Columns
+from reshard.model.options import Options
+
+_REST = "/"  # This key gives the split of the rows that name no listed file.
+
+
+@dataclass(frozen=True)
+class SplitByMedia(Step):
+    name = ""
+    changes_values = False
+
+    column: str = ""
+    # For each metadata file, the splits of the folders and files that its rows may name.
+    splits: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls()]
+
+    def reads(self) -> list[str]:
+        return [self.column] if self.column else []
+
+    def affects(self, file: SourceFile) -> bool:
+        return file.name in self.splits
+
+    def prepare(self, work: Preparation) -> None:
+        listed = [file for file in work.catalog.listing.files if file.spans_splits]
+        if not listed or work.catalog.readings:  # Sources with their own options are split already.
+            return
+        media = [name for name, kind in work.columns.fields if holds_media(kind)]
+        if not media:
+            message = f"{listed[0].name} names no media files, so its rows' splits are unknown."
+            raise DataError(message, "Write each file's path in `file_name`.", code="missing-file")
+        main = Columns(work.options).renamed("file_name")
+        column = main if main in media else media[0]
+        step = SplitByMedia(column, {f.name: _splits_by_name(f) for f in listed})
+        work.add(step, is_counted=True)
+        splits = defaultdict(list)
+        for own in work.catalog.splits.values():
+            for file in own:
+                if not step.affects(file):
+                    splits[file.split].append(file)
+                    continue
+                for split in dict.fromkeys([file.split, *step.splits[file.name].values()]):
+                    splits[split] += work.measure(split, [file.but(split=split)])
+        filled = [name for name, files in splits.items() if any(file.rows for file in files)]
+        filled.sort(key=lambda name: name != "train")
+        work.catalog = replace(work.catalog, splits={name: tuple(splits[name]) for name in filled})
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        for rows in batches:
+            if (splits := self.splits.get(rows.file.name)) is None:
+                yield rows
+                continue
+            cells = rows.batch.column(self.column).to_pylist()
+            keep = [_split_of(cell, splits) == rows.file.split for cell in cells]
+            yield rows.only(np.array(keep, np.bool_))
+
+
+def _split_of(cell: Any, splits: dict[str, str]) -> str:
+    name = posixpath.normpath(next(_paths(cell), "").replace("\\", "/"))
+    return splits.get(name) or splits.get(f"{posixpath.dirname(name)}/.") or splits[_REST]
+
+
+def _paths(value: Any) -> Iterator[str]:
+    """Yield the paths of the media cells in a value, which may be a list or an object of them."""
+    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
+        yield value["path"] or ""
+    elif isinstance(value, (dict, list)):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _paths(child)
+
+
+def _splits_by_name(file: SourceFile) -> dict[str, str]:
+    """Return the split of each folder, as `folder/.`, or else of each file in it."""
+    folders: dict[str, dict[str, str]] = defaultdict(dict)
+    for member in file.named_files:
+        names = [member.path, member.path.removeprefix(f"{file.root}/")]
+        for prefix, archive in file.archives:
+            if member.path.startswith(f"{archive}/"):
+                names.append(prefix + member.path.removeprefix(f"{archive}/"))
+        for name in names:
+            folders[posixpath.dirname(name)][name] = member.split
+    splits = {_REST: file.split}
+    for folder, own in folders.items():
+        if len(set(own.values())) == 1:
+            splits[f"{folder}/."] = next(iter(own.values()))
+        else:
+            splits |= {name: split for name, split in own.items() if split != file.split}
+    return splits

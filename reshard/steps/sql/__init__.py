@@ -1,0 +1,1 @@
+"""The SQL expressions of `--where` and `--add`."""
