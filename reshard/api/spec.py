@@ -125,7 +125,9 @@ class _Reader:
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._entries(other, known) | merged
                 continue
-            if (name := str(self._plain(key))) in entries:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "A key is a list or a mapping here.", "Write it as text.")
+            if (name := key.value) in entries:
                 message = f"The key {name} is already on line {lines[name]}."
                 raise self._error(key, message, "Keep one. Several values go in a list.")
             if known is not None and name not in known:

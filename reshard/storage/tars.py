@@ -77,6 +77,8 @@ class Tar:
             member, offset = found
             self._check(member)
             yield member
+            if not self._inflater and offset > self._size:
+                raise self._cut()
         return offset
 
     def _any(self, offset: int) -> tuple[tarfile.TarInfo, int] | None:

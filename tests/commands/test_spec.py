@@ -191,3 +191,9 @@ def test_aliases_that_multiply_are_refused_with_their_line(spec, level):
     with pytest.raises(reshard.UsageError, match="limit of 1,000,000") as raised:
         reshard.plan(spec=spec, target_gpus=1)
     assert 10 < raised.value.findings[0].line < 16
+
+
+def test_keys_inside_keys_are_refused(spec):
+    spec.write_text("? " * 40 + "a: b")
+    with pytest.raises(reshard.UsageError, match="line 1: A key is a list or a mapping"):
+        reshard.plan(spec=spec, target_gpus=1)

@@ -328,3 +328,11 @@ def test_a_zip_that_claims_several_disks_is_corrupt(tmp_path):
     (tmp_path / "a.zip").write_bytes(file.getvalue()[:-22] + locator + file.getvalue()[-22:])
     with pytest.raises(reshard.DataError, match="is corrupt"):
         reshard.scan(tmp_path / "a.zip")
+
+
+def test_a_tar_member_larger_than_any_file_is_a_cut(tmp_path):
+    member = tarfile.TarInfo("a.jsonl")
+    member.size = 2**70
+    (tmp_path / "a.tar").write_bytes(member.tobuf(tarfile.GNU_FORMAT) + bytes(4096))
+    with pytest.raises(reshard.DataError, match="cut short"):
+        reshard.scan(tmp_path / "a.tar")
