@@ -9,7 +9,6 @@ from functools import partial
 from reshard.discovery import (
     archives,
     card,
-    card_features,
     checks,
     choice,
     classes,
@@ -23,7 +22,7 @@ from reshard.discovery import (
     own_output,
     saved,
     splits,
-    stray_text,
+    strays,
     tables,
 )
 from reshard.discovery.expand import expand_all
@@ -59,10 +58,10 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
         choice.drop_excluded_folders(tree, options, notes)
     tables.refuse_tables(trees)
     media_folders.recognise(trees, options)
-    declared = card_features.find(trees, options.config, notes)
+    cards: list[card.Card] = []
     origins = tuple(map(credits.origin_of, trees))
-    found = [file for tree in trees for file in _data_files(tree, options, notes)]
-    if options.config is not None and not notes.has_configs:
+    found = [file for tree in trees for file in _data_files(tree, cards, options, notes)]
+    if options.config is not None and not any(each.config for each in cards):
         raise UsageError(
             f"--config {options.config} was given, but no dataset card in the source has configs.",
             "Give the folder that holds README.md, or choose files with --include.",
@@ -71,16 +70,15 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
     if options.format == "text":
         files = not_data.with_documents(files, trees, options, notes)
     checks.refuse_parts(files)
-    files = not_data.without_lerobot_meta(files, notes)
-    files = archives.without_sidecars(files, options, notes)
-    files = stray_text.without_strays(files, options, notes)
+    files = strays.without_strays(files, options, notes)
     checks.refuse_xml(files, options)
     not_data.warn_of_doubtful_texts(files, options, notes)
     if options.label_from not in (None, "none"):  # Their folders and names are as those of media.
         splits.assign_in_classes([file for file in files if not file.role], notes)
     files = media_folders.with_splits(found, files, notes)
+    files = classes.assign(files, options, notes)
+    splits.warn_of_defaults(files, notes)
     hub_names.warn_of_differences(files, notes)
-    classes.assign(files, options, notes)
     files = choice.first_few(files, options.max_files, notes)
     checks.warn_of_gaps(found, files, notes)
     checks.warn_of_partial_splits(files, notes)
@@ -102,23 +100,28 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
         origins=origins,
         earlier=tuple(output for output in notes.earlier if not paths.isdisjoint(output.shards)),
         saved_to_disk=any(file.saved_to_disk for file in files),
-        cards=tuple(card_features.with_files(declared, files)),
+        cards=tuple(card.features_of(cards, files)),
     )
 
 
-def _data_files(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
+def _data_files(
+    tree: Tree, cards: list[card.Card], options: Options, notes: Notes
+) -> list[Candidate]:
+    """Return the files of a source that may be data, and add its cards to `cards`."""
     if tree.source.content_hash or (tree.kind == "file" and not tree.several):
         return [Candidate(tree, path, entry) for path, entry in tree.files.items()]
     checks.warn_of_unfinished_jobs(tree, notes)
     # Each known layout, such as save_to_disk, removes its files from the tree before the next is
     # tried.
     files = own_output.take(tree, notes)
-    cards = card.find(tree)
+    own = card.find(tree, options.config, notes)
+    cards += own
     files += saved.take(tree, notes)
     files += media_folders.take(tree, options, notes) if tree.media else []
-    files += not_data.take_data(tree, notes, alone=not files)
+    files += not_data.take_data(tree, notes)
     files.sort(key=lambda file: file.listed_by or file.path)
-    files = card.choose(cards, files, options, notes)
+    for each in own:
+        files = card.choose(each, each.config, files, options, notes) if each.config else files
     if tree.kind != "file":
         hub_names.assign(files, folder="")
         hub_names.assign(files, archives.wrapping_folder(tree, files))

@@ -11,19 +11,17 @@ from itertools import pairwise
 
 from reshard import storage
 from reshard.discovery import choice, not_data, splits
-from reshard.discovery.tree import Candidate, Notes, Tree, below, leave_out_strays, some, without
+from reshard.discovery.tree import Candidate, Notes, Tree, below, some
 from reshard.errors import DataError
 from reshard.formats.signatures import head_of
-from reshard.model.formats import COMPRESSION_SUFFIXES, suggested_format, without_data_suffixes
+from reshard.model.formats import COMPRESSION_SUFFIXES, suggested_format
 from reshard.model.media import METADATA_NAMES, media_folder_of, suffix_of
 from reshard.model.options import Options
 from reshard.model.units import KIB, MIB, show_size
 from reshard.storage.archive_index import MARK, Index, Place
 
-_ARCHIVE = re.compile(rf"(?i)\.(zip|tgz|tbz2?|txz|tar(\.({'|'.join(COMPRESSION_SUFFIXES)}))?)\Z")
+ARCHIVE = re.compile(rf"(?i)\.(zip|tgz|tbz2?|txz|tar(\.({'|'.join(COMPRESSION_SUFFIXES)}))?)\Z")
 _NUMBER = re.compile(r"\d+")
-_TAR_SIDECAR = re.compile(r"(?s)(.*?)(?:\.parquet|(?:_stats)?\.json|(?:\.tar)?\.(?:idx|index))")
-_SHARD_LISTS = ("sizes.json", "shardindex.json", "wids.json")
 # A tar is a WebDataset if a sample is found among this many of its first members.
 _FIRST_MEMBERS = 100
 # A compressed tar is decompressed from its start whenever a reader has to go back in it.
@@ -41,7 +39,7 @@ def open_archives(trees: list[Tree], options: Options, notes: Notes) -> None:
     for tree in trees:
         outer = [path for path in tree.files if _may_be(tree, path)]
         flat += _open_folders(tree, outer, is_asked[tree], options, notes)
-        inner = [path for path in tree.files.keys() - outer if _ARCHIVE.search(path)]
+        inner = [path for path in tree.files.keys() - outer if ARCHIVE.search(path)]
         for _, path in _open_folders(tree, inner, is_asked[tree], options, notes):
             _open(tree, path, notes)
     names = [posixpath.basename(path) for tree, path in flat if tree.source.split is None]
@@ -51,7 +49,7 @@ def open_archives(trees: list[Tree], options: Options, notes: Notes) -> None:
         for tree, path in flat:
             _open(tree, path, notes)
     elif not options.label_from:
-        warn_of_numbered(names, notes)
+        warn_of_numbered(names, 1, notes)
     for tree in trees:
         _warn_of_unpacked_copies(tree, notes)
 
@@ -100,13 +98,13 @@ def _has_media_folder(tree: Tree) -> bool:
 
 
 def archive_stem(name: str) -> str:
-    return _ARCHIVE.sub("", name.removesuffix(MARK))
+    return ARCHIVE.sub("", name.removesuffix(MARK))
 
 
-def warn_of_numbered(names: list[str], notes: Notes) -> None:
+def warn_of_numbered(names: list[str], level: int, notes: Notes) -> None:
     if len(names) > 1:
-        message = f"These numbered archives are taken for parts, and give no label: {some(names)}."
-        fix = "If each is a class, add --label-from 1. If not, add --label-from none."
+        message = f"These are taken for numbered parts, and give no label: {some(names)}."
+        fix = f"If each is a class, add --label-from {level}. If not, add --label-from none."
         notes.add("missing-column", "warning", message, fix)
 
 
@@ -114,7 +112,7 @@ def _is_asked_to_open(tree: Tree, options: Options) -> bool:
     """Return whether an option says how to read data files, and only the archives can hold any."""
     has_labels = options.label_from not in (None, "none")
     return bool(options.format or options.field or has_labels) and not any(
-        suggested_format(path) and not _ARCHIVE.search(path) and not not_data.is_extra(tree, path)
+        suggested_format(path) and not ARCHIVE.search(path) and not not_data.is_extra(tree, path)
         for path in tree.files
     )
 
@@ -122,7 +120,7 @@ def _is_asked_to_open(tree: Tree, options: Options) -> bool:
 def _may_be(tree: Tree, path: str) -> bool:
     """Return whether a file may be an archive. A sole source with no suffix is opened to see."""
     is_only_source = tree.kind == "file" and not tree.several
-    return bool(_ARCHIVE.search(path)) or (is_only_source and not suffix_of(path))
+    return bool(ARCHIVE.search(path)) or (is_only_source and not suffix_of(path))
 
 
 class _NoSampleYet:
@@ -142,7 +140,7 @@ class _NoSampleYet:
             return True
         if any(media_folder_of(each) or suffix_of(each) in ("cls", "npy") for each in (last, name)):
             return False
-        if _has_rows(last) or _has_rows(name):
+        if has_rows(last) or has_rows(name):
             return True
         if not (suggested_format(last) and suggested_format(name)):
             return False
@@ -176,7 +174,7 @@ def _is_table(name: str) -> bool:
     return (record is not None and "txt" not in record.suffixes) or suffix_of(name) == "zip"
 
 
-def _has_rows(name: str) -> bool:
+def has_rows(name: str) -> bool:
     """Return whether a file is a table that is no one value, as a `.json` file may be."""
     return _is_table(name) and not re.search(r"(?i)\.(json|zip)(\.\w+)?\Z", name)
 
@@ -263,32 +261,6 @@ def wrapping_folder(tree: Tree, files: list[Candidate]) -> str:
     """Return the one folder that holds all the data of a source that is an archive, if any does."""
     tops = {file.path.partition("/")[0] for file in files} if tree.root.endswith(MARK) else set()
     return tops.pop() if len(tops) == 1 else ""
-
-
-def without_sidecars(files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
-    """Leave out what is named for a tar or a table, such as `0.parquet` or `0.meta.json`."""
-    whole = [file for file in files if not file.role and file.path not in file.tree.damaged]
-    tars = {(file.tree, archive_stem(file.path)) for file in whole if _ARCHIVE.search(file.path)}
-    if not tars and not any(file.path.endswith(".json") for file in whole):
-        return files
-    tables = {(f.tree, without_data_suffixes(f.path)) for f in whole if _has_rows(f.path)}
-    folders = {(tree, posixpath.dirname(stem)) for tree, stem in tars}
-
-    def is_sidecar(file: Candidate) -> bool:
-        if posixpath.basename(file.path) in _SHARD_LISTS:
-            return (file.tree, posixpath.dirname(file.path)) in folders
-        if (match := _TAR_SIDECAR.fullmatch(file.path)) and (file.tree, match[1]) in tars:
-            return True
-        if not file.path.endswith(".json") or options.field or file.rows_key:
-            return False
-        stem = file.path.removesuffix(".json")
-        names = {(file.tree, stem), (file.tree, re.sub(r"[._-][a-z]+\Z", "", stem))}
-        return not tables.isdisjoint(names) and not_data.is_one_object(file)
-
-    sidecars = [file for file in files if is_sidecar(file)]
-    fix = "To read them instead, choose them with --include."
-    leave_out_strays(sidecars, "descriptions of the files beside them", fix, notes)
-    return without(files, sidecars)
 
 
 def with_damage(files: list[Candidate], trees: list[Tree], notes: Notes) -> list[Candidate]:

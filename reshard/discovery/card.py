@@ -1,9 +1,11 @@
-"""A dataset card's patterns choose the files of its folder, and name their splits."""
+"""A dataset card chooses the files of its folder, and gives their splits and features."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
-from reshard.discovery import card_configs, card_options, hub_names, not_data
+from reshard.discovery import card_configs, card_features, card_options, hub_names, not_data
 from reshard.discovery.card_configs import Config
 from reshard.discovery.patterns import card_pattern, is_pattern
 from reshard.discovery.splits import splits_in
@@ -14,67 +16,77 @@ from reshard.discovery.tree import (
     Tree,
     below,
     listed_path,
+    nearest,
     some,
 )
+from reshard.model.catalog import CardFeatures
 from reshard.model.manifest import CARD
 from reshard.model.options import Options
 from reshard.storage.archive_index import MARK
+
+OLD_INFOS = "dataset_infos.json"  # Where cards' features were kept before `datasets` 2.6.
 
 
 @dataclass(frozen=True)
 class Card:
     tree: Tree
     folder: str
-    configs: list[Config]
-
-    @property
-    def path(self) -> str:
-        return below(self.folder, CARD)
+    path: str
+    config: Config | None  # The chosen one, if it has any.
+    features: dict[str, Any]
 
 
-def find(tree: Tree) -> list[Card]:
-    """Find the cards that have configs, except those within another such card's folder."""
-    cards: list[Card] = []
-    for folder in not_data.visible(tree, tree.folders_with(CARD)) if tree.kind != "file" else ():
-        path = below(folder, CARD)
-        if any(path.startswith(below(card.folder, "")) for card in cards):
+def find(tree: Tree, wanted: str | None, notes: Notes) -> list[Card]:
+    """Read the cards that have configs or features, except those in another such card's folder."""
+    cards: dict[str, Card] = {}
+    for folder in not_data.visible(tree, tree.folders_with(CARD) + tree.folders_with(OLD_INFOS)):
+        if tree.kind == "file" or nearest(folder, cards) is not None:
             continue
-        if configs := card_configs.parse(tree.read(tree.files[path]), tree.show(path)):
-            cards.append(Card(tree, folder, configs))
-    return cards
+        paths = below(folder, CARD), below(folder, OLD_INFOS)
+        text, old = (tree.read(tree.files[path]) if path in tree.files else b"" for path in paths)
+        path = next(path for path in paths if path in tree.files)
+        header, place = card_configs.header_of(text), tree.show(path)
+        configs = card_configs.parse(header, place)
+        config = card_configs.select(configs, wanted, place) if configs else None
+        features = card_features.read(header, old, config.name if config else None, place, notes)
+        if config or features:
+            cards[folder] = Card(tree, folder, path, config, features)
+    return list(cards.values())
+
+
+def features_of(cards: list[Card], files: list[Candidate]) -> Iterator[CardFeatures]:
+    """Pair each card's features with its files. Those of `save_to_disk` or reshard need none."""
+    for card in (card for card in cards if card.features):
+        start = below(card.folder, "")
+        inside = (file for file in files if file.tree is card.tree and file.path.startswith(start))
+        if names := tuple(f.name for f in inside if not f.saved_to_disk and not f.xxh3_128):
+            yield CardFeatures(card.tree.show(card.path), card.features, names)
 
 
 def choose(
-    cards: list[Card], files: list[Candidate], options: Options, notes: Notes
+    card: Card, config: Config, files: list[Candidate], options: Options, notes: Notes
 ) -> list[Candidate]:
-    for card in cards:
-        notes.has_configs = True
-        place = card.tree.show(card.path)
-        config = card_configs.select(card.configs, options.config, place)
-        start = below(card.folder, "")
-        inside = {file.path: file for file in files if file.path.startswith(start)}
-        chosen = _choose(card, config, inside, notes)
-        card_options.check(config, [file.path for file in chosen], options, place, notes)
-        for file in chosen:
-            file.rows_key = card_options.rows_key(config)
-            file.card_options = card_options.text_options(config, file.path) or None
-        if not config.patterns:
-            hub_names.assign(chosen, listed_path(card.folder, config.data_dir, place))
-        for path in sorted(inside.keys() - {file.path for file in chosen}):
-            notes.leave_out(card.tree.name(path), f"not in the card's config {config.name!r}")
-        before = [file for file in files if file.path < start and file.path not in inside]
-        after = [file for file in files if file.path >= start and file.path not in inside]
-        files = before + chosen + after
-    return files
+    """Put the config's files in the place of those in the card's folder."""
+    place, start = card.tree.show(card.path), below(card.folder, "")
+    inside = {file.path: file for file in files if file.path.startswith(start)}
+    if config.patterns:
+        chosen = _by_patterns(card, config, inside, notes)
+    else:
+        folder = listed_path(card.folder, config.data_dir, place)
+        chosen = [file for path, file in inside.items() if path.startswith(below(folder, ""))]
+        hub_names.assign(chosen, folder)
+    card_options.apply(config, chosen, options, place, notes)
+    for path in sorted(inside.keys() - {file.path for file in chosen}):
+        notes.leave_out(card.tree.name(path), f"not in the card's config {config.name!r}")
+    before = [file for file in files if file.path < start and file.path not in inside]
+    after = [file for file in files if file.path >= start and file.path not in inside]
+    return before + chosen + after
 
 
-def _choose(
+def _by_patterns(
     card: Card, config: Config, files: dict[str, Candidate], notes: Notes
 ) -> list[Candidate]:
     place = card.tree.show(card.path)
-    if not config.patterns:
-        start = below(listed_path(card.folder, config.data_dir, place), "")
-        return [file for path, file in files.items() if path.startswith(start)]
     rule = f"the card's config {config.name!r}"
     chosen = []
     for split, pattern in config.patterns:
@@ -95,7 +107,7 @@ def _matches(
 ) -> list[Candidate]:
     tree, path = card.tree, below(card.folder, pattern)
     if path in files:
-        return [files[path]]
+        return [replace(files[path], listed_by=files[path].listed_by or card.path)]
     if not is_pattern(pattern):
         if members := [file for file in files.values() if file.path.startswith(f"{path}{MARK}/")]:
             return members

@@ -35,8 +35,7 @@ def header_of(card: bytes) -> str:
     return header[1] if header else ""
 
 
-def parse(card: bytes, place: str) -> list[Config]:
-    header = header_of(card)
+def parse(header: str, place: str) -> list[Config]:
     if not _CONFIGS.search(header):
         return []
     try:
@@ -44,7 +43,7 @@ def parse(card: bytes, place: str) -> list[Config]:
         if configs in _NOTHING:
             return []
         # Old cards list bare names here, for a loading script to interpret.
-        return [_config(item) for item in _as_list(configs) if not isinstance(item, str)]
+        return [_config(item) for item in as_list(configs) if not isinstance(item, str)]
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, RecursionError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise DataError(
@@ -85,15 +84,15 @@ def _patterns(data_files: Any) -> tuple[tuple[str | None, str], ...]:
     if isinstance(data_files, dict) and "path" not in data_files:
         data_files = [{"split": split, "path": path} for split, path in data_files.items()]
     patterns: list[tuple[str | None, str]] = []
-    for item in _as_list(data_files):
+    for item in as_list(data_files):
         if isinstance(item, dict):
-            patterns += [(_text(item["split"]), _text(path)) for path in _as_list(item["path"])]
+            patterns += [(_text(item["split"]), _text(path)) for path in as_list(item["path"])]
         else:
             patterns.append((None, _text(item)))
     return tuple(patterns)
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

@@ -5,12 +5,11 @@ The exceptions are those that have a flag here, such as `field` and `sep`, which
 """
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from reshard.discovery.card_configs import NULLS, Config
-from reshard.discovery.tree import Notes
+from reshard.discovery.card_configs import NULLS, Config, as_list
+from reshard.discovery.tree import Candidate, Notes
 from reshard.errors import DataError, UsageError
 from reshard.model import option_kinds as kinds
 from reshard.model import shell
@@ -69,6 +68,7 @@ _AS_OPTIONS = {
     "column_names": ("header", kinds.header),
     "sample_by": ("sample_by", kinds.one_of("line", "paragraph", "document")),
 }
+_TEXT_SUFFIXES = {"csv", "tsv", "txt"}
 _FOR_UNKNOWN_SUFFIX = _CSV | _TEXT | _PARQUET | _JSON
 _SUFFIX = re.compile(rf"\.({'|'.join(_BY_SUFFIX)})(?=\.|$)", re.IGNORECASE)
 _WITHOUT_THE_CARD = (
@@ -76,26 +76,38 @@ _WITHOUT_THE_CARD = (
 )
 
 
-def check(config: Config, paths: list[str], options: Options, place: str, notes: Notes) -> None:
-    """Refuse the options that would give `load_dataset` other rows than the files at `paths`."""
-    is_text = all(_suffix(path) in ("csv", "tsv", "txt") for path in paths)
-    for name in _changing_rows(config, paths):
+def apply(
+    config: Config, files: list[Candidate], options: Options, place: str, notes: Notes
+) -> None:
+    """Give the files the options that have a flag, and refuse any other that changes the rows."""
+    if not config.loader_options:
+        return
+    _check(config, {_suffix(file.path) for file in files}, options, place, notes)
+    key = config.loader_options.get("field")
+    # In pandas, `delimiter` comes before `sep`, and `quoting` before `quotechar`.
+    names = sorted(config.loader_options, key=lambda name: name in ("delimiter", "quoting"))
+    for file in files:
+        file.rows_key = key if isinstance(key, str) and key.lower() not in NULLS else None
+        if (suffix := _suffix(file.path)) in _TEXT_SUFFIXES:
+            own = (_as_options(name, config) or {} for name in names if name in _BY_SUFFIX[suffix])
+            file.card_options = {k: v for each in own for k, v in each.items()} or None
+
+
+def _check(config: Config, suffixes: set[str], options: Options, place: str, notes: Notes) -> None:
+    for name in _changing_rows(config, suffixes):
         value = config.loader_options[name]
         said = f"The config {config.name!r} in {place} sets `{name}`"
-        if is_text and (applied := _as_options(name, config)) is not None:
+        applied = _as_options(name, config) if suffixes <= _TEXT_SUFFIXES else None
+        if name == "columns" and options.columns:
+            applied = {name: tuple(as_list(value))}
+        elif name == "field" and isinstance(value, str):
+            applied = {name: value}
+        if applied is not None:
             for option, own in applied.items():
                 if getattr(options, option) not in (None, (), own):
                     flag = "--" + option.replace("_", "-")
                     message = f"{said} to {value!r}, but {flag} is followed instead."
                     notes.add("card-option", "note", message, path=place)
-        elif name == "columns" and options.columns:
-            if list(options.columns) != value:
-                message = f"{said} to {value}, but --columns chooses the columns instead."
-                notes.add("card-option", "note", message, path=place)
-        elif name == "field" and isinstance(value, str):
-            if options.field not in (None, value):
-                message = f"{said} to {value!r}, but --field chooses the list of rows instead."
-                notes.add("card-option", "note", message, path=place)
         elif name == "filters" and options.where:
             message = f"{said} to {value}, but --where alone chooses the rows."
             fix = "Check that --where includes that condition."
@@ -109,29 +121,11 @@ def check(config: Config, paths: list[str], options: Options, place: str, notes:
             )
 
 
-def rows_key(config: Config) -> str | None:
-    """Return the key under which the config's JSON files hold their rows, if it names one."""
-    key = config.loader_options.get("field")
-    return key if isinstance(key, str) and key.lower() not in NULLS else None
-
-
-def text_options(config: Config, path: str) -> dict[str, Any]:
-    """Return the fields of `Options` that the config sets for a CSV or plain text file."""
-    if not config.loader_options or _suffix(path) not in ("csv", "tsv", "txt"):
-        return {}
-    names = (name for name in config.loader_options if name in _BY_SUFFIX[_suffix(path)])
-    # In pandas, `delimiter` comes before `sep`, and `quoting` before `quotechar`.
-    ranked = sorted(names, key=lambda name: name in ("delimiter", "quoting"))
-    return {k: v for name in ranked for k, v in (_as_options(name, config) or {}).items()}
-
-
 def _as_options(name: str, config: Config) -> dict[str, Any] | None:
     """Return the options that do the work of a loader's option, or None if there are none."""
     given = config.loader_options
-    value, has_names = (
-        given[name],
-        isinstance(given.get("names") or given.get("column_names"), list),
-    )
+    value = given[name]
+    has_names = isinstance(given.get("names") or given.get("column_names"), list)
     if name == "header" and has_names and value in NULLS:
         return {}
     if name == "header" and has_names and value == "0" and "skiprows" not in given:
@@ -150,10 +144,7 @@ def _suffix(path: str) -> str:
     return match[1].lower() if match else ""
 
 
-def _changing_rows(config: Config, paths: Iterable[str]) -> list[str]:
-    if not config.loader_options:
-        return []
-    suffixes = set(map(_suffix, paths))
+def _changing_rows(config: Config, suffixes: set[str]) -> list[str]:
     tables = [_FOR_ANY_FILE, *(_BY_SUFFIX.get(suffix, _FOR_UNKNOWN_SUFFIX) for suffix in suffixes)]
     given = config.loader_options
     # Beside names, `header: 0` drops a row, which pandas counts after `skiprows`.

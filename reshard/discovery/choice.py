@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from reshard.discovery.patterns import option_patterns
-from reshard.discovery.tree import Candidate, Notes, Tree
+from reshard.discovery.tree import Candidate, Notes, Tree, without
 from reshard.model.options import Options
 
 
@@ -51,8 +51,8 @@ def included(files: list[Candidate], options: Options, notes: Notes) -> list[Can
     ):
         if patterns:
             matchers = {tree: _matcher(tree, patterns) for tree in {file.tree for file in files}}
-            kept = {file for file in files if matchers[file.tree](file.path) == wanted}
-            files = _keep(files, kept, reason, notes)
+            others = (file for file in files if matchers[file.tree](file.path) != wanted)
+            files = without(files, others, reason, notes)
     return files
 
 
@@ -65,13 +65,4 @@ def first_few(files: list[Candidate], limit: int | None, notes: Notes) -> list[C
     for file in files:
         turns[file] = (seen[file.split], file.split != "train")
         seen[file.split] += 1
-    return _keep(files, set(sorted(files, key=turns.__getitem__)[:limit]), "--max-files", notes)
-
-
-def _keep(
-    files: list[Candidate], kept: set[Candidate], reason: str, notes: Notes
-) -> list[Candidate]:
-    for file in files:
-        if file not in kept:
-            notes.leave_out(file.name, reason)
-    return [file for file in files if file in kept]
+    return without(files, sorted(files, key=turns.__getitem__)[limit:], "--max-files", notes)

@@ -48,7 +48,7 @@ def _keep(tree: Tree, folder: str, revision: str, notes: Notes) -> None:
     start = len(below(folder, ""))
     # Where the cache is the source, names are the repository's own and hold no revision.
     cut = 0 if folder else len(snapshot) + 1
-    for path, entry in tree.take_below(folder).items():
+    for path, entry in [(path, tree.files.pop(path)) for path in tree.paths_below(folder)]:
         if path.startswith(f"{snapshot}/"):
             tree.files[path[cut:]] = entry
         else:

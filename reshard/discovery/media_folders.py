@@ -10,12 +10,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 
 from reshard import storage
 from reshard.discovery import checks, choice, not_data, splits
 from reshard.discovery.archives import archive_stem
-from reshard.discovery.tree import Candidate, Notes, Tree, leave_out_strays, some, without
+from reshard.discovery.tree import Candidate, Notes, Tree, leave_out, nearest, some
 from reshard.formats.signatures import has_signature
 from reshard.model.catalog import Member
 from reshard.model.formats import has_data_suffix
@@ -127,8 +126,9 @@ def take(tree: Tree, options: Options, notes: Notes) -> list[Candidate]:
     fix = "To keep captions, name each as its media file is named, or put them in a metadata.jsonl."
     if any(suffix_of(file.path) == "xml" for file in strays):
         fix = checks.NO_XML
-    leave_out_strays(strays, f"not {tree.media.lower()} files", fix, notes)
-    return files
+    if any(splits.splits_in(posixpath.basename(file.path)) for file in strays):
+        fix += " No list of a split's files is applied: only the folders give the splits."
+    return leave_out(files, strays, f"not {tree.media.lower()} files", fix, notes)
 
 
 def with_splits(found: list[Candidate], chosen: list[Candidate], notes: Notes) -> list[Candidate]:
@@ -140,25 +140,24 @@ def with_splits(found: list[Candidate], chosen: list[Candidate], notes: Notes) -
             message = f"{file.name} and {other} both give rows for the same folder."
             fix = "Leave one of them out with --exclude."
             notes.add("duplicate-source", "warning", message, fix)
-    above = cache(lambda folder: _metadata_above(folder, described))
+    above = cache(lambda folder: described.get(nearest(folder, described) or ""))
     named = defaultdict(list)
     for file in found:
         if file.role == "media" and (metadata := above(_folder(file))):
             named[metadata].append(file)
-    chosen = without(chosen, chain(*named.values()))
+    chosen = [file for file in chosen if file.role != "media" or not above(_folder(file))]
     strays = splits.assign_in_classes([f for f in chosen if f.role == "media"], notes)
     fix = "Move them into one of those."
-    leave_out_strays(strays, "beside the folders of the splits", fix, notes)
-    chosen = _with_captions(without(chosen, strays), notes)
+    chosen = leave_out(chosen, strays, "beside the folders of the splits", fix, notes)
+    chosen = _with_captions(chosen, notes)
     for metadata, own in named.items():
         _name_media(metadata, own, notes)
-    splits.assign(chosen, notes)
+    splits.assign(chosen)
     with_metadata = {file.split for file in described.values()}
     with_metadata |= {file.split for own in named.values() for file in own}
     strays = [file for file in chosen if file.role == "media" and file.split in with_metadata]
     fix = "Add a metadata file beside them too."
-    leave_out_strays(strays, "outside the folders that have metadata", fix, notes)
-    return without(chosen, strays)
+    return leave_out(chosen, strays, "outside the folders that have metadata", fix, notes)
 
 
 def _with_captions(files: list[Candidate], notes: Notes) -> list[Candidate]:
@@ -177,12 +176,14 @@ def _with_captions(files: list[Candidate], notes: Notes) -> list[Candidate]:
         file.captions = tuple((column, _member(caption)) for column, caption in own)
         used.update(caption for _, caption in own)
     fix = "Where there is a metadata file, put their content in its rows."
-    leave_out_strays(without(captions, used), "captions of no row", fix, notes)
+    leave_out(
+        files, [file for file in captions if file not in used], "captions of no row", fix, notes
+    )
     captioned = {file.split for file in media if file.captions}
     if names := [file.name for file in media if not file.captions and file.split in captioned]:
         message = f"Unlike the others, these have no caption, and get nulls: {some(names)}."
         notes.add("missing-column", "warning", message, "Add some, or use --exclude or --where.")
-    return without(files, captions)
+    return [file for file in files if file.role != "caption"]
 
 
 def _name_media(metadata: Candidate, media: list[Candidate], notes: Notes) -> None:
@@ -213,12 +214,6 @@ def archives_beside(metadata: Candidate) -> tuple[tuple[str, str], ...]:
 
 def _folder(file: Candidate) -> str:
     return file.entry.path.rpartition("/")[0]
-
-
-def _metadata_above(folder: str, described: dict[str, Candidate]) -> Candidate | None:
-    while folder and folder not in described:
-        folder = folder.rpartition("/")[0]
-    return described.get(folder)
 
 
 def grouped(files: list[Candidate]) -> list[Candidate]:

@@ -6,16 +6,17 @@ from collections.abc import Iterable
 
 from reshard.discovery import choice
 from reshard.discovery.patterns import option_patterns
-from reshard.discovery.tree import Candidate, Notes, Tree, leave_out_strays, some, without
+from reshard.discovery.tree import Candidate, Notes, Tree, nearest, some
 from reshard.model.formats import has_data_suffix, suggested_format
 from reshard.model.media import METADATA_NAMES, suffix_of
 from reshard.model.options import Options
-from reshard.storage import Entry, store_for
+from reshard.storage import store_for
 
 _HIDDEN = re.compile(r"(?:^|/)([._][^/]*)")
 _TOOLING = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/)|\.pyc\Z")  # No part of a corpus.
 MEDIA = "a media file"
 _CHECKSUMS = "a checksum list"
+_CACHED = "a cache left by shuffle, filter or map"
 _CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 _ALWAYS = re.compile(
     r"dataset_(infos?|dict)\.json|(checksums?|(md5|sha\d+)(sums?)?)\.json", re.IGNORECASE
@@ -27,8 +28,8 @@ _KINDS = {
     _CHECKSUMS: r".*\.(md5|sha\d+|crc|sfv)(sums?)?(\.txt)?"
     r"|(.*[\W_])?(checksums?|(md5|sha\d+)(sums?)?)(\.(txt|lst|csv|tsv))?",
     "a system file": r"thumbs\.db|desktop\.ini|.*:zone\.identifier|.*_\$folder\$",
-    MEDIA: r".*\.(png|jpe?g|gif|bmp|tiff?|webp|svg|wav|flac|mp3|ogg|opus|m4a"
-    r"|mp4|mkv|mov|avi|webm|pdf|nii)",
+    MEDIA: r".*\.(png|jpe?g|gif|bmp|tiff?|webp|svg|p[bgp]m|jfif|jp2"
+    r"|wav|flac|mp3|ogg|opus|m4a|aiff|mp4|mkv|mov|avi|webm|pdf|nii)",
 }
 _REASONS = [(re.compile(pattern, re.I | re.DOTALL), kind) for kind, pattern in _KINDS.items()]
 _CODE = re.compile(r"(?is).*\.(pyi|c|cc|cpp|h|hpp|java|kt|scala|go|rs|swift|php|lua|[jt]sx|ts)")
@@ -42,27 +43,33 @@ _DESCRIPTION = re.compile(
     re.IGNORECASE,
 )
 LARGEST_DESCRIPTION = 4 * 2**20
-_LEROBOT_FRAMES = re.compile(r"(.*/|)data/chunk-\d+/(episode_|file-)\d+\.parquet", re.DOTALL)
 
 
-def take_data(tree: Tree, notes: Notes, alone: bool) -> list[Candidate]:
-    """Return the tree's remaining data files. `alone` says that no layout has found data in it."""
-    files, media = [], []
-    for path, entry in sorted(tree.files.items()):
-        if not (reason := leave_out(tree, path, entry, notes)):
-            files.append(Candidate(tree, path, entry))
-        elif reason == MEDIA:
-            media.append(tree.name(path))
-    if media:
+def take_data(tree: Tree, notes: Notes) -> list[Candidate]:
+    """Return the tree's remaining files, apart from those that by their names are no data."""
+    reasons = {path: _leave_out(tree, path, notes) for path in sorted(tree.files)}
+    if media := [tree.name(path) for path, reason in reasons.items() if reason == MEDIA]:
         message = f"Media files are not rows, and are left out: {some(media)}."
         fix = "Those that an Image or Audio column names are embedded."
         notes.add("stray-file", "note", message, fix)
-    descriptions = list(filter(_is_description, files))
-    if alone and len(descriptions) == len(files):
-        return files
-    fix = "If one is a row, give it as a source of its own."
-    leave_out_strays(descriptions, "single JSON objects that look like metadata", fix, notes)
-    return without(files, descriptions)
+    return [Candidate(tree, path, tree.files[path]) for path, why in reasons.items() if not why]
+
+
+def leave_out_unlisted(tree: Tree, lists: dict[str, str], notes: Notes) -> None:
+    """Take out what is left in folders that list their own files. `lists` names each one's list."""
+    if not lists:
+        return
+    for path in sorted(tree.files):
+        if (folder := nearest(path.rpartition("/")[0], lists)) is None:
+            continue
+        if path.rpartition("/")[2] in ("state.json", lists[folder]):
+            notes.leave_out(tree.name(path), "metadata")
+        elif not _leave_out(tree, path, notes):
+            place = tree.show(path)
+            notes.leave_out(tree.name(path), f"not listed in {lists[folder]}")
+            message = f"{place} is not listed in {lists[folder]}, and is left out."
+            notes.add("stray-file", "warning", message, "If it is data, move it elsewhere.", place)
+        del tree.files[path]
 
 
 def with_documents(
@@ -110,23 +117,9 @@ def warn_of_doubtful_texts(files: list[Candidate], options: Options, notes: Note
         notes.add("stray-file", "warning", message, fix)
 
 
-def without_lerobot_meta(files: list[Candidate], notes: Notes) -> list[Candidate]:
-    """Leave out the `meta/` folder that describes the frames of a LeRobot dataset."""
-    folders = {
-        (file.tree, f"{match[1]}meta/")
-        for file in files
-        if (match := _LEROBOT_FRAMES.fullmatch(file.path))
-    }
-    # A file that a card's pattern chose is kept.
-    meta = [f for f in files if (f.tree, "".join(f.path.rpartition("meta/")[:2])) in folders]
-    meta = [file for file in meta if not file.rule]
-    fix = "To convert one of them, give that file as the only source."
-    leave_out_strays(meta, "LeRobot's description of the frames", fix, notes)
-    return without(files, meta)
-
-
-def leave_out(tree: Tree, path: str, entry: Entry, notes: Notes) -> str | None:
+def _leave_out(tree: Tree, path: str, notes: Notes) -> str | None:
     """Record a file that by its name is not data, and return why. Returns None for data."""
+    entry = tree.files[path]
     for hidden in _HIDDEN.finditer(path):
         # A file given by name is wanted, but a shell's `*` also brings the empty `_SUCCESS`.
         wanted = entry.size != 0 if tree.kind == "file" else _spelt_out(tree, hidden[1])
@@ -134,12 +127,11 @@ def leave_out(tree: Tree, path: str, entry: Entry, notes: Notes) -> str | None:
             reason = f"its name starts with {hidden[1][0]!r}"
             notes.leave_out(tree.name(path[: hidden.end()]), reason)
             return reason
-    name = path.rpartition("/")[2]
-    # A cache file is recognised by its name, in case state.json is missing.
-    if _CACHE.fullmatch(name):
-        return leave_out_cache(tree, path, notes)
-    if kind := _kind(name):
+    if kind := _kind(path.rpartition("/")[2]):
         notes.leave_out(tree.name(path), kind)
+    if kind == _CACHED:
+        place = tree.show(path)
+        notes.add("stray-file", "note", f"{place} is {kind}, and is left out.", path=place)
     return kind
 
 
@@ -157,7 +149,7 @@ def is_known_extra(path: str) -> bool:
 def is_extra(tree: Tree, path: str) -> bool:
     """Return whether a file is neither data nor media."""
     file = Candidate(tree, path, tree.files[path])
-    return is_hidden(tree, path) or is_known_extra(path) or _is_description(file)
+    return is_hidden(tree, path) or is_known_extra(path) or is_description(file)
 
 
 def names_media(tree: Tree, path: str) -> bool:
@@ -173,30 +165,14 @@ def names_media(tree: Tree, path: str) -> bool:
         return bool(_NAMING_KEY.search(file.read(_PEEK_BYTES).replace(b"\0", b"")))
 
 
-def leave_out_cache(tree: Tree, path: str, notes: Notes) -> str:
-    reason, place = "a cache left by shuffle, filter or map", tree.show(path)
-    notes.leave_out(tree.name(path), reason)
-    notes.add("stray-file", "note", f"{place} is {reason}, and is left out.", path=place)
-    return reason
-
-
-def leave_out_unlisted(tree: Tree, path: str, list_name: str, notes: Notes) -> None:
-    place = tree.show(path)
-    notes.leave_out(tree.name(path), f"not listed in {list_name}")
-    message = f"{place} is not listed in {list_name}, and is left out."
-    notes.add("stray-file", "warning", message, "If it is data, move it elsewhere.", place)
-
-
 def visible(tree: Tree, folders: Iterable[str]) -> list[str]:
     """Return the folders that are not hidden, once each and outermost first."""
-    return [
-        folder
-        for folder in sorted(set(folders))
-        if all(_spelt_out(tree, name) for name in _HIDDEN.findall(folder))
-    ]
+    return [folder for folder in sorted(set(folders)) if not is_hidden(tree, folder)]
 
 
 def _kind(name: str) -> str | None:
+    if _CACHE.fullmatch(name):
+        return _CACHED
     record = suggested_format(name)
     if record and record.name == "csv":  # `license_plates.csv` is no licence.
         return _CHECKSUMS if re.fullmatch(_KINDS[_CHECKSUMS], name, re.I | re.DOTALL) else None
@@ -210,7 +186,8 @@ def _spelt_out(tree: Tree, hidden: str) -> bool:
     return any(part.startswith(hidden[0]) for part in tree.pattern.split("/"))
 
 
-def _is_description(file: Candidate) -> bool:
+def is_description(file: Candidate) -> bool:
+    """Return whether a file is one JSON object with a name such as `config.json`."""
     is_named_so = _DESCRIPTION.fullmatch(file.path.rpartition("/")[2])
     return file.tree.kind != "file" and bool(is_named_so) and is_one_object(file)
 

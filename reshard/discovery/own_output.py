@@ -56,8 +56,7 @@ def is_manifest(data: bytes) -> bool:
 
 
 def _in(tree: Tree, folder: str) -> list[str]:
-    start = below(folder, "")
-    return [path[len(start) :] for path in tree.files if path.startswith(start)]
+    return [path.removeprefix(below(folder, "")) for path in tree.paths_below(folder)]
 
 
 def manifest_in(tree: Tree, folder: str) -> Manifest | None:
@@ -94,11 +93,7 @@ def _take_output(tree: Tree, folder: str, manifest: Manifest, notes: Notes) -> l
     root, shards = tree.locate(folder), tuple(file.entry.path for file in files)
     jobs = manifest.jobs(posixpath.basename(root))
     notes.earlier.append(EarlierOutput(root, shards, jobs, manifest.is_shuffled))
-    for path, entry in tree.take_below(folder).items():
-        if path == listed_by:
-            notes.leave_out(tree.name(path), "metadata")
-        elif not not_data.leave_out(tree, path, entry, notes):
-            not_data.leave_out_unlisted(tree, path, MANIFEST, notes)
+    not_data.leave_out_unlisted(tree, {folder: MANIFEST}, notes)
     return files
 
 

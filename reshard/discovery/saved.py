@@ -33,9 +33,12 @@ def take(tree: Tree, notes: Notes) -> list[Candidate]:
     files: list[Candidate] = []
     for parent in not_data.visible(tree, parents):
         if below(parent, DICT) in tree.files or probe(tree.locate(below(parent, DICT))):
-            files += _take_dict(tree, parent, datasets, notes)
+            files += _take_dict(tree, parent, datasets)
             lists[parent] = DICT
-    _leave_out_the_rest(tree, lists, notes)
+            for folder in [folder for folder in datasets if folder.startswith(below(parent, ""))]:
+                tree.files |= {file.path: file.entry for file in datasets.pop(folder)}
+                lists[folder] = DICT  # It is what an earlier save left behind.
+    not_data.leave_out_unlisted(tree, lists, notes)
     return files + [file for listed in datasets.values() for file in listed]
 
 
@@ -82,9 +85,7 @@ def _listed(tree: Tree, folder: str, items: Any) -> list[Candidate]:
     ]
 
 
-def _take_dict(
-    tree: Tree, parent: str, datasets: dict[str, list[Candidate]], notes: Notes
-) -> list[Candidate]:
+def _take_dict(tree: Tree, parent: str, datasets: dict[str, list[Candidate]]) -> list[Candidate]:
     """Take the splits of a DatasetDict out of `datasets`."""
     path = below(parent, DICT)
     names = (tree.read_object(tree.look_up(path)) or {}).get("splits")
@@ -103,33 +104,7 @@ def _take_dict(
         for file in listed:
             file.split, file.rule, file.listed_by = name, DICT, path
         files += listed
-    for folder in [folder for folder in datasets if folder.startswith(below(parent, ""))]:
-        for file in datasets.pop(folder):
-            not_data.leave_out_unlisted(tree, file.path, DICT, notes)
     return files
-
-
-def _leave_out_the_rest(tree: Tree, lists: dict[str, str], notes: Notes) -> None:
-    """Leave out the files that a folder's own list does not name.
-
-    `lists` gives those folders, and the name of the list in each.
-    """
-    if not lists:
-        return
-    for path in sorted(tree.files):
-        folder = posixpath.dirname(path)
-        while folder and folder not in lists:
-            folder = posixpath.dirname(folder)
-        if folder not in lists:
-            continue
-        entry = tree.files.pop(path)
-        name = posixpath.basename(path)
-        if name == STATE:
-            notes.leave_out(tree.name(path), "metadata")
-        elif name.startswith("cache-") and name.endswith(".arrow"):
-            not_data.leave_out_cache(tree, path, notes)
-        elif not not_data.leave_out(tree, path, entry, notes):
-            not_data.leave_out_unlisted(tree, path, lists[folder], notes)
 
 
 def _damaged(tree: Tree, path: str) -> DataError:

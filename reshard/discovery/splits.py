@@ -10,25 +10,29 @@ from reshard.errors import DataError, Finding
 
 _GROUPS = (
     ("train", "training"),
-    ("test", "testing", "eval"),
+    ("test", "testing", "eval", "evaluation"),
     ("validation", "valid", "val", "dev"),
 )
 _SPLIT_OF = {word: group[0] for group in _GROUPS for word in group}
 # Anything but a Latin letter ends a word, so `train1` and `valid_0` count and `trainer` does not.
 _WORD = re.compile(r"[a-z\u00df-\u024f\u0300-\u036f]+")
+_LAST_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z](?![A-Za-z]))")  # It starts a word too: `testA`.
 LOADABLE = re.compile(r"\w+(\.\w+)*")
 RULE_BY_NAME = "file and folder names"
 _RULE_BY_OPTION, RULE_BY_DEFAULT = "--split", "the default, train"
 NAME_THEM = "Say which is which with --split NAME=SOURCE, or leave files out with --exclude."
 
 
-def assign(files: list[Candidate], notes: Notes) -> None:
+def assign(files: list[Candidate]) -> None:
     _assign_to_documents([file for file in files if file.tree.has_documents and not file.split])
     for file in files:
         if file.tree.source.split is not None:
             file.split, file.rule = file.tree.source.split, _RULE_BY_OPTION
         elif not file.split:
             _set(file, split_named_in(path_with_names(file), file))
+
+
+def warn_of_defaults(files: list[Candidate], notes: Notes) -> None:
     unlabelled = [file for file in files if file.rule == RULE_BY_DEFAULT]
     if unlabelled and any(file.rule not in (RULE_BY_DEFAULT, _RULE_BY_OPTION) for file in files):
         names = some([file.name for file in unlabelled])
@@ -93,7 +97,13 @@ def _set(file: Candidate, split: str | None) -> None:
 
 
 def splits_in(name: str) -> frozenset[str]:
-    return frozenset(_SPLIT_OF[word] for word in _WORD.findall(name.lower()) if word in _SPLIT_OF)
+    words = _WORD.findall(_LAST_CAPITAL.sub(" ", name).lower())
+    return frozenset(_SPLIT_OF[word] for word in words if word in _SPLIT_OF)
+
+
+def without_split_words(name: str) -> str:
+    words = re.split(r"[\W_]+", _LAST_CAPITAL.sub(" ", name))
+    return "_".join(word for word in words if word and word.lower() not in _SPLIT_OF)
 
 
 @lru_cache(maxsize=1024)

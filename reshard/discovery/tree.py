@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -71,9 +71,9 @@ class Tree:
         paths = [path for path in self.files if path == name or path.endswith(ending)]
         return sorted(map(posixpath.dirname, paths))
 
-    def take_below(self, folder: str) -> dict[str, Entry]:
+    def paths_below(self, folder: str) -> list[str]:
         start = below(folder, "")
-        return {p: self.files.pop(p) for p in sorted(p for p in self.files if p.startswith(start))}
+        return sorted(path for path in self.files if path.startswith(start))
 
 
 @dataclass(eq=False, slots=True)
@@ -114,7 +114,6 @@ class Notes:
     findings: dict[Finding, None] = field(default_factory=dict)
     # The folders just above the sources whose files go to train by default.
     unread_folders: set[str] = field(default_factory=set)
-    has_configs: bool = False
     earlier: list[EarlierOutput] = field(default_factory=list)
 
     def leave_out(self, name: str, reason: str) -> None:
@@ -126,21 +125,35 @@ class Notes:
         self.findings[Finding(code, severity, message, fix, path)] = None
 
 
-def leave_out_strays(files: list[Candidate], reason: str, fix: str, notes: Notes) -> None:
-    for file in files:
-        notes.leave_out(file.name, reason)
-    if files:
-        message = f"These are {reason}, and are left out: {some([file.name for file in files])}."
+def leave_out(
+    files: list[Candidate], strays: list[Candidate], reason: str, fix: str, notes: Notes
+) -> list[Candidate]:
+    """Return the files without the strays, which a warning names."""
+    if strays:
+        message = f"These are {reason}, and are left out: {some([file.name for file in strays])}."
         notes.add("stray-file", "warning", message, fix)
+    return without(files, strays, reason, notes)
 
 
-def without(files: list[Candidate], strays: Iterable[Candidate]) -> list[Candidate]:
-    unwanted = set(strays)
-    return [file for file in files if file not in unwanted]
+def without(
+    files: list[Candidate], unwanted: Iterable[Candidate], reason: str, notes: Notes
+) -> list[Candidate]:
+    """Return the files without the unwanted ones, which the listing names with the reason."""
+    names = {file: file.name for file in unwanted}
+    for name in names.values():
+        notes.leave_out(name, reason)
+    return [file for file in files if file not in names]
 
 
 def below(folder: str, path: str) -> str:
     return f"{folder}/{path}" if folder else path
+
+
+def nearest(folder: str, folders: Container[str]) -> str | None:
+    """Return the innermost of the folders that is `folder` or lies above it."""
+    while folder and folder not in folders:
+        folder = folder.rpartition("/")[0]
+    return folder if folder in folders else None
 
 
 def listed_path(folder: str, path: str, list_file: str) -> str:

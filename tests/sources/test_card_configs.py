@@ -99,3 +99,9 @@ def test_a_card_below_the_source_rules_only_its_own_folder(tmp_path):
     make(tmp_path / "hub", FILES, card(config("x", train=["b.jsonl", "a.jsonl"])))
     expected = ["a-train.jsonl", "hub/b.jsonl", "hub/a.jsonl", "z-train.jsonl"]
     assert names(listing(tmp_path)) == expected
+
+
+def test_a_file_that_the_card_names_is_data_though_it_is_named_like_metadata(tmp_path):
+    other = card(config("default", train="a.jsonl", test="index.json")) | {"index.json": '{"a": 1}'}
+    found = listing(make(tmp_path, ["a.jsonl"], other))
+    assert splits(found) == {"train": ["a.jsonl"], "test": ["index.json"]}

@@ -150,3 +150,82 @@ def test_classes_under_other_folders_in_another_split_get_a_warning(tmp_path):
 def test_a_word_in_the_name_of_one_labelled_text_is_no_split(tmp_path):
     source = write(tmp_path, dict.fromkeys(["a/1.txt", "b/2.txt", "b/test_tube.txt"], b"x"))
     assert labels(source, label_from="1") == {"train": ["a", "b", "b"]}
+
+
+def warnings(*sources, **options):
+    return [f for f in listing(*sources, **options).findings if f.severity == "warning"]
+
+
+@pytest.mark.parametrize(
+    ("names", "level", "classes"),
+    [
+        (["00000/000000001", "00000/000000002", "00001/000010000"], 1, ["00000", "00000", "00001"]),
+        (["images_001/images/a", "images_002/images/b"], 2, ["images_001", "images_002"]),
+        (["all/fold1/a", "all/fold2/b"], 1, ["fold1", "fold2"]),
+    ],
+)
+def test_numbered_parts_are_no_classes_unless_the_user_says_so(names, level, classes, tmp_path):
+    source = write(tmp_path, images(*(f"{name}.png" for name in names)))
+    assert labels(source) == {"train": [None] * len(names)}
+    (warning,) = warnings(source)
+    assert f"--label-from {level}" in warning.fix
+    assert labels(source, label_from=str(level)) == {"train": classes}
+
+
+@pytest.mark.parametrize(
+    ("names", "classes", "is_doubtful"),
+    [
+        (["0/1", "1/2"], ["0", "1"], False),
+        (["class_0/1", "class_1/2"], ["class_0", "class_1"], False),
+        (["n01/n01_1", "n02/n02_1"], ["n01", "n02"], False),
+        (["cat/part1/a", "cat/part2/b", "dog/part1/c"], ["cat", "cat", "dog"], False),
+        (["00000/00000_00000", "00001/00000_00000"], ["00000", "00001"], True),
+    ],
+)
+def test_other_numbered_folders_are_classes(names, classes, is_doubtful, tmp_path):
+    source = write(tmp_path, images(*(f"{name}.png" for name in names)))
+    assert labels(source) == {"train": classes}
+    assert len(warnings(source)) == is_doubtful
+
+
+@pytest.mark.parametrize(
+    "pair", [("images", "gt"), ("JPEGImages", "SegmentationClass"), ("train", "train_masks")]
+)
+def test_images_and_their_masks_are_not_two_classes(pair, tmp_path):
+    source = write(tmp_path, images(*(f"{folder}/{n}.png" for folder in pair for n in range(2))))
+    with pytest.raises(reshard.UsageError, match=r"kinds of file.*mask_file_name"):
+        listing(source)
+    assert labels(source, include=(pair[0],)) == {"train": [None, None]}
+
+
+def test_masks_are_a_class_among_many(tmp_path):
+    classes = ["bags", "boots", "caps", "gloves", "masks", "ties"]
+    assert labels(write(tmp_path, images(*(f"{c}/0.png" for c in classes)))) == {"train": classes}
+
+
+def test_cyclegans_folders_name_a_split_and_a_class(tmp_path):
+    names = [f"horse2zebra/{split}{side}/0.png" for split in ("train", "test") for side in "AB"]
+    assert labels(write(tmp_path, images(*names))) == {"train": ["A", "B"], "test": ["A", "B"]}
+
+
+def test_omniglots_evaluation_alphabets_stay_out_of_train(tmp_path):
+    names = ["images_background/Greek/c1/0.png", "images_evaluation/Tengwar/c1/0.png"]
+    found = labels(write(tmp_path, images(*names)), label_from="2,1")
+    assert found == {"train": ["Greek/c1"], "test": ["Tengwar/c1"]}
+
+
+@pytest.mark.parametrize("names", [["val/images/0.png"], ["val/Cat/0.png", "val/Dog/0.png"]])
+def test_a_split_with_none_of_trains_classes_gets_a_warning(names, tmp_path):
+    (warning,) = warnings(write(tmp_path, images("train/cat/0.png", "train/dog/0.png", *names)))
+    assert "No file of validation lies in a class that train has" in warning.message
+
+
+@pytest.mark.parametrize("name", ["raw", "raw.tar.gz"])
+def test_imdbs_lists_and_features_are_no_reviews(name, tmp_path):
+    reviews = ["train/neg/0.txt", "train/pos/1.txt", "train/unsup/2.txt", "test/pos/3.txt"]
+    others = ["imdb.vocab", "imdbEr.txt", "train/urls_pos.txt", "test/labeledBow.feat"]
+    source = write(tmp_path / name, {f"aclImdb/{each}": b"x" for each in reviews + others})
+    stray, unsup = warnings(source, label_from="1")
+    assert "beside the folders of the classes" in stray.message and "--exclude unsup" in unsup.fix
+    found = labels(source, label_from="1", exclude=("unsup",))
+    assert found == {"train": ["neg", "pos"], "test": ["pos"]}

@@ -1,36 +1,78 @@
-"""Keeping notes and lists, such as `labels.txt`, from becoming rows beside a folder's data."""
+"""Keeping what lies beside a folder's data, such as `labels.txt`, from becoming rows."""
 
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 
-from reshard.discovery.tree import Candidate, Notes, Tree, some, without
+from reshard.discovery import not_data
+from reshard.discovery.archives import ARCHIVE, archive_stem, has_rows
+from reshard.discovery.tree import Candidate, Notes, Tree, leave_out, some, without
 from reshard.errors import UsageError
 from reshard.formats.signatures import has_signature
-from reshard.model.formats import FORMAT_CHOICES, suggested_format
+from reshard.model.formats import FORMAT_CHOICES, suggested_format, without_data_suffixes
 from reshard.model.options import Options
 from reshard.storage import side_by_side
-
-STRAY = "text beside other data"
 
 # This stands for JSON, Parquet and Arrow, which are recognised by content and may be mixed.
 _SIGNED = "signed"
 _TITLES = {_SIGNED: "JSON, Parquet or Arrow", "csv": "CSV", "text": "plain text"}
+_TAR_SIDECAR = re.compile(r"(?s)(.*?)(?:\.parquet|(?:_stats)?\.json|(?:\.tar)?\.(?:idx|index))")
+_SHARD_LISTS = ("sizes.json", "shardindex.json", "wids.json")
+_LEROBOT_FRAMES = re.compile(r"(.*/|)data/chunk-\d+/(episode_|file-)\d+\.parquet", re.DOTALL)
 
 
 def without_strays(files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
-    """Of each folder or glob, keep one kind of file: CSV, plain text, or the other formats."""
-    by_tree: dict[Tree, list[Candidate]] = {}
+    """Leave out what describes a source's data, and keep one kind of file among the rest.
+
+    The kinds are CSV, plain text, and the other formats. A file that a list names always stays.
+    """
+    by_tree = defaultdict(list)
     for file in files:
-        if not (file.listed_by or file.saved_to_disk or file.xxh3_128 or file.role):
-            by_tree.setdefault(file.tree, []).append(file)
-    strays = {file for tree, own in by_tree.items() for file in _strays(tree, own, options, notes)}
-    return without(files, strays)
+        by_tree[file.tree].append(file)
+    kept = []
+    for tree, own in by_tree.items():
+        descriptions = [file for file in _descriptions(own, options) if not file.listed_by]
+        if len(descriptions) < len(own):
+            fix = "To read one instead, choose it alone with --include."
+            own = leave_out(own, descriptions, "descriptions of the files beside them", fix, notes)
+        if loose := [file for file in own if not file.listed_by and not file.role]:
+            reason = "not of this --format" if options.format else "text beside other data"
+            own = without(own, _of_other_kinds(tree, loose, options, notes), reason, notes)
+        kept += own
+    return kept
 
 
-def _strays(tree: Tree, files: list[Candidate], options: Options, notes: Notes) -> list[Candidate]:
+def _descriptions(files: list[Candidate], options: Options) -> list[Candidate]:
+    """Return the files such as `config.json`, and those that are named for a tar or a table."""
+    whole = [file for file in files if not file.role and file.path not in file.tree.damaged]
+    tars = {archive_stem(file.path) for file in whole if ARCHIVE.search(file.path)}
+    tables = {without_data_suffixes(file.path) for file in whole if has_rows(file.path)}
+    with_tars = set(map(posixpath.dirname, tars))
+    robots = {f"{m[1]}meta/" for file in whole if (m := _LEROBOT_FRAMES.fullmatch(file.path))}
+
+    def describes(file: Candidate) -> bool:
+        folder, _, name = file.path.rpartition("/")
+        if name in _SHARD_LISTS and folder in with_tars:
+            return True
+        if tars and (match := _TAR_SIDECAR.fullmatch(file.path)) and match[1] in tars:
+            return True
+        if robots and not file.rule and "".join(file.path.rpartition("meta/")[:2]) in robots:
+            return True  # LeRobot's `meta/` describes its frames, unless a card has chosen it.
+        if name.endswith(".json") and not options.field and not file.rows_key:
+            stem = file.path.removesuffix(".json")
+            if not tables.isdisjoint({stem, re.sub(r"[._-][a-z]+\Z", "", stem)}):
+                return not_data.is_one_object(file)
+        return not_data.is_description(file)
+
+    return list(filter(describes, whole))
+
+
+def _of_other_kinds(
+    tree: Tree, files: list[Candidate], options: Options, notes: Notes
+) -> list[Candidate]:
     title, others = _by_flag(files, options.format) if options.format else _by_kind(files, options)
     strays = [file for file in others if not _is_asked_for(file, options.include)]
-    for file in strays:
-        notes.leave_out(file.name, "not of this --format" if options.format else STRAY)
     if strays:
         names = some([file.name for file in strays])
         message = f"{tree.show('')} holds {title} data, so these are left out: {names}."
