@@ -33,7 +33,11 @@ def command_scope(keywords: Mapping[str, object]) -> Iterator[None]:
     """
     display = Display(bool(keywords.get("progress")))
     try:
-        with notices.sent_to(display.waiting), storage.pinned_revisions():
+        with (
+            notices.sent_to(display.waiting),
+            storage.pinned_revisions(),
+            storage.ARCHIVES.remembering(),
+        ):
             yield
     except OSError as error:
         raise explain(error).worded_by(with_keywords) from error

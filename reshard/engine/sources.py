@@ -22,6 +22,7 @@ from reshard.model.catalog import Catalog, Listing, SourceFile, SourceReading, S
 from reshard.model.columns import Columns, unknown_column
 from reshard.model.history import StepCount
 from reshard.model.options import Options
+from reshard.model.packing import ATTENTION_MASK
 from reshard.model.schema import NULL, DataType, Schemas, struct
 from reshard.model.units import listed
 from reshard.scanner.catalog import errors_of
@@ -79,7 +80,10 @@ _LINE_UP = "Give the sources one type with a CAST under add in the spec, or leav
 def listing_of(source: str, listing: Listing) -> Listing:
     files = tuple(file for file in listing.files if file.source == source)
     cards = tuple(card for card in listing.cards if {f.name for f in files} & set(card.files))
-    return replace(listing, files=files, cards=cards, findings=listing.findings_by_source[source])
+    paths = {file.path for file in files}
+    earlier = tuple(output for output in listing.earlier if not paths.isdisjoint(output.shards))
+    findings = listing.findings_by_source[source]
+    return replace(listing, files=files, cards=cards, findings=findings, earlier=earlier)
 
 
 @contextmanager
@@ -104,7 +108,10 @@ def reading_options(own: Options, job: Options) -> Options:
         targets = map(job_columns.target, names)
         return tuple(name for target in targets for name in (target, *old_names.get(target, ())))
 
-    own = replace(own, compat=job.compat, needs=replace(own.needs, is_one_of_several=True))
+    passed_on = (ATTENTION_MASK,) if job.pack and ATTENTION_MASK not in own.drop_columns else ()
+    consulted = (*own.needs.columns, *passed_on)
+    needs = replace(own.needs, is_one_of_several=True, columns=consulted, passed_on=passed_on)
+    own = replace(own, compat=job.compat, needs=needs)
     if job.on_error == "skip" and own.max_errors == job.max_errors:
         own = replace(own, max_errors="100%")  # The job's limit is for all the sources together.
     if own.columns or job.needs.all_columns:

@@ -1,5 +1,6 @@
 """What an output remembers of the jobs that made its sources, where those were outputs too."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +23,7 @@ class EarlierJob:
     options: dict[str, Any]  # The options, as its manifest held them.
     steps: tuple[StepCount, ...]
     versions: dict[str, str]
+    has_repeats: bool = False  # Whether a mix had put some of its rows into train more than once.
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,9 @@ class EarlierOutput:
 
 def latest(jobs: tuple[EarlierJob, ...], option: str) -> Any:
     return next((job.options[option] for job in reversed(jobs) if job.options.get(option)), None)
+
+
+def mix_repeats(steps: Iterable[StepCount]) -> bool:
+    """Return whether a mix among these steps used some row more than once."""
+    mixes = (step for step in steps if step.step == "mix")
+    return any(source["repeats"] > 1 for mix in mixes for source in mix.figures["sources"])

@@ -79,6 +79,7 @@ class Manifest:
     steps: tuple[StepCount, ...] = ()
     history: tuple[EarlierJob, ...] = ()  # The jobs that made the outputs which were its sources.
     was_shuffled: bool = False  # Whether its one source was a shuffled output.
+    has_repeats: bool = False  # Whether a mix has put some rows into train more than once.
     tokenizer: Tokenizer | None = None  # The one of which the folder holds a copy.
     packing: Packing | None = None  # Set where the rows are packed, by this job or an earlier one.
     options: Options
@@ -117,7 +118,10 @@ class Manifest:
         """Return every job that made these rows, ending with the one that wrote this folder."""
         options = stored_options.stored(self.options)
         sources = tuple(source.name for source in self.sources)
-        return (*self.history, EarlierJob(name, sources, options, self.steps, self.versions))
+        own = EarlierJob(name, sources, options, self.steps, self.versions, self.has_repeats)
+        return tuple(
+            replace(job, options=_without_patterns(job.options)) for job in (*self.history, own)
+        )
 
     def drawn_from(self) -> dict[str, list[str]]:
         """Map each split of the sources to the output's splits that hold its rows, in order."""
@@ -130,6 +134,14 @@ class Manifest:
     def encode(self) -> bytes:
         plain = serial.to_plain(self) | {"options": stored_options.stored(self.options)}
         return json.dumps(serial.sealed(plain), indent=1).encode() + b"\n"
+
+
+def _without_patterns(options: dict[str, Any]) -> dict[str, Any]:
+    """Leave out --include and --exclude, which an earlier release may have stored as paths."""
+    kept = {name: value for name, value in options.items() if name not in ("include", "exclude")}
+    if sources := kept.get("sources"):
+        kept["sources"] = [own | {"options": _without_patterns(own["options"])} for own in sources]
+    return kept
 
 
 def parse_manifest(data: bytes, path: str) -> Manifest:

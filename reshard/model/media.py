@@ -66,8 +66,9 @@ def column_for(key: str, feature: str) -> str | None:
 def cell_path(path: str) -> str:
     """Return the text for a cell's `path`, which keeps only the name of an absolute path or URL."""
     if "://" in path:
-        path = re.split("[?#]", path)[0].rpartition("/")[2]
-    return as_text(re.split(r"[/\\]", path)[-1] if _ABSOLUTE.match(path) else path)
+        path = re.split("[?#]", path)[0].partition("://")[2].partition("/")[2].rpartition("/")[2]
+    names = re.split(r"[/\\]", path)
+    return as_text(names[-1] if _ABSOLUTE.match(path) or names[:2] == ["..", ".."] else path)
 
 
 def as_text(name: str) -> str:

@@ -38,8 +38,15 @@ def migrated_manifest(manifest: Document) -> Document:
         manifest = manifest | {"origins": [{"name": "", "split": split} for split in splits]}
     return _job(manifest) | {
         "format_version": FORMAT_VERSION,
+        "has_repeats": _has_repeats([*manifest.get("history", ()), manifest]),
         "history": [_job(job) for job in manifest.get("history", ())],
     }
+
+
+def _has_repeats(jobs: list[Document]) -> bool:
+    """Any mix that repeated rows counts, since an old --dedup does not say what it has missed."""
+    mixes = (step for job in jobs for step in job["steps"] if step["step"] == "mix")
+    return any(source["repeats"] > 1 for mix in mixes for source in mix["figures"]["sources"])
 
 
 def _job(job: Document) -> Document:

@@ -197,6 +197,7 @@ class Needs:
     columns: tuple[str, ...] = ()  # Those that are consulted, whether or not they are written.
     replaced: tuple[str, ...] = ()  # Those that are overwritten, whose types may differ by file.
     is_one_of_several: bool = False  # Whether other sources may have the columns that are pinned.
+    passed_on: tuple[str, ...] = ()  # Those that a source hands on though its `columns` omit them.
     named_media: str = ""  # The feature, such as Image, of the files that a metadata file names.
 
 

@@ -8,7 +8,7 @@ from reshard.model import serial
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.declarations import declared_in
 from reshard.model.options import Options
-from reshard.model.stamps import is_same_version, stamp_of
+from reshard.model.stamps import is_same_version, marks_of, stamp_of
 from reshard.model.units import listed
 
 
@@ -54,7 +54,7 @@ def _stamp(file: SourceFile) -> str:
     if file.media:  # The name of a media file goes into its row, or decides which row it is in.
         own = (*file.members, *file.named_files)
         members = [(m.size, f"{m.stamp} {m.path[len(file.root) :]}") for m in own]
-    marks = (file.content_hash or file.stamp).split(" | ")
+    marks = marks_of(file.content_hash or file.stamp)
     return stamp_of(*(serial.digest([mark, members, file.constants])[:16] for mark in marks))
 
 

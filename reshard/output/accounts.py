@@ -9,6 +9,7 @@ from reshard.model.manifest import Manifest, Shard, SourceRecord, Split
 from reshard.model.plan import Plan
 from reshard.model.units import counted, show_size
 from reshard.output.card import with_card_digest
+from reshard.steps.select.repeats import has_repeats
 from reshard.writer.staging import Outcome, rows_changed
 
 
@@ -36,6 +37,7 @@ def manifest_of(
         steps=catalog.named_counts,
         history=tuple(job for output in catalog.listing.earlier for job in output.jobs),
         was_shuffled=_was_shuffled(catalog.listing),
+        has_repeats=has_repeats(catalog),
         packing=catalog.packing,
         options=plan.options,
         versions=versions,

@@ -181,7 +181,9 @@ def _padded(file: SourceFile, least: int) -> SourceFile:
 
 def _emptiness(empty: list[str], has_rows: bool, catalog: Catalog) -> Iterator[Finding]:
     if not has_rows:
-        fix = "Check the source, and any --where, --include or --exclude."
+        fix = "Check the source, and any --include or --exclude."
+        if any(rows for rows, _ in catalog.tallies):
+            fix = _what_drops_rows(catalog)
         yield Finding("empty-file", "error", "There are no rows to write.", fix)
     for name in empty if has_rows else ():
         files = zip(catalog.listing.files, catalog.tallies, strict=True)
@@ -198,9 +200,12 @@ def _what_drops_rows(catalog: Catalog) -> str:
     given = {
         "--where": options.where,
         "--map": options.map,
+        "--filter": options.filter,
         "--dedup": options.dedup,
         "--decontaminate": options.decontaminate,
         "--max-tokens": options.max_tokens,
+        "--sample-by": options.max_tokens
+        and any(f.format == "text" for f in catalog.listing.files),
         "the bad rows": catalog.rejected,
     }
     causes = " and ".join(name for name, value in given.items() if value)

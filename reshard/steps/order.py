@@ -19,6 +19,7 @@ from reshard.steps.columns.add import Add
 from reshard.steps.columns.choice import ChooseColumns, SourceColumn
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.features import SetComputedFeatures, SetFeatures
+from reshard.steps.columns.loss_check import CheckLoss
 from reshard.steps.columns.map import Map
 from reshard.steps.columns.media import EmbedMedia
 from reshard.steps.columns.tokenize import Tokenize
@@ -59,6 +60,7 @@ ORDER: tuple[type[Step], ...] = (
     ChooseLists,
     Tokenize,
     EndToken,
+    CheckLoss,
     MaxTokens,
     Pack,
     Mix,

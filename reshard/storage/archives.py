@@ -85,6 +85,14 @@ class Archives:
         self._last = (time.monotonic(), index)
         return index
 
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Forget the indexes after the block, since a notebook may run many commands."""
+        try:
+            yield
+        finally:
+            self._last, self._recent = (0, None), {}
+
     def _index_at(self, path: str) -> Index | None:
         when, index = self._recent.get(path, self._last)
         if not (index and index.archive.path == path and time.monotonic() - when < _RECENT_SECONDS):

@@ -2,15 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import pyarrow as pa
+
+from reshard.columnar.conform import conform
+from reshard.columnar.types import to_arrow
 from reshard.discovery import discover
-from reshard.engine.pipeline import step_from
-from reshard.errors import Finding
+from reshard.engine.pipeline import settings_of, step_from
+from reshard.engine.step import Context, Rows, Step
+from reshard.errors import Finding, VerificationError
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import Columns
+from reshard.model.history import StepCount
 from reshard.model.manifest import Manifest, SourceRecord
 from reshard.model.options import Inputs
 from reshard.model.record import Sized, source_changes
@@ -44,6 +50,27 @@ def sources_of(manifest: Manifest, inputs: Inputs) -> Listing:
     return replace(listing, files=tuple(files))
 
 
+@dataclass(frozen=True)
+class RecordedTypes(Step):
+    """It gives columns the types that another release chose, if those hold the values."""
+
+    name = ""
+    changes_rows = False
+    uses_origin = False
+
+    columns: DataType
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        for rows in batches:
+            for name, kind in self.columns.fields:
+                try:
+                    rows = rows.with_column(name, conform(rows.batch[name], to_arrow(kind)))
+                except pa.ArrowException:
+                    message = f"`{name}` now has values that the output's {kind} cannot hold."
+                    raise VerificationError(message, code="schema-drift", column=name) from None
+            yield rows
+
+
 def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog, list[Finding]]:
     """Read the sources with the manifest's schema, which other versions may infer differently.
 
@@ -57,16 +84,27 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
     if schemas.output == manifest.schema or has_changed or recorded.keys() - inferred.keys():
         return catalog, []
     changed = {name for name, kind in inferred.items() if kind != recorded.get(name)}
-    consulted = [step_from(settings).reads() for settings in catalog.steps]
-    if any(names is None or columns.columns_in(names) & changed for names in consulted):
-        return catalog, []  # The steps were prepared for today's types.
+    steps = [step_from(settings) for settings in catalog.steps]
+    reads = [step.reads() for step in steps]
+    used = {name for step in steps for name in step.replaces()}
+    used |= (
+        set(inferred) if None in reads else columns.columns_in(n for r in reads for n in r or ())
+    )
+    # The steps were prepared for today's types, so what they use is cast only after them.
+    if late := {name: recorded[name] for name in recorded if name in changed & used}:
+        rows = catalog.counts[-1].rows_out
+        catalog = replace(
+            catalog,
+            steps=(*catalog.steps, settings_of(RecordedTypes(struct(late)))),
+            counts=(*catalog.counts, StepCount("", rows, rows)),
+        )
 
     def retyped(schema: DataType, rename: Callable[[str], str]) -> DataType:
         # A column that is read as another type than it is written as keeps the type it is read as.
         return struct(
             {
                 name: recorded.get(rename(name), kind)
-                if kind == inferred.get(rename(name))
+                if kind == inferred.get(rename(name)) and rename(name) not in late
                 else kind
                 for name, kind in schema.fields
             }

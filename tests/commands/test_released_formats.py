@@ -24,6 +24,7 @@ REFUSED = {
     "release-0.2.0/metadata": ["verify", "plan", "rerun"],  # Its card was ignored.
     "release-0.3.0/answers": ["verify", "plan", "rerun"],  # Its answers were cut.
     "release-0.3.0/padded": ["verify", "plan", "rerun"],  # Its padding was packed.
+    "release-0.3.0/product": ["verify", "rerun"],  # Its integers wrapped around.
     "release-0.3.0/book": ["rerun"],
     "release-0.3.0/rendered": ["rerun"],
 }
@@ -61,7 +62,9 @@ class Stored:
         path = folder / "options.json"
         self.options = json.loads(path.read_text()) if path.exists() else FORMAT_1_OPTIONS
         self.source = None if "mix" in self.options else "source"
-        self.inputs = {k: v for k, v in self.options.items() if k in ("mix", "decontaminate")}
+        self.inputs = {
+            k: v for k, v in self.options.items() if k in ("mix", "decontaminate", "map")
+        }
         self.inputs |= {"tokenize": "tokenizer"} if "tokenize" in self.options else {}
         self.release = name.partition("/")[0].removeprefix("release-")
 
@@ -147,8 +150,8 @@ def test_a_released_plan_is_carried_out(stored, name, out):
     assert of_shards(out, "path", "rows") == of_shards(stored.output, "path", "rows")
     if manifest(out)["schema"] == manifest(stored.output)["schema"]:
         assert of_shards(out, "fingerprint") == of_shards(stored.output, "fingerprint")
-    else:  # Their JSON now loads as the values that the source has.
-        assert name in ("release-0.2.0/chat", "release-0.3.0/floats")
+    else:  # Their JSON now loads as the values that the source has, or their integers are wider.
+        assert name.partition("/")[2] in ("chat", "floats", "mapped-floats", "sum", "product")
     assert manifest(out)["format_version"] == 3
     assert stored.verify(out).ok
 

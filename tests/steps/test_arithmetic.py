@@ -66,3 +66,10 @@ def test_what_does_not_fit_64_bits_is_a_bad_row(flag, expression, tmp_path, out)
         reshard.convert(source, output=out, target_gpus=1, **job)
     reshard.convert(source, output=out, target_gpus=1, on_error="skip", max_errors=1, **job)
     assert [row["n"] for row in read_rows(out)] == [3, 5]
+
+
+def test_arithmetic_on_lists_is_exact_too(tmp_path, out):
+    source = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"l": pa.array([[30000, 2]], pa.list_(pa.int16()))}), source)
+    reshard.convert(source, output=out, target_gpus=1, add={"z": "l * l + 1"})
+    assert pq.read_table(out / "data")["z"].to_pylist() == [[900_000_001, 5]]

@@ -83,7 +83,8 @@ def test_a_short_question_drops_the_string_that_equals_it(tmp_path):
 
 def test_a_label_or_an_instruction_that_many_rows_share_is_no_evidence(tmp_path):
     shared = {"topic": "card_has_not_arrived", "system": "You are a helpful assistant."}
-    benchmark = [{"text": f"Test question number {n}", **shared} for n in range(4)]
+    benchmark = [{"text": f"Test question number {n}", **shared} for n in range(11)]
+    benchmark += [benchmark[2]] * 4  # A question may come with several answers.
     training = [{"text": text, **shared} for text in ("Test question number 2", "Another one")]
     assert kept(tmp_path, training, benchmark)[0] == ["Another one"]
 
@@ -141,3 +142,57 @@ def test_a_total_that_would_repeat_rows_endlessly_is_refused_at_once(tmp_path):
     source = write_rows(tmp_path / "a.jsonl", [{"id": n} for n in range(10)])
     with pytest.raises(reshard.PlanError, match="10,000,000,000 times, and the limit is 1,000"):
         reshard.plan(source, target_gpus=1, total="100B")
+
+
+def test_repeats_count_until_a_dedup_has_removed_them_all(tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"id": n, "url": n % 2 or None} for n in range(60)])
+    mixed, half, clean, moved = (tmp_path / name for name in ("mixed", "half", "clean", "moved"))
+    reshard.convert(source, output=mixed, target_gpus=1, total=150)
+    reshard.convert(mixed, output=half, target_gpus=1, dedup="url")
+    job = {"output": out, "target_gpus": 1, "validation": 0.2, "overwrite": True}
+    late_key = {"source_column": "origin", "validation_key": "origin"}
+    for folder, options in [(mixed, {"dedup": "url"}), (half, {}), (mixed, late_key)]:
+        with pytest.raises(reshard.PlanError, match="Draw the split in the job that mixes"):
+            reshard.convert(folder, **job, **options)
+    reshard.convert(mixed, output=clean, target_gpus=1, dedup="id")
+    reshard.convert(clean, output=moved, target_gpus=1)
+    (spec := tmp_path / "spec.yaml").write_text("sources: {a: {path: mixed, dedup: id}}")
+    for given in ({"sources": moved}, {"spec": spec}):
+        reshard.convert(**given, **job)
+        assert sorted(values(out, "train", "id") + values(out, "validation", "id")) == [*range(60)]
+
+
+def test_names_beside_token_ids_are_not_taken_for_the_text(tmp_path, out):
+    benchmark = write_rows(tmp_path / "test.jsonl", [{"q": QUESTION}])
+    rows = [{"id": f"row-{n}", "input_ids": [*range(20), *[0] * 200]} for n in range(9)]
+    job = {"output": out, "target_gpus": 1, "decontaminate": benchmark}
+    with pytest.raises(reshard.UsageError, match="token ids in its place"):
+        reshard.convert(write_rows(tmp_path / "a.jsonl", rows), **job, add={"z": "1"})
+    texts = [QUESTION, *["Any other sentence of some length."] * 8]
+    rows = [row | {"text": text} for row, text in zip(rows, texts, strict=True)]
+    reshard.convert(write_rows(tmp_path / "b.jsonl", rows), **job)
+    assert values(out, "train", "text") == texts[1:]
+
+
+def test_one_source_is_decontaminated_beside_a_tokenized_one(tmp_path, out):
+    write_rows(tmp_path / "test.jsonl", [{"q": QUESTION}])
+    text = write_rows(tmp_path / "a.jsonl", [{"text": QUESTION}, {"text": "Another."}])
+    tokenizer = write_tokenizer(tmp_path / "model")
+    reshard.convert(text, output=tmp_path / "ids", target_gpus=1, tokenize=tokenizer)
+    (spec := tmp_path / "spec.yaml").write_text(
+        "sources: {a: {path: ids}, b: {path: a.jsonl, decontaminate: test.jsonl}}"
+    )
+    reshard.convert(spec=spec, output=out, target_gpus=1)
+    assert values(out, "train", "text") == [None, None, "Another."]
+
+
+def test_a_benchmark_excludes_by_path_and_records_no_path(tmp_path, out):
+    write_rows(tmp_path / "bench" / "x.jsonl", [{"q": "Three plain words"}])
+    other = write_rows(tmp_path / "bench" / "y.jsonl", [{"q": QUESTION}])
+    source = write_rows(tmp_path / "a.jsonl", [{"text": QUESTION}, {"text": "Three plain words"}])
+    own = {"path": str(other.parent), "exclude": str(other)}
+    (spec := tmp_path / "spec.yaml").write_text(json.dumps({"decontaminate": own}))
+    reshard.convert(source, spec=spec, output=out, target_gpus=1)
+    assert values(out, "train", "text") == [QUESTION]
+    assert str(tmp_path) not in (out / "manifest.json").read_text()
+    assert reshard.verify(out, against=source, decontaminate=other.parent).ok

@@ -130,3 +130,52 @@ def test_max_tokens_takes_ids_from_a_source_a_function_or_packed_rows(tmp_path, 
     assert pieces(out) == short
     with pytest.raises(reshard.UsageError, match="counts the list `input_ids`"):
         reshard.convert(write_rows(tmp_path / "b.jsonl", [{"text": "a"}]), **job)
+
+
+def test_padding_is_not_packed_when_a_source_chooses_its_columns(tmp_path, out):
+    row = {"input_ids": [5, 6, 0, 0], "attention_mask": [1, 1, 0, 0]}
+    write_rows(tmp_path / "a.jsonl", [row] * 4)
+    (spec := tmp_path / "spec.yaml").write_text(
+        "sources: {a: {path: a.jsonl, columns: [input_ids]}}"
+    )
+    reshard.convert(spec=spec, output=out, target_gpus=1, pack=4)
+    assert read_rows(out, "train") == [{"input_ids": [5, 6, 5, 6], "seq_lengths": [2, 2]}] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "options"),
+    [
+        ("labels", [[[-100, 2, 3]]], {"pack": 6}),
+        ("labels", ["[-100, 2, 3]"], {"pack": 6}),
+        ("labels", [[-100, 2, 3], "a"], {"pack": 6, "compat": True}),
+        ("completion_mask", [[0, 1, 1], [False, True, True]], {"compat": True}),
+        ("labels", [[-100, 2, 3], None], {"pack": 6}),
+        ("labels", [[-100, 2, 3], None], {}),
+        ("labels", [[-100, 2, 3], [-100, 2, 3], [3]], {}),
+        ("completion_mask", [[1]], {}),
+        ("labels", [[-100] * 3], {"pack": 6}),
+        ("assistant_masks", [[0] * 3], {}),
+        ("loss_mask", [[0, 0, 1]], {"pack": 4}),
+        ("label", [[-100, 2, 3]], {"pack": 4}),
+    ],
+)
+def test_labels_that_would_train_the_wrong_tokens_are_refused(name, values, options, tmp_path, out):
+    rows = [{"input_ids": [1, 2, 3], name: value} for value in values * 4]
+    source = write_rows(tmp_path / "a.jsonl", rows)
+    with pytest.raises(reshard.ReshardError, match=f"`{name}`") as caught:
+        reshard.convert(source, output=out, target_gpus=1, **options)
+    assert caught.value.findings[0].code == "unusable-labels"
+
+
+@pytest.mark.parametrize("labels", [[[7], [8, 9], None], [[1, 2, 4], [1, 2, 3], [1]], ["a", None]])
+def test_classes_and_other_sequences_are_not_taken_for_labels_of_tokens(labels, tmp_path, out):
+    rows = [{"input_ids": [1, 2, 3], "labels": each} for each in labels]
+    reshard.convert(write_rows(tmp_path / "a.jsonl", rows), output=out, target_gpus=1)
+    assert read_rows(out, "train") == rows
+
+
+def test_packed_rows_are_not_mixed_with_others_unless_all_are_packed(tmp_path, out):
+    web = write_rows(tmp_path / "web.jsonl", [example(n, 4) for n in range(8)])
+    reshard.convert(web, output=tmp_path / "packed", target_gpus=1, pack=8)
+    with pytest.raises(reshard.DataError, match="Some sources are packed"):
+        reshard.convert(mix={tmp_path / "packed": 1, web: 1}, output=out, target_gpus=1)

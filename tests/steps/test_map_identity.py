@@ -44,7 +44,7 @@ functions = [
     lambda batch: pattern, lambda batch: dumps(batch), functools.partial(max, VALUE),
     "helper:f", "helper.py:f",
 ]
-print(json.dumps([identity_of(function).xxh3_128 for function in functions]))
+print(json.dumps([identity_of("--map", function).xxh3_128 for function in functions]))
 """
 
 
@@ -69,5 +69,5 @@ def test_a_model_counts_by_its_weights_and_not_by_their_address():
     models = [torch.nn.Linear(2, 2, bias=False) for _ in range(3)]
     for model, weight in zip(models, [1, 1, 2], strict=True):
         model.weight.data.fill_(weight)
-    one, same, other = map(identity_of, models)
+    one, same, other = (identity_of("--map", model) for model in models)
     assert one == same != other

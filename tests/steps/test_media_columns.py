@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import reshard
-from reshard.columnar.media_faults import decoding_fault, signature_fault
+from reshard.columnar.media_faults import certain_fault, decoding_fault, likely_fault
 from reshard.steps.select import check_media
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -158,7 +158,8 @@ def test_whole_files_of_every_common_format_pass():
     sounds = [sound(), *(encoded(*pair) for pair in codecs.items())]
     for feature, files in (("Image", images), ("Audio", sounds)):
         for data in files:
-            assert (signature_fault(data, feature), decoding_fault(data, feature)) == (None, None)
+            assert not certain_fault(data) and not likely_fault(data, feature)
+            assert decoding_fault(data, feature) is None
     assert decoding_fault(encoded("mp4", "mpeg4"), "Video") is None
 
 
@@ -172,7 +173,7 @@ def test_each_kind_of_damage_is_found():
         (b'{"error": 403}', "Audio"),
         (sound(), "Image"),
     ]:
-        assert signature_fault(data, feature)
+        assert certain_fault(data) or likely_fault(data, feature)
         assert "0x" not in decoding_fault(data, feature)
     assert "cannot be decoded" in decoding_fault(picture("BMP")[:-300], "Image")
     assert "cannot be decoded" in decoding_fault(encoded("mp4", "mpeg4")[:-300], "Video")

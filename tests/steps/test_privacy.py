@@ -101,3 +101,14 @@ def test_a_local_path_or_url_in_a_media_cell_is_cut_to_its_name(options, tmp_pat
     found = sorted((row["image"]["path"], row["frames"][0]["path"]) for row in read_rows(out))
     assert found == [(name, name) for name in ("1.png", "2.png", "3.png", "b/4.png")]
     assert reshard.verify(out, against=source).ok
+
+
+@pytest.mark.parametrize(
+    ("path", "kept"),
+    [("../../home/name/1.png", "1.png"), ("../1.png", "../1.png"), ("https://u:pw@host", "")],
+)
+def test_a_media_path_keeps_no_far_folder_and_no_credential(path, kept, tmp_path, out):
+    source = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"image": [{"bytes": png(1), "path": path}]}), source)
+    reshard.convert(source, output=out, target_gpus=1, type={"image": "image"})
+    assert read_rows(out, "train")[0]["image"]["path"] == kept

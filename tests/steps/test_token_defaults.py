@@ -206,3 +206,38 @@ def test_a_tokenizer_object_is_taken(library, bpe, tmp_path, out):
     assert ids_in(out) == expected_ids(bpe, documents, end)
     assert str(tmp_path) not in (out / "manifest.json").read_text()
     assert reshard.verify(out, against=source).ok
+
+
+def test_one_file_of_rendered_chats_among_more_plain_text_is_noticed(bpe, tmp_path, out):
+    write_rows(tmp_path / "raw" / "web.jsonl", [{"text": "plain"}] * 500)
+    write_rows(tmp_path / "raw" / "chat.jsonl", [{"text": f"hi{END['bpe']}"}] * 40)
+    with pytest.raises(reshard.UsageError, match=r"40 of 40 sampled documents of chat\.jsonl"):
+        reshard.convert(tmp_path / "raw", output=out, target_gpus=1, tokenize=bpe)
+
+
+def test_the_lines_of_an_earlier_output_are_not_taken_for_documents(bpe, tmp_path, out):
+    (source := tmp_path / "book.txt").write_text("One line,\nand the next.\n")
+    reshard.convert(source, output=tmp_path / "lines", target_gpus=1)
+    job = {"sources": tmp_path / "lines", "output": out, "target_gpus": 1, "tokenize": bpe}
+    with pytest.raises(reshard.UsageError, match="line breaks would be lost"):
+        reshard.convert(**job)
+    reshard.convert(**job, sample_by="line")
+    assert ids_in(out) == expected_ids(bpe, ["One line,", "and the next."], END["bpe"])
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "completion_mask", "input_ids"])
+def test_lists_that_describe_other_ids_are_not_kept_beside_new_ones(name, bpe, tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"text": "hello", name: [1, 0]}])
+    with pytest.raises(reshard.UsageError, match=f"no place for `{name}`"):
+        reshard.convert(source, output=out, target_gpus=1, tokenize=bpe)
+
+
+def test_a_second_command_does_not_double_the_end_of_a_chat(bpe, tmp_path, out):
+    end, first = END["bpe"], tmp_path / "first"
+    source = source_of(tmp_path, [f"hello{end}\n", "hello"])
+    reshard.convert(
+        source, output=first, target_gpus=1, tokenize=bpe, eos="none", parse_special_tokens=True
+    )
+    reshard.convert(first, output=out, target_gpus=1, eos=end)
+    chat, plain = ids_in(first)
+    assert ids_in(out) == [chat, [*plain, id_of(bpe, end)]]

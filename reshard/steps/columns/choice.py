@@ -38,6 +38,7 @@ class ChooseColumns(Step):
         _check_names(options, work.catalog.column_names(work.columns))
         renaming = Columns(options)
         order = [renaming.resolve(name, types) for name in options.columns] or list(types)
+        order += [name for name in work.catalog.options.needs.passed_on if name in types]
         dropped = {renaming.resolve(name, types) for name in options.drop_columns}
         output = struct({name: types[name] for name in order if name not in dropped})
         if not output.fields:

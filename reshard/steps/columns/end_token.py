@@ -7,6 +7,7 @@ import numpy as np
 
 from reshard import storage
 from reshard.columnar import arrays
+from reshard.columnar.arrays import Ints
 from reshard.columnar.tokens import integers
 from reshard.engine.step import Context, Preparation, Rows, Step
 from reshard.errors import UsageError
@@ -26,6 +27,7 @@ class EndToken(Step):
     name = "end token"
 
     delimiters: Delimiters = field(default_factory=Delimiters)
+    spaces: tuple[int, ...] = ()  # The ids of white space that may follow an end token.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -41,8 +43,11 @@ class EndToken(Step):
             _refuse_without_end(outputs)
         elif token != "none":
             _refuse_other_ids(outputs, work)
-            number = _id_of(token, outputs[0])
-            work.add(EndToken(Delimiters(end=((token, number),))))
+            tokenizer, name = _tokenizer_of(outputs[0])
+            number = finding.id_of_end_token(token, tokenizer, name)
+            spaces = np.concatenate(tokenizer.encode([" ", "\n", "\n\n", "\r\n"], False))
+            blank = tuple(n for n in spaces.tolist() if not tokenizer.decode([n]).strip())
+            work.add(EndToken(Delimiters(end=((token, number),)), blank))
             work.note(end_tokens=[token], eos_id=number)
         elif not work.options.pack:
             message = "--eos none is a setting of --tokenize and --pack."
@@ -57,13 +62,21 @@ class EndToken(Step):
                 continue
             offsets, ids = arrays.items_of(rows.batch.column(INPUT_IDS))
             documents = np.split(integers(ids), offsets[1:-1])
-            yield rows.with_column(INPUT_IDS, self.delimiters.around(list(documents)))
+            endings = list(map(self._ending, documents))
+            yield rows.with_column(INPUT_IDS, self.delimiters.around(list(documents), endings))
+
+    def _ending(self, ids: Ints) -> str:
+        """Return the end token's text if only white space follows it, as in a rendered chat."""
+        ((token, number),) = self.delimiters.end
+        last = [each for each in ids[-4:].tolist() if each not in self.spaces]
+        return token if last[-1:] == [number] else ""
 
 
 def _refuse_without_end(outputs: list[EarlierOutput]) -> None:
     for output in outputs:
         is_decided = output.latest("eos") or output.latest("pack")
-        if not is_decided and output.latest("tokenize")["eos"] is None:
+        has_end = any(step.figures.get("end_tokens") for job in output.jobs for step in job.steps)
+        if not (is_decided or has_end) and output.latest("tokenize")["eos"] is None:
             raise UsageError(
                 f"--pack needs a token that ends each document, and the ids in "
                 f"{storage.show(output.folder)} have none, since their tokenizer declared none.",
@@ -82,8 +95,8 @@ def _refuse_other_ids(outputs: list[EarlierOutput], work: Preparation) -> None:
             raise UsageError(message, "Give it to the job that tokenizes the text.", column=name)
 
 
-def _id_of(token: str, output: EarlierOutput) -> int:
-    """Look the token up in the output's own copy of its tokenizer, which needs no network."""
+def _tokenizer_of(output: EarlierOutput) -> tuple[libraries.Reference, str]:
+    """Return the output's own copy of its tokenizer, which needs no network, and its name."""
     identity = serial.from_plain(Tokenizer, output.latest("tokenize"))
     content = finding.content_of(storage.join(output.folder, TOKENIZER), identity)
-    return finding.id_of_end_token(token, libraries.load(content, identity.name), identity.name)
+    return libraries.load(content, identity.name), identity.name

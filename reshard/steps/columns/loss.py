@@ -16,6 +16,7 @@ from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS
 from reshard.model.schema import DataType, struct
 
 _NUMBERS = ("int", "uint", "float", "bool")
+_TEXTS = ("string", "large_string")
 
 
 def loss_columns(columns: DataType) -> tuple[str, ...]:
@@ -31,15 +32,31 @@ def marks_padding(work: Preparation) -> bool:
 
 
 def _holds_numbers(columns: DataType, name: str) -> bool:
+    """Return whether a column has lists of numbers. Only `labels` may be a class instead."""
     if not (kind := columns.columns.get(name)):
         return False
-    if "json" in (kind.name, kind.item and kind.item.name):
-        raise UsageError(
-            f"`{name}` needs lists of numbers, and its rows have values of several types.",
-            "Correct it with --add or --map, or leave it out with --drop-columns.",
-            column=name,
-        )
-    return kind.item is not None and kind.item.name.startswith(_NUMBERS)
+    leaf = kind.item or kind
+    is_class = name == LABELS and not kind.item and kind.name.startswith((*_NUMBERS, *_TEXTS))
+    if not (is_class or leaf.name == "null" or (kind.item and leaf.name.startswith(_NUMBERS))):
+        found = "its rows have values of several types" if leaf.name == "json" else f"it is {kind}"
+        raise _unusable(name, found)
+    return kind.item is not None and leaf.name != "null"
+
+
+def refuse_text_labels(columns: DataType) -> None:
+    """Refuse to leave out labels that may be lists written as text."""
+    if (kind := columns.columns.get(LABELS)) and kind.name in _TEXTS:
+        raise _unusable(LABELS, f"it is {kind}")
+
+
+def _unusable(name: str, found: str) -> UsageError:
+    return UsageError(
+        f"`{name}` needs lists of numbers beside `{INPUT_IDS}`, and {found}.",
+        "Correct it with --add or --map, give it another name with --rename, or leave it out with "
+        "--drop-columns.",
+        code="unusable-labels",
+        column=name,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

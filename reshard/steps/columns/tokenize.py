@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.failures import by_halves
 from reshard.engine.segments import read_shared
@@ -17,8 +18,9 @@ from reshard.engine.step import Context, Preparation, Rows, Step
 from reshard.errors import Finding, UsageError, WorkerError
 from reshard.model import shell
 from reshard.model.columns import Columns, unknown_column
+from reshard.model.formats import suggested_format
 from reshard.model.options import Inputs, Options, Tokenizer
-from reshard.model.packing import INPUT_IDS
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType, struct
 from reshard.model.units import MIB, listed, show_size
 from reshard.steps.columns.tokenizer import checking, finding
@@ -85,6 +87,8 @@ class Tokenize(Step):
     def prepare(self, work: Preparation) -> None:
         assert work.inputs.tokenizer
         column = self._text_column(work)
+        _refuse_outdated_columns(column, work)
+        _refuse_lost_line_breaks(column, work)
         content = finding.content_of(work.inputs.tokenizer, self.tokenizer)
         is_verifying = work.catalog.careful
         if work.options.parse_special_tokens is None and not is_verifying:
@@ -172,9 +176,6 @@ class Tokenize(Step):
                 else "Name another column with --text-column, or make one with --add or --map.",
                 column=column,
             )
-        if column != INPUT_IDS and INPUT_IDS in work.catalog.schemas.output.columns:
-            message = f"--tokenize writes `{INPUT_IDS}`, which is already a column."
-            raise UsageError(message, f"Add --drop-columns {INPUT_IDS}.", column=INPUT_IDS)
         return column
 
     def _in_batches(self, rows: Rows, context: Context) -> Iterator[Rows]:
@@ -191,6 +192,37 @@ class Tokenize(Step):
     def _replaced(self, rows: Rows, ids: pa.Array) -> Rows:
         index = rows.batch.schema.get_field_index(self.column)
         return replace(rows, batch=rows.batch.remove_column(index)).with_column(INPUT_IDS, ids)
+
+
+def _refuse_outdated_columns(text: str, work: Preparation) -> None:
+    """Refuse the columns that describe other ids. Unless rows are packed, labels may be classes."""
+    output = work.catalog.schemas.output.columns
+    lists = [ATTENTION_MASK, *LOSS_MASKS, SEQ_LENGTHS, *([LABELS] if work.options.pack else [])]
+    names = [name for name in lists if name in output and output[name].item]
+    if text != INPUT_IDS and INPUT_IDS in output:
+        names.insert(0, INPUT_IDS)
+    if names:
+        spelt = listed([f"`{name}`" for name in names])
+        message = f"--tokenize writes a new `{INPUT_IDS}`, which leaves no place for {spelt}."
+        raise UsageError(message, f"Add --drop-columns {','.join(names)}.", column=names[0])
+
+
+def _refuse_lost_line_breaks(text: str, work: Preparation) -> None:
+    """Refuse an earlier output whose rows are the lines of text files only by default."""
+    if work.options.sample_by == "line" or text != Options.text_column:
+        return
+    for output in work.catalog.listing.earlier:
+        for job in output.jobs:
+            formats = {kind.name for kind in map(suggested_format, job.sources) if kind}
+            is_text = job.options.get("format") == "text" or formats == {"text"}
+            is_decided = any(map(output.latest, ("sample_by", "map")))
+            if is_text and not is_decided:
+                raise UsageError(
+                    f"The rows of {storage.show(output.folder)} are single lines of text files, "
+                    "so each would become a document, and the line breaks would be lost.",
+                    "Tokenize the text files themselves, or add --sample-by line if each line is "
+                    "a document.",
+                )
 
 
 def _slowness(obstacle: str | None) -> Iterator[Finding]:

@@ -25,7 +25,14 @@ from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS, Packin
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
 from reshard.model.units import counted, listed
-from reshard.steps.columns.loss import DropPadding, TrainOnWholeRows, loss_columns, marks_padding
+from reshard.steps.columns.loss import (
+    DropPadding,
+    TrainOnWholeRows,
+    loss_columns,
+    marks_padding,
+    refuse_text_labels,
+)
+from reshard.steps.columns.loss_check import refuse_marks_under_other_names
 from reshard.steps.layout.documents import CheckDocuments, DocumentCounts, refuse_other_types
 from reshard.steps.layout.packed_sources import (
     WholeDocuments,
@@ -67,7 +74,9 @@ class ChooseLists(Step):
                 f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}.",
                 column=INPUT_IDS,
             )
-        loss_columns(work.catalog.schemas.output)  # Unusable ones are refused, and never left out.
+        if not options.tokenize:  # Unusable labels are refused, and never left out.
+            loss_columns(work.catalog.schemas.output)
+            refuse_text_labels(work.catalog.schemas.output)
         text = Columns(options).resolve(options.text_column, output) if options.tokenize else None
         kept = {
             name: kind
@@ -115,6 +124,8 @@ class Pack(Step):
         work.count(weight=INPUT_IDS)
         output = work.catalog.schemas.output.columns
         along = [name for name, column in survey.lists.items() if not column.other_rows]
+        if not (survey.labelled_rows or work.options.pack_method):
+            refuse_marks_under_other_names(along)
         along += (INPUT_IDS, *loss_columns(work.catalog.schemas.output))
         step = Pack(packing, tuple(name for name in output if name in along), SEQ_LENGTHS in output)
         before = work.catalog
@@ -173,6 +184,10 @@ class Pack(Step):
         return token, pieces * _OFFSET_BYTES, (len(self.columns) + 2) * _OFFSET_BYTES + 1
 
     def _findings(self, output: dict[str, DataType], survey: DocumentCounts) -> Iterator[Finding]:
+        if survey.rows_with_gaps and survey.labelled_rows:
+            rows = counted(survey.rows_with_gaps, "row")
+            message = f"Every token is trained on in {rows} from files without labels or a mask."
+            yield Finding("missing-column", "note", message)
         yield from (warnings := list(survey.near_misses()))
         known = {
             *self.columns,

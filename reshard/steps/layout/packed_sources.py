@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.errors import DataError
 from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
@@ -32,7 +34,10 @@ class KeepPacking(Step):
         files = [file for own in work.catalog.splits.values() for file in own]
         if not any(file.packed for file in files):
             return
-        if work.catalog.listing.earlier[1:] and INPUT_IDS in work.catalog.schemas.output.columns:
+        output = work.catalog.schemas.output.columns
+        if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not work.options.max_tokens:
+            _refuse_unpacked(files)
+        if work.catalog.listing.earlier[1:] and INPUT_IDS in output:
             TrainOnWholeRows.add_to(work)  # Only some of the outputs may have labels.
         work.count()
         if packing := shared_packing(files) if keeps_tokens(work) else None:
@@ -71,6 +76,12 @@ class WholeDocuments(Step):
                 both = pa.concat_arrays([whole, conform(given, kind)])
                 rows = rows.with_column(SEQ_LENGTHS, both.take(chosen))
             yield rows
+
+
+def _refuse_unpacked(files: Sequence[SourceFile]) -> None:
+    if unpacked := next((file for file in files if not file.packed), None):
+        message = f"Some sources are packed, and {storage.show(unpacked.path)} is not."
+        raise DataError(message, "Add --pack N to give them one length.", code="schema-drift")
 
 
 def shared_packing(files: Sequence[SourceFile]) -> Packing | None:

@@ -21,7 +21,6 @@ from reshard.errors import Finding, UsageError
 from reshard.exchange import spill
 from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled, Target
 from reshard.model.options import Benchmark, Inputs, Options
-from reshard.model.packing import INPUT_IDS
 from reshard.model.schema import DataType
 from reshard.model.selection import selection_for
 from reshard.model.tasks import Report, Task, task
@@ -36,8 +35,9 @@ from reshard.steps.select.contamination.index import (
     write_index,
 )
 from reshard.steps.select.contamination.letters import Alphabet
+from reshard.steps.select.contamination.missing_text import refuse_without_text
 from reshard.steps.select.contamination.runs import words_of
-from reshard.steps.select.contamination.strings import has_text, passages
+from reshard.steps.select.contamination.strings import passages
 
 SHOWN_RUNS = 5
 _DROPPED = dropped_type("run")
@@ -73,15 +73,7 @@ class Decontaminate(MaskingStep):
         return _DROPPED
 
     def prepare(self, work: Preparation) -> None:
-        # Tokenizing has replaced the text, so any strings beside the ids are only names and labels.
-        is_tokenized = any(output.latest("tokenize") for output in work.catalog.listing.earlier)
-        is_computed = work.options.map or work.options.add
-        if not has_text(work.columns) or (is_tokenized and not is_computed):
-            raise UsageError(
-                "--decontaminate compares text, and these rows hold "
-                + ("token ids in its place." if INPUT_IDS in work.columns.columns else "none."),
-                "Give it to the job that reads the text, before that is tokenized.",
-            )
+        refuse_without_text(work)
         self.add_with_masks(work)
 
     def search(self, search: Search) -> list[Bucket]:

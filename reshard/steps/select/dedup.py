@@ -28,7 +28,8 @@ from reshard.model import serial
 from reshard.model.options import Options
 from reshard.model.schema import DataType, struct
 from reshard.model.tasks import Report, Task, task
-from reshard.steps.select.keys import Key
+from reshard.steps.select.keys import Key, has_any, rows_without
+from reshard.steps.select.repeats import has_repeats
 
 BUCKET_ROWS = 2**17
 _LINES_AT_ONCE = 2**14
@@ -81,6 +82,8 @@ class Dedup(MaskingStep):
         ]
         edges = [(index << _PLACE_BITS) // count for index in range(count + 1)]
         buckets = search.exchange("keys", edges, _KEY, size).run(tasks, work.runner)
+        if has_repeats(catalog):  # The copies of a row that has no key all stay.
+            search.figures = {"rows_without_key": rows_without(keys, work)}
 
         files = [(file, split) for split in splits for file in catalog.splits[split]]
         origins = _Origins(
@@ -121,7 +124,7 @@ def _hashed(request: HashTask, report: Report) -> Iterator[Spilled]:
     for rows, numbers, sizes in request.stretch.read(columns, measure, report):
         parts = [key.values(rows.batch) for key in request.keys]
         positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
-        has_key = np.any([arrays.valid_mask(arrays.storage_of(part)) for part in parts], axis=0)
+        has_key = has_any(parts)
         hashes = key_hashes(parts)[has_key]
         fields = [*hashes.view(np.int64).T, numbers[has_key] + request.first]
         fields = [*map(arrays.from_numpy, [*fields, positions[has_key].astype(np.int64)])]

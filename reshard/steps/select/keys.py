@@ -3,14 +3,18 @@
 import json
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
+from reshard.engine import sharing
+from reshard.engine.column_reading import ColumnReading, only_columns
 from reshard.engine.paths import find_path, values_at
-from reshard.engine.step import Preparation
-from reshard.model.schema import DataType
+from reshard.engine.step import Mask, Preparation
+from reshard.model.schema import DataType, struct
+from reshard.model.tasks import Report, task
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,36 @@ class Key:
 
     def values(self, batch: pa.RecordBatch) -> pa.Array:
         return _comparable(conform(values_at(batch, self.path), to_arrow(self.type)), self.type)
+
+
+@dataclass(frozen=True)
+class KeysTask:
+    reading: ColumnReading
+    keys: tuple[Key, ...]
+
+
+def has_any(parts: list[pa.Array]) -> Mask:
+    """Return whether each row has a value in some part of its key."""
+    return np.asarray(
+        np.any([arrays.valid_mask(arrays.storage_of(part)) for part in parts], axis=0)
+    )
+
+
+def rows_without(keys: tuple[Key, ...], work: Preparation) -> int:
+    """Count the rows of train that have none of these keys."""
+    columns = struct({key.path[0]: work.columns.columns[key.path[0]] for key in keys})
+    selection = only_columns(work.catalog, "train", columns)
+    tasks = [
+        task(count_without, KeysTask(reading, keys), share.label, share.bytes)
+        for share in sharing.by_blocks(dict(enumerate(work.catalog.splits["train"])))
+        for reading in [ColumnReading(tuple(share.files.values()), selection)]
+    ]
+    return sum(work.runner.run("count keys", tasks, int))
+
+
+def count_without(request: KeysTask, report: Report) -> int:
+    batches = (rows.batch for rows in request.reading.rows(report))
+    return sum(int(np.sum(~has_any([key.values(b) for key in request.keys]))) for b in batches)
 
 
 def _comparable(values: pa.Array, kind: DataType) -> pa.Array:

@@ -36,10 +36,13 @@ class MaxTokens(ShorteningStep):
 
     def prepare(self, work: Preparation) -> None:
         if INPUT_IDS not in work.columns.columns:
+            fix = f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}."
+            if work.catalog.options.needs.is_one_of_several:
+                fix = "A source's own options come before --tokenize, so give this one to the job."
             raise UsageError(
                 f"--max-tokens counts the list `{INPUT_IDS}`, and the columns are: "
                 f"{listed(work.catalog.column_names(work.columns), 60)}.",
-                f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}.",
+                fix,
                 column=INPUT_IDS,
             )
         refuse_other_types("--max-tokens", work.columns)

@@ -19,7 +19,11 @@ from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import NULL
 from reshard.steps.select.keys import Key
-from reshard.steps.select.repeats import cause_of_repeats, shared_rows_error
+from reshard.steps.select.repeats import (
+    cause_of_repeats,
+    may_differ_between_copies,
+    shared_rows_error,
+)
 
 _AT_ONCE = 1 << 20
 _USUAL_NAMES = ("validation", "valid", "val", "dev")
@@ -54,13 +58,17 @@ class Validation(Step):
         if cause := cause_of_repeats(work):
             if not work.options.validation_key:
                 raise shared_rows_error(cause)
+            if may_differ_between_copies(step.found_key.path[0], work):
+                raise shared_rows_error(f"{cause}, and `{self.key}` was made after that")
             step = replace(step, has_repeats=True)
         work.count(is_read_again=True)
         _refuse_other_splits(work.catalog, work.options)
         step = replace(step, population=work.catalog.rows("train"))
         if step.size >= step.population:
             message = f"--validation would take all {step.population:,} rows of train."
-            raise PlanError(message, "Ask for fewer.")
+            is_text = any(file.format == "text" for file in work.catalog.splits["train"])
+            fix = "Ask for fewer" + (", or divide the text with --sample-by." if is_text else ".")
+            raise PlanError(message, fix)
         files = work.catalog.numbered("train", self.name)
         step, counts = step.drawn(files, work)
         work.add(step, is_counted=True)

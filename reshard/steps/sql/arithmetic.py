@@ -98,6 +98,8 @@ class _Rewriter:
             kind := self._integer(call)
         ):
             return call
+        if "[" in kind:
+            return call
         if function == "array_sum":
             return f" {function}(CAST({first} AS {kind}[]){rest}"
         exact = f"{function}(CAST({first} AS HUGEINT){rest}"
@@ -114,15 +116,17 @@ class _Rewriter:
             number = _ON_LITERALS[sign](int(literals[0][1]), int(literals[1][1]))
             if abs(number) < 2**63:
                 return f" ({number})"
-        if not (self._integer(left) and self._integer(right)):
+        kinds = [self._integer(text) for text in (left, right, f"{left} {sign} {right}")]
+        if not (kinds[0] and kinds[1] and kinds[2]):
             return None
-        if not (kind := self._integer(f"{left} {sign} {right}")):
-            return None
-        return f" CAST(CAST({left} AS HUGEINT) {sign} CAST({right} AS HUGEINT) AS {kind})"
+        one, other = (re.sub("[A-Z ]+", "HUGEINT", kind) for kind in (kinds[0], kinds[1]))
+        return f" CAST(CAST({left} AS {one}) {sign} CAST({right} AS {other}) AS {kinds[2]})"
 
     def _integer(self, text: str) -> str | None:
-        """Return the SQL type of 64 bits for an expression, if it gives integers of up to 64."""
-        kind = self._type_of(text)
+        """Return the SQL type of 64 bits for integers of up to 64, or for lists of them."""
+        kind, lists = self._type_of(text), ""
+        while isinstance(kind, pl.List | pl.Array):
+            kind, lists = kind.inner, lists + "[]"
         if kind is None or not kind.is_integer() or kind == pl.Int128:
             return None
-        return "BIGINT UNSIGNED" if kind == pl.UInt64 else "BIGINT"
+        return ("BIGINT UNSIGNED" if kind == pl.UInt64 else "BIGINT") + lists

@@ -90,7 +90,10 @@ class Expression:
             return self._computed(self._frame(batch, rows))
         except _FAILURES as error:
             if OVERFLOW.search(str(error)):
-                raise Overflow("an integer in it does not fit 64 bits") from None
+                cause = "an integer in it does not fit 64 bits"
+                if "`u64`" in str(error):
+                    cause += " without a sign"
+                raise Overflow(cause) from None
             raise CannotEvaluate(first_line(Exception(error))) from None
 
     def _computed(self, frame: pl.LazyFrame) -> pa.Array:

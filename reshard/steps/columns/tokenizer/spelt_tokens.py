@@ -1,7 +1,8 @@
-"""Refusing to guess what special tokens mean where most of a source's documents spell some."""
+"""Refusing to guess at special tokens where most documents of a source or a file spell some."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -9,12 +10,15 @@ from itertools import islice
 from reshard.engine.column_reading import ColumnReading, only_columns, sample_of
 from reshard.engine.step import Preparation
 from reshard.errors import DataError, UsageError
+from reshard.model.catalog import SourceFile
 from reshard.model.schema import struct
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report, Task, task
 from reshard.model.units import KIB, listed
 from reshard.steps.columns.tokenizer.libraries import Outline
 
 _DOCUMENTS = 64  # So many are taken at each place of the sample.
+_FEWEST = 8  # A file is judged by itself only if it has so many documents.
+_MOST_SERIES = 64
 _EDGE = 32 * KIB  # So many characters at each end of a document are searched.
 
 
@@ -35,25 +39,40 @@ def refuse_spelt_tokens(tokenizer: bytes, column: str, work: Preparation) -> Non
     added = Outline.of(tokenizer).added_tokens
     if not (tokens := tuple(t.content for t in added if t.special and t.content.strip())):
         return
-    split = "train" if "train" in work.catalog.splits else next(iter(work.catalog.splits))
-    selection = only_columns(work.catalog, split, struct({column: work.columns.columns[column]}))
-    files, tasks = work.catalog.splits[split], {}
-    for source in dict.fromkeys(file.source for file in files):
-        sample = sample_of([file for file in files if file.source == source], _DOCUMENTS)
-        request = SpellingTask(ColumnReading(tuple(sample), selection), tokens)
-        tasks[source] = task(count_spelling, request, source or split, 0)
+    columns, tasks = struct({column: work.columns.columns[column]}), dict[tuple[str, str], Task]()
+    for split, files in work.catalog.splits.items():
+        selection = only_columns(work.catalog, split, columns)
+        for name, sample in _samples(files):
+            request = SpellingTask(ColumnReading(sample, selection), tokens)
+            tasks.setdefault((name, sample[0].split), task(count_spelling, request, split, 0))
     results = work.runner.run("sample text", list(tasks.values()), Spelling)
-    for source, found in zip(tasks, results, strict=True):
-        if 2 * found.spelling > found.sampled:
+    wholes = {file.source for files in work.catalog.splits.values() for file in files}
+    for (name, _), found in zip(tasks, results, strict=True):
+        if 2 * found.spelling > found.sampled and (name in wholes or found.sampled >= _FEWEST):
             raise UsageError(
                 f"{found.spelling:,} of {found.sampled:,} sampled documents"
-                f"{f' of {source}' if source else ''} spell special tokens of the tokenizer, "
+                f"{f' of {name}' if name else ''} spell special tokens of the tokenizer, "
                 f"such as {listed([f'`{token}`' for token in found.tokens])}.",
                 "Add --parse-special-tokens to give them their own ids, as rendered chats need, "
                 "or --no-parse-special-tokens to tokenize them as ordinary text.",
                 code="special-tokens",
                 column=column,
             )
+
+
+def _samples(files: Sequence[SourceFile]) -> Iterator[tuple[str, tuple[SourceFile, ...]]]:
+    """Yield a named sample of each source, and of each series of files such as `chat-*.jsonl`."""
+    sources, series = defaultdict(list), defaultdict(list)
+    for file in files:
+        if file.rows:
+            sources[file.source].append(file)
+        if file.rows >= _FEWEST:
+            series[re.sub(r"\d+", "", file.name)].append(file)
+    for name, own in sources.items():
+        yield name, tuple(sample_of(own, _DOCUMENTS))
+    largest = sorted(series.values(), key=lambda own: -sum(file.bytes for file in own))
+    for first, *_ in largest[:_MOST_SERIES] if len(files) > 1 else ():
+        yield first.name, (next(sample_of([first], _DOCUMENTS)),)
 
 
 def count_spelling(request: SpellingTask, report: Report) -> Spelling:

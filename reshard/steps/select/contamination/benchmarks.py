@@ -8,6 +8,7 @@ from typing import Any
 
 from reshard import storage
 from reshard.discovery import discover
+from reshard.discovery.local_patterns import with_relative_patterns
 from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
@@ -26,6 +27,10 @@ def identity_of(location: str, recorded: Benchmark | None) -> Benchmark:
     if isinstance(location, BenchmarkLocation):
         options = json.loads(serial.encode(location.options))
     with _explained(location):
+        given = serial.from_plain(Options, options)
+        own = with_relative_patterns(given, Inputs((Source(str(location), "train"),)))
+        patterns = {"include": list(own.include), "exclude": list(own.exclude)}
+        options = {name: patterns.get(name, value) for name, value in options.items()}
         return _identity(location, options)[0]
 
 

@@ -23,7 +23,7 @@ from reshard.steps.select.contamination.strings import passages
 MOST_WORDS = 10_000_000
 # A string that is too short for a run counts only from this many words, with spaces between them.
 FEWEST_WORDS = 3
-MOST_USES = 3  # If more rows of one file have it, it is a label or an instruction, and no question.
+MOST_USES = 10  # If more rows of one file have it, it is a label or an instruction.
 _POSITION_BITS = 40  # A run's origin is the index of its file, followed by its row's position.
 
 

@@ -1,0 +1,162 @@
+"""Refusing labels and loss masks that would train on prompts, on the wrong tokens or on nothing."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from reshard.columnar import arrays
+from reshard.columnar.token_columns import numbers_in, true_counts
+from reshard.columnar.tokens import list_lengths
+from reshard.engine import sharing
+from reshard.engine.column_reading import ColumnReading, only_columns
+from reshard.engine.step import Preparation, Rows, Step
+from reshard.errors import DataError, UsageError
+from reshard.model import shell
+from reshard.model.options import Options
+from reshard.model.packing import IGNORED, INPUT_IDS, LABELS
+from reshard.model.schema import struct
+from reshard.model.tasks import Report, task
+from reshard.model.units import counted
+from reshard.steps.columns.loss import loss_columns
+
+_LIKE_MARKS = re.compile(r"label|loss|(?<!special_tokens_)mask", re.IGNORECASE)
+
+
+@dataclass
+class Marks:
+    """What one column of labels, or one loss mask, holds in the training rows of one file."""
+
+    given: int = 0  # The rows in which it is not null.
+    partial: int = 0  # Those with a value for each token, of which some are not trained on.
+    misfits: int = 0  # Those in which it has another length than the ids.
+    trained: int = 0  # The tokens that it marks for training.
+    first_gap: str = ""  # The file and row where it is first null.
+    first_misfit: str = ""
+
+    def add(self, other: "Marks") -> None:
+        self.given += other.given
+        self.partial += other.partial
+        self.misfits += other.misfits
+        self.trained += other.trained
+        self.first_gap = self.first_gap or other.first_gap
+        self.first_misfit = self.first_misfit or other.first_misfit
+
+
+@dataclass(frozen=True)
+class CheckLoss(Step):
+    """It only reads the training rows, and so never joins the pipeline."""
+
+    name = ""
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls()]
+
+    def prepare(self, work: Preparation) -> None:
+        catalog, output = work.catalog, work.catalog.schemas.output
+        ids = output.columns.get(INPUT_IDS)
+        if not (ids and ids.holds_integers and "train" in catalog.splits):
+            return
+        if work.is_scan or catalog.careful or catalog.options.needs.is_one_of_several:
+            return
+        labels = output.columns.get(LABELS)
+        if labels and not labels.holds_integers:  # No recipe takes them for labels of tokens.
+            output = struct({name: kind for name, kind in output.fields if name != LABELS})
+        if not (names := loss_columns(output)):
+            return
+        columns = struct({name: work.columns.columns[name] for name in (INPUT_IDS, *names)})
+        selection = only_columns(catalog, "train", columns)
+        tasks = [
+            task(count_marks, ColumnReading(files, selection), share.label, share.bytes)
+            for share in sharing.by_blocks(dict(enumerate(catalog.splits["train"])))
+            for files in [tuple(share.files.values())]
+        ]
+        found = work.runner.run("check labels", tasks, list[tuple[str, str, Marks]])
+        for name in names:
+            by_file, total = defaultdict[str, Marks](Marks), Marks()
+            for _, file, marks in (each for own in found for each in own if each[0] == name):
+                by_file[file].add(marks)
+                total.add(marks)
+            if name == LABELS and 2 * total.misfits > total.given:
+                continue  # They are classes, or another sequence such as a translation.
+            for marks in by_file.values():
+                _refuse_gap(name, marks)
+            if not work.options.pack:  # Packing takes such a row as a bad row.
+                _refuse_misfits(name, total)
+            if total.given and not total.trained and not total.first_gap:
+                raise DataError(
+                    f"`{name}` marks no token of train for training, so a model would not learn.",
+                    "Correct the code that makes it. A chat template gives a mask of zeros unless "
+                    "it has {% generation %} around the answers.",
+                    code="unusable-labels",
+                    column=name,
+                )
+
+
+def refuse_marks_under_other_names(names: list[str]) -> None:
+    """Refuse to cut rows in which these lists have a value for each token, if one marks a loss."""
+    for name in filter(_LIKE_MARKS.search, names):
+        usual = LABELS if "label" in name.lower() else "completion_mask"
+        raise UsageError(
+            f"`{name}` seems to mark the tokens to train on, but under that name --pack would cut "
+            "its rows and the recipes would ignore it.",
+            f"If it does, add {shell.flag('--rename', f'{name}={usual}')}. If not, add "
+            "--pack-method concat or --pack-method best-fit.",
+            code="unusable-labels",
+            column=name,
+        )
+
+
+def count_marks(reading: ColumnReading, report: Report) -> list[tuple[str, str, Marks]]:
+    """Return the counts for each column and each file, with the names of both."""
+    found = defaultdict[tuple[str, str], Marks](Marks)
+    for rows in reading.rows(report):
+        for name in rows.batch.schema.names:
+            if name != INPUT_IDS:
+                found[name, rows.file.name].add(_marks_in(rows, name))
+    return [(name, file, marks) for (name, file), marks in found.items()]
+
+
+def _marks_in(rows: Rows, name: str) -> Marks:
+    lists, ids = rows.batch[name], rows.batch[INPUT_IDS]
+    lengths, has_ids = list_lengths(lists), arrays.valid_mask(ids)
+    is_given, fits = arrays.valid_mask(lists) & has_ids, lengths == list_lengths(ids)
+    trained = true_counts(numbers_in(lists) != (IGNORED if name == LABELS else 0), lengths)
+    misfits = np.flatnonzero(is_given & ~fits)
+    # A shard of an earlier mix holds the rows of sources without labels among the others.
+    gaps = np.flatnonzero(has_ids & ~is_given & (not rows.file.xxh3_128))
+    return Marks(
+        given=int(is_given.sum()),
+        partial=int(np.sum(is_given & fits & (trained < lengths))),
+        misfits=len(misfits),
+        trained=int(trained.sum()),
+        first_gap=rows.place(gaps[0]) if len(gaps) else "",
+        first_misfit=rows.place(misfits[0]) if len(misfits) else "",
+    )
+
+
+def _refuse_gap(name: str, marks: Marks) -> None:
+    if marks.given and marks.first_gap:
+        raise DataError(
+            f"{marks.first_gap} has no `{name}`, though other rows of that file do, so its prompt "
+            "would be trained on.",
+            f"Leave out such rows with {shell.flag('--where', f'{name} IS NOT NULL')}. To train "
+            "on all their tokens, put them in a file of their own.",
+            code="unusable-labels",
+            column=name,
+        )
+
+
+def _refuse_misfits(name: str, marks: Marks) -> None:
+    """Labels that leave out no prompt may be a corrected text, whose length can differ."""
+    if marks.misfits and (name != LABELS or 2 * marks.partial > marks.given):
+        keep = shell.flag("--where", f"ARRAY_LENGTH({name}) = ARRAY_LENGTH({INPUT_IDS})")
+        raise DataError(
+            f"`{name}` is not as long as `{INPUT_IDS}` in {counted(marks.misfits, 'row')}, first "
+            f"in {marks.first_misfit}, so the wrong tokens would be trained on.",
+            f"Correct such rows with --map, or leave them out with {keep}.",
+            code="unusable-labels",
+            column=name,
+        )
