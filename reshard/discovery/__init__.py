@@ -41,17 +41,19 @@ def discover(inputs: Inputs, options: Options) -> Listing:
     """List the sources. Refusals are raised; damage and warnings are the listing's findings."""
     if not inputs.sources:
         raise UsageError("No source was given.", "Name a file, folder, glob or URL.")
-    above: set[str] = set()
-    one = partial(_listing, above=above, is_one_of_named=len(options.sources) > 1)
+    every: list[Candidate] = []
+    one = partial(_listing, job=options, every=every)
     listing = named.discover_each(inputs, options, one) if options.sources else one(inputs, options)
+    checks.refuse_duplicates(every)
     own_output.refuse_unlike(listing.earlier, options)
-    return replace(listing, findings=(*listing.findings, *splits.unread_folders(above)))
+    return replace(listing, findings=(*listing.findings, *splits.unread_folders(every)))
 
 
-def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named: bool) -> Listing:
-    notes, trees = Notes(unread_folders=above), expand_all(inputs.sources)
+def _listing(inputs: Inputs, options: Options, job: Options, every: list[Candidate]) -> Listing:
+    """List a named source, or else all of the job's sources, and add the files to `every`."""
+    notes, trees = Notes(), expand_all(inputs.sources)
     for tree in trees:
-        tree.is_one_of_named = is_one_of_named
+        tree.is_one_of_named = len(job.sources) > 1
         hub_cache.keep_one_snapshot(tree, notes)
     archives.open_archives(trees, options, notes)
     for tree in trees:
@@ -69,6 +71,8 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
     files = choice.included(found, options, notes)
     if options.format == "text":
         files = not_data.with_documents(files, trees, options, notes)
+    if job.include != options.include:  # A named source's own patterns narrow those of the job.
+        files = choice.included(files, job, notes)
     checks.refuse_parts(files)
     files = strays.without_strays(files, options, notes)
     checks.refuse_xml(files, options)
@@ -84,11 +88,12 @@ def _listing(inputs: Inputs, options: Options, above: set[str], is_one_of_named:
     checks.warn_of_partial_splits(files, notes)
     files = checks.readable(files, notes, keep_lost=options.on_error == "skip")
     files = archives.with_damage(files, trees, notes)
-    checks.refuse_duplicates(files)
+    every += files
     files = media_folders.grouped(archives.in_readable_order(files, notes))
     if all(file.lost for file in files):
         _refuse_nothing(inputs, notes)
     renamed = splits.make_loadable(files, notes)
+    notes.earlier += own_output.above(files)
     paths = {file.entry.path for file in files}
     has_captions = any(file.role == "media" and file.named_files for file in files)
     return Listing(

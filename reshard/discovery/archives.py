@@ -180,7 +180,7 @@ def has_rows(name: str) -> bool:
 
 
 def _is_folder(index: Index, options: Options) -> bool:
-    """Return whether a tar holds data files, or media in class folders or with metadata."""
+    """Return whether a tar holds data files, or media in several folders or among other files."""
     names = [name for name in index.files if _is_content(name)]
     if index.damage and not index.files:
         return True
@@ -196,7 +196,8 @@ def _is_folder(index: Index, options: Options) -> bool:
     keys = set(map(_key, media))
     if any(_key(name) in keys for name in names if not media_folder_of(name)):
         return False
-    return any(map(_is_table, names)) or len(set(map(posixpath.dirname, media))) > 1
+    has_others = any(suffix_of(name) and not media_folder_of(name) for name in names)
+    return has_others or len(set(map(posixpath.dirname, media))) > 1
 
 
 def _are_json_samples(index: Index, names: list[str]) -> bool:

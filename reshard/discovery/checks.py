@@ -164,10 +164,15 @@ def refuse_duplicates(files: list[Candidate]) -> None:
             continue
         first = seen.setdefault(_identity(file), file)
         if first is not file:
-            place = file.tree.show(file.path)
+            place, names = (
+                file.tree.show(file.path),
+                (first.tree.source.name, file.tree.source.name),
+            )
+            problem = f"is reached twice, {_route(first)} and {_route(file)}"
+            if names[0] != names[1]:
+                problem = f"is in both {names[0]} and {names[1]}"
             raise DataError(
-                f"{place} is reached twice, {_route(first)} and {_route(file)}, "
-                "so its rows would be repeated.",
+                f"{place} {problem}, so its rows would be repeated.",
                 "Give sources that do not overlap, or leave one path out with --exclude.",
                 code="duplicate-source",
                 path=place,

@@ -44,7 +44,9 @@ def assign(files: list[Candidate], options: Options, notes: Notes) -> list[Candi
         is_read = Columns(options).is_read(LABEL)
         _label_media([file for file in files if file.role == "media"], is_read, notes)
         if is_read and not options.pack:
-            _warn_of_texts([file for file in files if _is_text(file, options)], notes)
+            _warn_of_texts(
+                [file for file in files if not file.role and _is_text(file, options)], notes
+            )
     for name in filter(_UNLABELLED.fullmatch, sorted({file.label or "" for file in files})):
         message = f"{name} is taken for a class, though its name says that its files have none."
         notes.add("ambiguous-class", "warning", message, f"Leave it out with --exclude {name}.")
@@ -61,7 +63,7 @@ def _warn_of_texts(files: list[Candidate], notes: Notes) -> None:
     for places in _by_split(files):
         names = {name for _, path in places for name in path[:1] if name and "=" not in name}
         if len(names) > 1:
-            shown = some(sorted(names))
+            shown = some(sorted(map(archive_stem, names)))
             message = f"The text files lie in folders such as {shown}, and get no label."
             fix = "If those are classes, add --label-from 1. If not, add --label-from none."
             notes.add("missing-column", "warning", message, fix)
@@ -221,7 +223,7 @@ def _refuse_doubts(places: Places, levels: list[int]) -> None:
             fix = (
                 f"If they are two classes, add --label-from {','.join(map(str, levels[::-1]))}. If "
                 f"they are one, add --label-from {levels[0]}. The folders above are level "
-                f"{levels[0] + 1}."
+                f"{levels[0] + 1}, and if those are splits, give each with --split NAME=SOURCE."
             )
         else:
             continue

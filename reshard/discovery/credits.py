@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from reshard.discovery import card_configs, not_data, own_output
-from reshard.discovery.tree import Tree, below
+from reshard.discovery.tree import Tree, below, nearest
 from reshard.errors import redact
 from reshard.model.manifest import CARD
 from reshard.model.origins import Credit, Origin
@@ -25,8 +25,8 @@ _FILLER = re.compile(r"(?s)<!--.*?-->|\[More Information Needed\](\(\S*\))?|\*\*
 def origin_of(tree: Tree) -> Origin:
     """Read the cards of a source, apart from those in the folder of another card."""
     folders: list[str] = []
-    for folder in not_data.visible(tree, tree.folders_with(CARD)) if tree.kind != "file" else ():
-        if not any(folder.startswith(below(outer, "")) for outer in folders):
+    for folder in not_data.visible(tree, tree.folders_with(CARD)):
+        if tree.kind != "file" and nearest(folder, folders) is None:
             folders.append(folder)
     credits = tuple(credit for folder in folders for credit in _credits(tree, folder))
     return Origin(tree.label if tree.several else "", tree.source.split, credits)

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from reshard import storage
-from reshard.discovery.patterns import option_patterns
-from reshard.errors import DataError, UsageError
-from reshard.model.catalog import LeftOut, Listing, SourceFile
+from reshard.errors import UsageError
+from reshard.model.catalog import Listing
 from reshard.model.options import Inputs, Options, Source
 from reshard.model.units import listed
 
@@ -21,16 +19,12 @@ def discover_each(
     parts = {}
     for settings, sources in zip(options.sources, _grouped(inputs, options), strict=True):
         own = tuple(replace(source, split=settings.split, name=settings.name) for source in sources)
-        listing = discover(Inputs(own), options.of_source(settings))
-        if "include" in settings.options and options.include:
-            listing = _included(listing, settings.name, options.include)
-        parts[settings.name] = listing
+        parts[settings.name] = discover(Inputs(own), options.of_source(settings))
     files = [
         file.but(name=f"{name}/{file.name}", source=name)
         for name, part in parts.items()
         for file in part.files
     ]
-    _refuse_shared_files(files)
     return Listing(
         files=tuple(files),
         split_rule=" and ".join(dict.fromkeys(part.split_rule for part in parts.values())),
@@ -69,26 +63,3 @@ def _grouped(inputs: Inputs, options: Options) -> list[list[Source]]:
             "Give the same --spec or --mix, or each of those sources in that order.",
         )
     return [groups[name] for name in names] if groups.keys() == {*names} else [*groups.values()]
-
-
-def _included(listing: Listing, source: str, patterns: tuple[str, ...]) -> Listing:
-    match = option_patterns(patterns).fullmatch
-    files = tuple(f for f in listing.files if match(f.name) or match(f"/{source}/{f.name}"))
-    kept = {file.name for file in files}
-    left_out = (LeftOut(f.name, "not in --include") for f in listing.files if f.name not in kept)
-    return replace(listing, files=files, left_out=(*listing.left_out, *left_out))
-
-
-def _refuse_shared_files(files: list[SourceFile]) -> None:
-    first: dict[tuple[str, str], SourceFile] = {}
-    for file in files:
-        # With its own name, since the Hub's cache links files of the same content to one blob.
-        key = (storage.store_for(file.path).identity(file.path), file.path.rpartition("/")[2])
-        if (other := first.setdefault(key, file)).source != file.source:
-            path = storage.show(file.path)
-            raise DataError(
-                f"{path} is in both {other.source} and {file.source}, which would repeat its rows.",
-                "Give sources that do not overlap, or leave it out of one with exclude.",
-                code="duplicate-source",
-                path=path,
-            )

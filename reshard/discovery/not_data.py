@@ -32,7 +32,9 @@ _KINDS = {
     r"|wav|flac|mp3|ogg|opus|m4a|aiff|mp4|mkv|mov|avi|webm|pdf|nii)",
 }
 _REASONS = [(re.compile(pattern, re.I | re.DOTALL), kind) for kind, pattern in _KINDS.items()]
-_CODE = re.compile(r"(?is).*\.(pyi|c|cc|cpp|h|hpp|java|kt|scala|go|rs|swift|php|lua|[jt]sx|ts)")
+_CODE = re.compile(
+    r"(?is).*\.(pyi|c|cc|cpp|cu|h|hpp|java|kt|scala|go|rs|swift|php|lua|[jt]sx|ts|vue|dart|sql)"
+)
 _NAMING_KEY = re.compile(rb"file_names?\b")
 _PEEK_BYTES = 256 * 2**10
 _ABOUT_THE_DATA = re.compile(r"(?is)(readme|licen[cs]e|citation|changelog|authors)([\W_].*)?")

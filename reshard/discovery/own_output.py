@@ -2,17 +2,22 @@
 
 import posixpath
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 
 from reshard.discovery import not_data
+from reshard.discovery.expand import is_web
 from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, below
-from reshard.errors import DataError, VerificationError
+from reshard.errors import DataError, ReshardError, VerificationError
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest, parse_manifest
 from reshard.model.options import Options
 from reshard.model.packing import PackedShard
 from reshard.model.plan import REMAINDER
-from reshard.storage import show
+from reshard.storage import join, probe, show
 
+_LARGEST_MANIFEST = 256 * 2**20
 _OUR_KEYS = re.compile(rb'"(read_rows|xxh3_128)"\s*:')
 
 
@@ -27,6 +32,31 @@ def take(tree: Tree, notes: Notes) -> list[Candidate]:
         if all(path in (WORK, CARD) or SHARD_PATH.fullmatch(path) for path in _in(tree, folder)):
             raise _unfinished(tree.locate(folder))
     return files
+
+
+def above(files: list[Candidate]) -> Iterator[EarlierOutput]:
+    """Yield the outputs whose shards were given without their manifest, as by `OUT/data`."""
+    by_root = defaultdict(list)
+    for file in files:
+        root, mark, name = file.entry.path.rpartition("/data/")
+        if mark and not file.xxh3_128 and SHARD_PATH.fullmatch(f"data/{name}") and not is_web(root):
+            by_root[root].append(file)
+    for root, own in by_root.items():
+        with suppress(OSError, ReshardError):  # That manifest is no part of the source.
+            entry = probe(join(root, MANIFEST))
+            if not entry or entry.size > _LARGEST_MANIFEST:
+                continue
+            manifest = parse_manifest(own[0].tree.read(entry), show(entry.path))
+            shards = (shard for split in manifest.splits.values() for shard in split.shards)
+            sizes = {join(root, shard.path): shard.bytes for shard in shards}
+            yield _earlier(
+                root, manifest, [f for f in own if sizes.get(f.entry.path) == f.entry.size]
+            )
+
+
+def _earlier(root: str, manifest: Manifest, files: list[Candidate]) -> EarlierOutput:
+    shards, jobs = tuple(f.entry.path for f in files), manifest.jobs(posixpath.basename(root))
+    return EarlierOutput(root, shards, jobs, manifest.is_shuffled)
 
 
 def refuse_unlike(outputs: tuple[EarlierOutput, ...], options: Options) -> None:
@@ -90,9 +120,7 @@ def _take_output(tree: Tree, folder: str, manifest: Manifest, notes: Notes) -> l
                     file.packed = PackedShard(manifest.packing, shard.rows, shard.tokens or 0)
                     file.is_remainder = name == REMAINDER and file.packed.has_short_piece
                 files.append(file)
-    root, shards = tree.locate(folder), tuple(file.entry.path for file in files)
-    jobs = manifest.jobs(posixpath.basename(root))
-    notes.earlier.append(EarlierOutput(root, shards, jobs, manifest.is_shuffled))
+    notes.earlier.append(_earlier(tree.locate(folder), manifest, files))
     not_data.leave_out_unlisted(tree, {folder: MANIFEST}, notes)
     return files
 

@@ -9,11 +9,11 @@ from reshard.discovery.tree import Candidate, Notes, some
 from reshard.errors import DataError, Finding
 
 _GROUPS = (
-    ("train", "training"),
+    ("train", "training", "trainval"),
     ("test", "testing", "eval", "evaluation"),
     ("validation", "valid", "val", "dev"),
 )
-_SPLIT_OF = {word: group[0] for group in _GROUPS for word in group}
+_SPLIT_OF = {word + end: own[0] for own in _GROUPS for word in own for end in ("", "set", "data")}
 # Anything but a Latin letter ends a word, so `train1` and `valid_0` count and `trainer` does not.
 _WORD = re.compile(r"[a-z\u00df-\u024f\u0300-\u036f]+")
 _LAST_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z](?![A-Za-z]))")  # It starts a word too: `testA`.
@@ -40,10 +40,6 @@ def warn_of_defaults(files: list[Candidate], notes: Notes) -> None:
             f"These files go to train, since unlike the others their names give no split: {names}."
         )
         notes.add("ambiguous-split", "warning", message, NAME_THEM)
-    trees = {file.tree for file in unlabelled}
-    notes.unread_folders |= {
-        posixpath.dirname(t.root) if t.kind == "folder" else t.root for t in trees
-    }
 
 
 def assign_in_classes(files: list[Candidate], notes: Notes) -> list[Candidate]:
@@ -142,11 +138,13 @@ def _ambiguous(file: Candidate, reason: str) -> DataError:
     return DataError(message, NAME_THEM, code="ambiguous-split", path=place)
 
 
-def unread_folders(folders: set[str]) -> Iterator[Finding]:
+def unread_folders(files: list[Candidate]) -> Iterator[Finding]:
     """Warn where a folder above a source is named for a split, since such names are not used.
 
     That happens when a shell expands `raw/*/*.jsonl` into single files.
     """
+    trees = {file.tree for file in files if file.rule == RULE_BY_DEFAULT}
+    folders = {posixpath.dirname(t.root) if t.kind == "folder" else t.root for t in trees}
     labels = {folder: splits_in(posixpath.basename(folder)) for folder in sorted(folders)}
     held_out = [posixpath.basename(f) for f, splits in labels.items() if splits - {"train"}]
     if held_out and len(set(labels.values())) > 1:

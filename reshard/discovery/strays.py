@@ -47,7 +47,8 @@ def _descriptions(files: list[Candidate], options: Options) -> list[Candidate]:
     """Return the files such as `config.json`, and those that are named for a tar or a table."""
     whole = [file for file in files if not file.role and file.path not in file.tree.damaged]
     tars = {archive_stem(file.path) for file in whole if ARCHIVE.search(file.path)}
-    tables = {without_data_suffixes(file.path) for file in whole if has_rows(file.path)}
+    has_json = any(file.path.endswith(".json") for file in whole)
+    tables = {without_data_suffixes(f.path) for f in whole if has_json and has_rows(f.path)}
     with_tars = set(map(posixpath.dirname, tars))
     robots = {f"{m[1]}meta/" for file in whole if (m := _LEROBOT_FRAMES.fullmatch(file.path))}
 

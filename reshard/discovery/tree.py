@@ -112,8 +112,6 @@ class Notes:
     # It maps a file's name to the reason why it is left out.
     left_out: dict[str, str] = field(default_factory=dict)
     findings: dict[Finding, None] = field(default_factory=dict)
-    # The folders just above the sources whose files go to train by default.
-    unread_folders: set[str] = field(default_factory=set)
     earlier: list[EarlierOutput] = field(default_factory=list)
 
     def leave_out(self, name: str, reason: str) -> None:

@@ -30,7 +30,7 @@ from reshard.formats.base import (
 )
 from reshard.formats.pandas_metadata import RangeIndex, range_index
 from reshard.formats.refusals import refuse_unknown_type, refuse_wide_integers, telling_bad_values
-from reshard.formats.schemas import describe_type
+from reshard.formats.schemas import describe_type, with_leaves
 from reshard.formats.wide_integers import as_binary, is_wide_integer_error, message_as_binary
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
@@ -39,6 +39,8 @@ from reshard.model.schema import DataType
 from reshard.model.units import MIB
 
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# Many writers put a time of day in a date64, which a full check would call damage.
+_LENIENT = {pa.date64(): pa.int64()}
 SLICE_ROWS = 65_536
 SLICE_BYTES = 16 * MIB  # Slices cost no memory, and a row group within one needs no copy.
 
@@ -240,16 +242,7 @@ def checked(file: SourceFile, batch: pa.RecordBatch, options: Options) -> pa.Rec
     with telling_bad_values(file, batch):
         for column in batch.columns:
             has_date64 = "date64" in str(column.type)
-            (column.view(_lenient(column.type)) if has_date64 else column).validate(full=True)
+            (column.view(with_leaves(column.type, _LENIENT)) if has_date64 else column).validate(
+                full=True
+            )
     return batch
-
-
-def _lenient(kind: pa.DataType) -> pa.DataType:
-    """Many writers put a time of day in a date64, which a full check would call damage."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_lenient(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_lenient(kind.value_type))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(_lenient(kind.value_type))
-    return pa.int64() if pa.types.is_date64(kind) else kind

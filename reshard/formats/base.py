@@ -35,7 +35,7 @@ class Batch:
     rejects: list[Reject] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading:
     """How to read the blocks that a scan has found."""
 

@@ -12,12 +12,15 @@ import pyarrow as pa
 from reshard.columnar.slicing import slices
 from reshard.errors import DataError, ReshardError, UsageError
 from reshard.formats.base import first_line
+from reshard.formats.schemas import with_leaves
 from reshard.model.in_memory import is_a, type_name
 from reshard.model.units import MIB
 
 TABLE_BYTES = 8 * MIB
 TABLE_ROWS = 65_536
 _STREAMED_ROWS = 64  # An IterableDataset does not tell how large its rows are.
+# Each slice of a view, as polars has for text, would be written with the whole column.
+_NO_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 # The streams whose reading stopped partway. What is left in one must not pass for all its rows.
 _partly_read: list[object] = []
@@ -115,22 +118,8 @@ def _stream_tables(source: Any) -> Iterator[pa.Table]:
     # Arrow's C interface would turn an exception in a reader's Python code into mere text.
     is_reader = isinstance(source, pa.RecordBatchReader)
     reader = source if is_reader else pa.RecordBatchReader.from_stream(source)
-    fields = [field.with_type(_without_views(field.type)) for field in reader.schema]
+    fields = [field.with_type(with_leaves(field.type, _NO_VIEWS)) for field in reader.schema]
     schema = pa.schema(fields, reader.schema.metadata)
     for batch in reader:
         for part in slices(batch, TABLE_ROWS, TABLE_BYTES):
             yield pa.Table.from_batches([part if part.schema == schema else part.cast(schema)])
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Each slice of a view, as polars has for text, would be written with the whole column."""
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    if pa.types.is_large_list(kind):
-        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        item = kind.value_field.with_type(_without_views(kind.value_type))
-        return pa.list_(item, getattr(kind, "list_size", -1))
-    if pa.types.is_string_view(kind):
-        return pa.string()
-    return pa.binary() if pa.types.is_binary_view(kind) else kind

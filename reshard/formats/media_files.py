@@ -42,7 +42,7 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
         found.type = struct(columns)
         found.first_rejects = fields.rejects(samples, 0)[:SHOWN_REJECTS]
     rest = np.array([sample.decoded + _ROW_OVERHEAD for sample in samples])
-    sizes = rest + [max(0, member.size) + len(_path(file, member)) for member in file.members]
+    sizes = rest + [max(0, member.size) + len(member_name(file, member)) for member in file.members]
     start, kept = 0, sizes if Columns(options).is_read(media) else rest
     for count, _ in blocking.size_runs_of(sizes, BATCH_BYTES):
         good = [row for row in range(start, start + count) if not samples[row].problem]
@@ -74,7 +74,7 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
 
 
 def _sample(file: SourceFile, member: Member, problem: str | None) -> Sample:
-    path = _path(file, member)
+    path = member_name(file, member)
     return Sample(path.rpartition(".")[0], 0, problem=problem, detail=path)
 
 
@@ -92,7 +92,7 @@ def _columns(file: SourceFile, members: list[Member], options: Options) -> dict[
     columns = {}
     if Columns(options).is_read(file.media.lower()):
         contents = pa.array(storage.read_all(list(map(_entry, members))), pa.binary())
-        paths = pa.array([_path(file, member) for member in members], pa.string())
+        paths = pa.array([member_name(file, member) for member in members], pa.string())
         kinds = list(to_arrow(media_type(file.media)))
         columns[file.media.lower()] = pa.StructArray.from_arrays([contents, paths], fields=kinds)
     if file.has_classes:
@@ -104,7 +104,7 @@ def _entry(member: Member) -> storage.Entry:
     return storage.Entry(member.path, member.size, member.stamp)
 
 
-def _path(file: SourceFile, member: Member) -> str:
+def member_name(file: SourceFile, member: Member) -> str:
     """Return the file's path inside its archive, or else below its source."""
     if storage.is_in_archive(member.path):
         return as_text(member.path.rpartition(f"{MARK}/")[2])

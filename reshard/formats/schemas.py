@@ -64,6 +64,17 @@ def describe_type(
     return kind
 
 
+def with_leaves(kind: pa.DataType, changes: dict[pa.DataType, pa.DataType]) -> pa.DataType:
+    """Return an Arrow type with some plain types replaced, in its structs and lists too."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(with_leaves(field.type, changes)) for field in kind])
+    is_large = pa.types.is_large_list(kind)
+    if is_large or pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        item = kind.value_field.with_type(with_leaves(kind.value_type, changes))
+        return pa.large_list(item) if is_large else pa.list_(item, getattr(kind, "list_size", -1))
+    return next((new for old, new in changes.items() if kind == old), kind)
+
+
 def _storable(
     schema: pa.Schema, columns: Columns, changes: dict[str, list[tuple[str, str]]]
 ) -> DataType:

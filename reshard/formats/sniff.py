@@ -3,7 +3,6 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from reshard.errors import DataError
@@ -95,7 +94,7 @@ def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
 
 def _inflated_head(file: SourceFile, handle: BinaryIO, codec: str) -> bytes:
     head = b""
-    pieces: Iterator[bytes] = streams.inflated(handle, codec, lambda _: None, HEAD_BYTES)
+    pieces = streams.inflated(handle, codec, lambda _: None, HEAD_BYTES)
     try:
         for piece in streams.limited(pieces, HEAD_BYTES):
             head += piece

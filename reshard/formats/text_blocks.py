@@ -110,8 +110,10 @@ def not_utf8(error: UnicodeDecodeError) -> str:
 
 
 @contextmanager
-def reporting_damage(file: SourceFile, found: Description, long_row_fix: str) -> Iterator[None]:
-    """Turn a failure to cut a file's text into an error that names the place."""
+def reporting_damage(
+    file: SourceFile, found: Description, fix: str, start: int = 0
+) -> Iterator[None]:
+    """Turn a failure to cut a file's text into an error. `fix` is the way out for a long row."""
     try:
         yield
     except streams.CutShort as error:
@@ -119,8 +121,11 @@ def reporting_damage(file: SourceFile, found: Description, long_row_fix: str) ->
         raise damage(file, "truncated", problem) from None
     except LineTooLong as error:
         limit = show_size(error.args[0])
-        problem = f"has a row at line {found.lines + 1:,} that is over the limit of {limit}"
-        raise damage(file, "long-line", problem, long_row_fix) from None
+        place = f"line {found.lines + 1:,}"
+        if start:  # A later part of a file does not know how many lines came before it.
+            place = f"byte {found.blocks[-1].stop if found.blocks else start:,}"
+        problem = f"has a row at {place} that is over the limit of {limit}"
+        raise damage(file, "long-line", problem, fix) from None
 
 
 def stop_if_refused(file: SourceFile, scanning: Scanning, bad_rows: int, lines: int) -> None:

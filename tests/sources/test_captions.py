@@ -139,3 +139,16 @@ def test_pascal_vocs_annotations_get_a_way_out(tmp_path):
     assert any("Pascal VOC" in finding.fix for finding in reshard.scan(source).findings)
     with pytest.raises(reshard.DataError, match=r"Pascal VOC.*metadata\.jsonl"):
         reshard.scan(source / "Annotations")
+
+
+@pytest.mark.parametrize("other", ["captions.txt", "captions/0.txt"])
+def test_a_tar_whose_captions_lie_apart_gives_no_half_empty_rows(other, tmp_path, out):
+    source = write(tmp_path / "a.tar", images("images/0.png", "images/1.png") | {other: b"a"})
+    assert codes(convert(source, out), "warning") == ["stray-file"]
+    assert [row["image"]["bytes"] for row in read_rows(out)] == [png(0), png(1)]
+
+
+def test_a_table_that_names_the_media_of_several_splits_gets_a_warning(tmp_path):
+    table = {"labels.csv": b"path\ntrain/0.png\ntest/0.png\n"}
+    source = write(tmp_path / "raw", images("train/0.png", "test/0.png") | table)
+    assert codes(reshard.scan(source, type={"path": "image"}), "warning") == ["ambiguous-split"]

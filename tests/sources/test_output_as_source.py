@@ -86,3 +86,16 @@ def test_an_output_that_is_still_being_written_is_refused(tmp_path):
     make(tmp_path, ["a.jsonl", "out/.reshard/plan.json"])
     with pytest.raises(reshard.ReshardError, match="out is an unfinished"):
         listing(tmp_path)
+
+
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize("part", ["data", "data/*.parquet", "data/train-00000-*"])
+def test_shards_without_their_manifest_are_still_known_to_repeat_rows(part, tmp_path):
+    raw = make(tmp_path / "raw", other={"a.jsonl": content("a", [{"n": n} for n in range(100)])})
+    reshard.convert(raw, output=tmp_path / "m", target_gpus=1, total=300)
+    with pytest.raises(reshard.ReshardError) as refusal:
+        reshard.convert(tmp_path / "m" / part, output=tmp_path / "v", target_gpus=1, validation=30)
+    assert refusal.value.findings[0].code == "repeated-rows"
+    (tmp_path / "m/manifest.json").write_text('{"format_version": 1, "xxh3_128": ')
+    found = listing(tmp_path / "m" / part)
+    assert found.files and not found.earlier

@@ -9,6 +9,7 @@ import pytest
 from support.common import codes, load, read_table
 from support.exactness import convert, folder_of, refusal, write
 from support.inline import in_process
+from support.media_sources import png
 from support.typed_files import card, save, with_features
 
 import reshard
@@ -86,7 +87,8 @@ def test_a_label_with_no_name_in_another_file_costs_the_feature_and_a_warning(tm
 
 
 def test_features_that_only_the_card_declares_are_kept(tmp_path):
-    table = pa.table({"label": [0, 1], "image": [FILE, None], "raw": [b"a", None], "n": [1, 2]})
+    cell = FILE | {"bytes": png(0)}
+    table = pa.table({"label": [0, 1], "image": [cell, None], "raw": [png(1), None], "n": [1, 2]})
     save(tmp_path / "raw/train.parquet", table)
     image = ds.Image(decode=False)
     label = ds.ClassLabel(names=["no", "01"])

@@ -20,10 +20,6 @@ MAX_RECORD_PARTS = 2_000_000
 NEWLINE, RETURN, OPEN, CLOSE = b"\n\r{}"
 
 
-class TooLong(Exception):
-    """A record is past MAX_RECORD_BYTES."""
-
-
 class Unbalanced(Exception):
     """The brackets go wrong, so later records cannot be told apart."""
 

@@ -5,18 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from reshard.formats.json import chunks
-from reshard.formats.json.chunks import (
-    CLOSE,
-    NEWLINE,
-    OPEN,
-    Chunk,
-    Text,
-    TooLong,
-    Unbalanced,
-    trimmed,
-)
+from reshard.formats.json.chunks import CLOSE, NEWLINE, OPEN, Chunk, Text, Unbalanced, trimmed
 from reshard.formats.json.nesting import Nesting
 from reshard.formats.streams import CutShort
+from reshard.formats.text_blocks import LineTooLong
 from reshard.model.units import KIB
 
 _AS_ROW = b'{"text":'  # Each element of an array of values becomes a row with this one column.
@@ -48,7 +40,7 @@ def split_documents(
         held.append(piece)
         size += len(piece)
         if (cuts[0][0] if cuts else size) > chunks.MAX_RECORD_BYTES:
-            raise TooLong
+            raise LineTooLong(chunks.MAX_RECORD_BYTES)
         if cuts:
             data = b"".join(held)
             chunk = _document_chunk(data, cuts, line, layout == "strings")

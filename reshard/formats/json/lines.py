@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from reshard.columnar.arrays import Ints
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.json import chunks
-from reshard.formats.json.chunks import CLOSE, NEWLINE, OPEN, RETURN, Chunk, Text, TooLong, trimmed
+from reshard.formats.json.chunks import CLOSE, NEWLINE, OPEN, RETURN, Chunk, Text, trimmed
 from reshard.formats.streams import CutShort
+from reshard.formats.text_blocks import LineTooLong
 from reshard.model.units import KIB
 
 _MANY_DOUBTFUL = 500  # For more lines than this, it pays to join the pieces first.
@@ -24,7 +25,7 @@ def split_lines(pieces: Iterable[bytes], line: int) -> Iterator[Chunk]:
             held.add(piece)
             if held.size >= BATCH_BYTES * 7 // 8:
                 yield held.take()
-    except (CutShort, TooLong):  # The lines before the damage are good.
+    except (CutShort, LineTooLong):  # The lines before the damage are good.
         if held.size:
             yield held.take()
         raise
@@ -50,7 +51,7 @@ class _Held:
     def add(self, piece: bytes) -> None:
         breaks = _line_breaks(piece)
         if self.open_size + (breaks[0] if len(breaks) else len(piece)) > chunks.MAX_RECORD_BYTES:
-            raise TooLong
+            raise LineTooLong(chunks.MAX_RECORD_BYTES)
         end, view = breaks.item(-1) + 1 if len(breaks) else 0, memoryview(piece)
         if end:
             self._breaks.append(breaks + (self.size + self.open_size))

@@ -29,10 +29,11 @@ from reshard.formats.json.pins import Pins
 from reshard.formats.json.summary import Summary
 from reshard.formats.json.values import BadRow, collector_paused, decoded_size, parse_row
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
+from reshard.formats.text_blocks import LineTooLong
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.tasks import Report
-from reshard.model.units import KIB, MIB, show_size
+from reshard.model.units import KIB, MIB
 
 GUESS_BYTES = MIB  # A guess parses this much of a task's files, and then one row of each.
 
@@ -41,7 +42,7 @@ _SMALLER_ROWS = (
     "each line, or leave it out with --exclude."
 )
 
-_converters: list[tuple[Reading, Converter]] = []  # The last one made, for runs of tiny files.
+_converter = lru_cache(maxsize=1)(Converter)  # One serves a whole run of tiny files.
 
 
 def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
@@ -77,21 +78,12 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
         handle.seek(start)
         pieces = _text(file, handle, stop - start, scanning.report, scanning.trusted)
         try:
-            _describe_chunks(file, _split(file, pieces, start, 1, True), start, scanning, found)
-        except streams.CutShort as error:
-            problem = f"is cut short: {error} after line {found.lines:,}"
-            raise damage(file, "truncated", problem) from None
+            with text_blocks.reporting_damage(file, found, _SMALLER_ROWS, start):
+                _describe_chunks(file, _split(file, pieces, start, 1, True), start, scanning, found)
         except chunks.Unbalanced as error:
             problem = f"is corrupt near line {found.lines + 1:,}: {error}"
             fix = "Fix it, or keep the rows before that with --on-error skip."
             raise damage(file, "corrupt", problem, fix) from None
-        except chunks.TooLong:
-            limit = show_size(chunks.MAX_RECORD_BYTES)
-            place = f"line {found.lines + 1:,}"
-            if start:  # A later part does not know how many lines came before it.
-                place = f"byte {found.blocks[-1].stop if found.blocks else start:,}"
-            problem = f"has a row at {place} that is over the limit of {limit}"
-            raise damage(file, "long-line", problem, _SMALLER_ROWS) from None
         except NoList as error:
             fix = "Give --field the key of the list of rows, or leave the file out with --exclude."
             raise damage(file, "unsupported-format", str(error), fix) from None
@@ -256,17 +248,10 @@ def _parsed(
             row += len(chunk)
     except Misfit:
         raise text_blocks.surprise(file, block, reading) from None
-    except (streams.CutShort, streams.Garbled, chunks.TooLong, chunks.Unbalanced, NoList):
+    except (streams.CutShort, streams.Garbled, LineTooLong, chunks.Unbalanced, NoList):
         raise storage.changed(storage.show(file.path)) from None
     if row != block.first + block.records:
         raise storage.changed(storage.show(file.path))
-
-
-def _converter(reading: Reading) -> Converter:
-    last = _converters[:]
-    if not last or last[0][0] is not reading:
-        last = _converters[:] = [(reading, Converter(reading))]
-    return last[0][1]
 
 
 @collector_paused()

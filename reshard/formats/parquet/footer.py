@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reshard.formats.parquet import thrift
-from reshard.formats.parquet.thrift import BINARY, BOOL, I16, I32, I64, LIST, STRUCT, Struct, key
+from reshard.formats.parquet.thrift import BINARY, BOOL, I32, I64, LIST, STRUCT, Struct, key
 from reshard.model.units import KIB, MIB
 
 MAGIC = b"PAR1"
@@ -15,7 +15,7 @@ PART_BYTES = MIB
 
 # FileMetaData
 SCHEMA, FILE_ROWS, ROW_GROUPS = key(2, LIST), key(3, I64), key(4, LIST)
-KEY_VALUES, CREATED_BY, COLUMN_ORDERS = key(5, LIST), key(6, BINARY), key(7, LIST)
+KEY_VALUES, CREATED_BY = key(5, LIST), key(6, BINARY)
 # KeyValue
 KEY, VALUE = key(1, BINARY), key(2, BINARY)
 # SchemaElement
@@ -23,7 +23,7 @@ NAME, CHILDREN, FIELD_ID = key(4, BINARY), key(5, I32), key(9, I32)
 CONVERTED_TYPE, LOGICAL_TYPE = key(6, I32), key(10, STRUCT)
 # RowGroup
 COLUMNS, GROUP_BYTES, GROUP_ROWS = key(1, LIST), key(2, I64), key(3, I64)
-GROUP_OFFSET, GROUP_COMPRESSED, ORDINAL = key(5, I64), key(6, I64), key(7, I16)
+GROUP_OFFSET, GROUP_COMPRESSED = key(5, I64), key(6, I64)
 # ColumnChunk
 FILE_PATH, CHUNK_OFFSET, META = key(1, BINARY), key(2, I64), key(3, STRUCT)
 # ColumnMetaData
@@ -60,11 +60,11 @@ class Footer:
     def read(cls, source: pa.NativeFile) -> "Footer":
         """Read a file's footer. Raises EOFError if the file does not end as Parquet does."""
         size = source.size()
-        tail = _read_at(source, size - 8, 8) if size >= 12 else b""
+        tail = source.read_at(8, size - 8) if size >= 12 else b""
         length = int.from_bytes(tail[:4], "little")
         if tail[4:] != MAGIC or length > size - 12:
             raise EOFError
-        return cls(_read_at(source, size - 8 - length, length))
+        return cls(source.read_at(length, size - 8 - length))
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
@@ -111,11 +111,6 @@ class Footer:
 def _decoded(footer: bytes) -> Struct:
     """Decode a footer. Callers share the result, so none may change it."""
     return thrift.decode(footer, compact=ROW_GROUPS)[0]
-
-
-def _read_at(source: pa.NativeFile, offset: int, size: int) -> bytes:
-    data: bytes = source.read_at(size, offset)
-    return data
 
 
 def framed(footer: bytes) -> bytes:
