@@ -193,8 +193,8 @@ def _is_folder(index: Index, options: Options) -> bool:
         # --tokenize sets --sample-by too, so a user may still mean the column of a WebDataset.
         is_text = options.sample_by is not None and options.text_column != "txt"
         return bool(media) or is_text or any(map(_is_table, names)) or any(corpus)
-    keys = set(map(_key, media))
-    if any(_key(name) in keys for name in names if not media_folder_of(name)):
+    keys = {_key(name).lower() for name in media}
+    if any(_key(name).lower() in keys for name in names if not media_folder_of(name)):
         return False
     has_others = any(suffix_of(name) and not media_folder_of(name) for name in names)
     return has_others or len(set(map(posixpath.dirname, media))) > 1

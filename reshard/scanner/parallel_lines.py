@@ -77,4 +77,6 @@ def _refusal(sides: dict[str, Scanned]) -> Finding:
         f"For a column from each, run `{paste} > pairs.tsv`, and convert that with --quote none "
         f"and {header}. To read them one after another, add --end-to-end."
     )
+    if any(s.file.codec or storage.is_in_archive(s.file.path) for s in sides.values()):
+        fix = f"Unpack them, and use the plain files in what follows. {fix}"
     return Finding("parallel-lines", "error", message, fix, paths[0])

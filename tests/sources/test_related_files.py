@@ -39,6 +39,12 @@ def test_parallel_files_are_not_laid_end_to_end_unasked(pair, sample_by, tmp_pat
     assert not codes(reshard.scan(source, end_to_end=True, **options), "error")
 
 
+def test_compressed_parallel_files_are_not_to_be_pasted_as_they_are(tmp_path):
+    write(tmp_path, dict.fromkeys(["a.de.gz", "a.en.gz"], gzip.compress(b"a\nb\n")))
+    with pytest.raises(reshard.DataError, match="Unpack them"):
+        reshard.scan(tmp_path, format="text")
+
+
 @pytest.mark.parametrize(
     "counts",
     [
