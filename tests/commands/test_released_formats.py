@@ -23,6 +23,7 @@ REFUSED = {
     "release-0.2.0/hub-names": ["plan", "rerun"],  # Its splits were merged.
     "release-0.2.0/metadata": ["verify", "plan", "rerun"],  # Its card was ignored.
     "release-0.3.0/answers": ["verify", "plan", "rerun"],  # Its answers were cut.
+    "release-0.3.0/mapped-floats": ["verify", "rerun"],  # Its 0.7 is now spelt 0.700000.
     "release-0.3.0/padded": ["verify", "plan", "rerun"],  # Its padding was packed.
     "release-0.3.0/product": ["verify", "rerun"],  # Its integers wrapped around.
     "release-0.3.0/book": ["rerun"],
@@ -151,7 +152,8 @@ def test_a_released_plan_is_carried_out(stored, name, out):
     if manifest(out)["schema"] == manifest(stored.output)["schema"]:
         assert of_shards(out, "fingerprint") == of_shards(stored.output, "fingerprint")
     else:  # Their JSON now loads as the values that the source has, or their integers are wider.
-        assert name.partition("/")[2] in ("chat", "floats", "mapped-floats", "sum", "product")
+        case = name.partition("/")[2]
+        assert case in ("chat", "floats", "mapped-floats", "checked-floats", "sum", "product")
     assert manifest(out)["format_version"] == 3
     assert stored.verify(out).ok
 
