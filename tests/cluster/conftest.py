@@ -50,7 +50,10 @@ def results(root, tests):
 
 
 class Isolated(pytest.Item):
-    """Stands for a test, and reports how it went in the namespace."""
+    """Stands for a test, and reports how it went in the namespace.
+
+    The first of a file runs them all, so `--durations` gives it the time of the whole file.
+    """
 
     def runtest(self):
         if obstacle():

@@ -27,9 +27,8 @@ def test_help_shows_examples_and_imports_no_heavy_library():
 
 def test_the_commands_page_has_every_option():
     page = (ROOT / "docs/commands.md").read_text()
-    flags = {
-        name for command in commands.commands.values() for p in command.params for name in p.opts
-    }
+    parameters = [p for command in commands.commands.values() for p in command.params]
+    flags = {name for p in parameters for name in (*p.opts, *p.secondary_opts)}
     assert {flag for flag in flags if flag.startswith("--")} == set(
         re.findall(r"--[a-z][a-z-]+", page)
     ) - {"--version"}

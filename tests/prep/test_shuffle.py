@@ -108,7 +108,9 @@ def test_the_order_follows_the_seed_alone(raw, shuffled, order, tmp_path):
     reshard.convert(raw, output=tmp_path / "jobs", jobs=3, tmp_dir=tmp_path / "spill", **OPTIONS)
     assert published(tmp_path / "jobs") == published(shuffled)
     assert not list((tmp_path / "spill").iterdir())
-    reshard.convert(raw, output=tmp_path / "cut", **OPTIONS | {"target_gpus": 3, "remainder": "spread"})
+    reshard.convert(
+        raw, output=tmp_path / "cut", **OPTIONS | {"target_gpus": 3, "remainder": "spread"}
+    )
     assert (read_table(tmp_path / "cut")["id"].to_numpy() == order).all()
     reshard.convert(raw, output=tmp_path / "seed", **OPTIONS | {"seed": 4})
     assert (read_table(tmp_path / "seed")["id"].to_numpy() == order).sum() <= 10

@@ -73,7 +73,11 @@ def test_json_lines_for_large_shards_are_fetched_once(s3, tmp_path, out, suffix)
 @pytest.mark.usefixtures("inline")
 def test_parquet_is_planned_from_a_sliver_of_its_bytes(s3, tmp_path):
     file = write_rows(tmp_path / "a.parquet", documents(8000, size=1000), row_group_size=1000)
-    assert reshard.plan(s3.put("a.parquet", file.read_bytes()), **ONE).splits["train"].rows == 8000
+    splits = reshard.plan(s3.put("a.parquet", file.read_bytes()), **ONE).splits
+    assert {name: split.rows for name, split in splits.items()} == {
+        "train": 7998,
+        "train_remainder": 2,
+    }
     assert s3.sent("^GET") < 0.02 * file.stat().st_size
 
 

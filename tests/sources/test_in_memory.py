@@ -264,9 +264,9 @@ def test_a_column_of_a_dataset_is_not_taken_for_paths():
 def test_a_benchmark_may_be_in_memory(tmp_path, out):
     quiz = DatasetDict(test=Dataset.from_dict({"question": ["Holds inline 7?", "Holds inline 9?"]}))
     pq.write_table(pa.Table.from_pylist(ROWS), source := tmp_path / "rows.parquet")
-    options = {"decontaminate": quiz, "ngram": 3, "target_gpus": 7, "remainder": "spread"}
+    options = {"decontaminate": quiz, "ngram": 3, "target_gpus": 7}
     assert reshard.scan(source, **options).contaminated_rows == 2
-    reshard.plan(source, output=(plan := tmp_path / "plan.json"), **options)
+    reshard.plan(source, output=(plan := tmp_path / "plan.json"), remainder="spread", **options)
     with pytest.raises(reshard.UsageError, match="same benchmark again"):
         reshard.convert(plan=plan, output=out)
     reshard.convert(plan=plan, output=out, decontaminate=quiz)

@@ -124,12 +124,24 @@ def damaged(tmp_path):
 
 
 @pytest.mark.parametrize("is_quick", [False, True])
-def test_scan_warns_of_broken_images_and_plan_does_not_look(is_quick, damaged):
-    (warning,) = (f for f in reshard.scan(damaged, quick=is_quick).findings if f.column)
-    assert (warning.code, warning.severity) == ("broken-media", "warning")
-    for words in ("3 broken values", "row 1: the image in `image` is cut", "HTML", "is empty"):
+def test_scan_rejects_what_is_no_image_and_warns_of_one_that_is_cut(is_quick, damaged):
+    with pytest.raises(reshard.DataError, match=r"(?s)row 2: .* a web page.*row 3: .* is empty"):
+        reshard.scan(damaged, quick=is_quick)
+    result = reshard.scan(damaged, quick=is_quick, on_error="skip", max_errors=2)
+    assert result.rejected_rows == 2
+    (warning,) = (f for f in result.findings if f.code == "broken-media")
+    assert (warning.column, warning.severity) == ("image", "warning")
+    for words in ("1 value on which a loader may fail", "row 1: it is cut short"):
         assert words in warning.message
+
+
+def test_plan_looks_at_media_only_if_it_reads_them_anyway(damaged):
+    # By the footer, the null cell may be a path whose file has to be found.
+    with pytest.raises(reshard.DataError, match=r"row 2: .* a web page"):
+        reshard.plan(damaged, target_gpus=1)
+    pq.write_table(pq.read_table(damaged).drop_null(), damaged)
     assert not reshard.plan(damaged, target_gpus=1, strict=True).rejected_rows
+    assert reshard.plan(damaged, target_gpus=1, on_error="skip", max_errors=2).rejected_rows == 2
 
 
 def test_check_media_makes_broken_cells_bad_rows(damaged, out):

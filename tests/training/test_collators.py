@@ -13,10 +13,12 @@ def _in_folder(tmp_path, monkeypatch, quick):
     monkeypatch.chdir(tmp_path)
 
 
-def collated(tmp_path, rows, recipe="stream", **options):
+def collated(tmp_path, rows, recipe="stream", second_file=(), **options):
     """The one batch that a recipe's collator makes of these rows, as lists."""
-    source = write_rows(tmp_path / "a.jsonl", rows)
-    reshard.convert(source, output="out", target_gpus=1, **options)
+    sources = [write_rows(tmp_path / "a.jsonl", rows)]
+    if second_file:
+        sources.append(write_rows(tmp_path / "b.jsonl", second_file))
+    reshard.convert(sources, output="out", target_gpus=1, **options)
     exec(reshard.show("out", recipe=recipe).recipe, names := {})
     batch = names["loader"].collate_fn(read_rows(tmp_path / "out"))
     return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in batch.items()}
@@ -41,7 +43,7 @@ def test_a_token_is_trained_only_if_its_label_and_every_mask_allow_it(tmp_path):
         "assistant_masks": [True, True, True, False, True, True],
         "attention_mask": [1, 1, 1, 1, 1, 0],
     }
-    batch = collated(tmp_path, [marked, {"input_ids": [7, 8]}])
+    batch = collated(tmp_path, [marked], second_file=[{"input_ids": [7, 8]}])
     assert batch["labels"] == [[1, NO, NO, NO, 5, NO], [7, 8, NO, NO, NO, NO]]
     assert batch["attention_mask"] == [[1, 1, 1, 1, 1, 0], [1, 1, 0, 0, 0, 0]]
 

@@ -151,7 +151,8 @@ def written_text(path):
 @pytest.mark.parametrize("offset", [6, 5000, -30])
 def test_read_back_sees_a_flipped_bit_in_a_header_a_page_or_the_footer(tmp_path, offset):
     check = written_text(tmp_path / "shard")
-    assert check().rows == ROWS
+    shard, doubts = check()
+    assert shard.rows == ROWS and not doubts.warnings()
     flip(tmp_path / "shard", offset)
     with pytest.raises(reshard.OutputError, match="other bytes"):
         check()

@@ -124,7 +124,8 @@ def test_read_back_refuses_a_shard_that_is_not_what_went_in(tmp_path):
         return writer.write(str(where), [pa.record_batch([numbers], writer.schema)], False, id)
 
     written = write(path, np.arange(5000))
-    assert read_back(str(path), "shard", written, writer, id).rows == 5000
+    shard, doubts = read_back(str(path), "shard", written, writer, id)
+    assert shard.rows == 5000 and not doubts.warnings()
     write(other, np.arange(5000)[::-1].copy())
     with pytest.raises(reshard.OutputError, match="other values"):
         read_back(str(other), "shard", written, writer, id)
