@@ -3,12 +3,13 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest
 PARALLEL = -n 3 --dist loadfile
+RANDOM_JOBS = $(abspath $(BIN))/python -m support.random_jobs . 300
 NO_OWN_TARGET = not slurm and not compat and not spark
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-floors fuzz bench clean
+.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-floors test-same-bytes fuzz bench bench-cache clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -45,6 +46,13 @@ test-kills: $(VENV)/.has-test
 fuzz: $(VENV)/.has-test
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(FUZZ)
 
+# A change that should leave every output as it is can be held against an earlier commit.
+test-same-bytes: $(VENV)/.has-test
+	rm -rf .tools/same-bytes && mkdir -p .tools/same-bytes/base
+	git archive $(BASE) reshard | tar -x -C .tools/same-bytes/base
+	cd .tools/same-bytes && PYTHONPATH=base:$(CURDIR)/tests $(RANDOM_JOBS) > base.txt
+	cd .tools/same-bytes && PYTHONPATH=$(CURDIR):$(CURDIR)/tests $(RANDOM_JOBS) | diff base.txt -
+
 test-slurm: $(VENV)/.has-test
 	.ci/services slurm
 	$(PYTEST) -m slurm tests/cluster
@@ -63,6 +71,9 @@ test-floors:
 
 bench: $(VENV)/.has-bench .tools/tokenizers-1/.ready
 	$(BIN)/python benchmarks/run.py $(BENCH)
+
+bench-cache: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/caching.py
 
 clean:
 	rm -rf $(VENV) .tools demo

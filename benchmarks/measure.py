@@ -61,7 +61,7 @@ def measure(command: list[str], out: Path) -> Measured:
             log.seek(0)
             raise RuntimeError(f"{' '.join(command)} failed:\n{log.read().decode()[-2000:]}")
     size = sum(path.stat().st_size for path in out.rglob("*.parquet"))
-    shutil.rmtree(out)
+    shutil.rmtree(out, ignore_errors=True)  # A plan writes none.
     return Measured(seconds, peak, size)
 
 

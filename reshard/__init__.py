@@ -17,13 +17,22 @@ from reshard.errors import (
 from reshard.version import __version__
 
 if TYPE_CHECKING:
+    from reshard.api.caching import cache
     from reshard.api.converting import convert
     from reshard.api.planning import plan, scan
-    from reshard.api.results import ConvertResult, PlanResult, ScanResult, ShowResult, VerifyResult
+    from reshard.api.results import (
+        CacheResult,
+        ConvertResult,
+        PlanResult,
+        ScanResult,
+        ShowResult,
+        VerifyResult,
+    )
     from reshard.api.showing import show
     from reshard.api.verifying import verify
 
 __all__ = [
+    "CacheResult",
     "ConvertResult",
     "DataError",
     "Finding",
@@ -39,6 +48,7 @@ __all__ = [
     "VerifyResult",
     "WorkerError",
     "__version__",
+    "cache",
     "convert",
     "plan",
     "scan",
@@ -52,6 +62,7 @@ _COMMANDS = {
     "convert": "converting",
     "verify": "verifying",
     "show": "showing",
+    "cache": "caching",
 }
 
 

@@ -32,6 +32,8 @@ from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
 from reshard.steps.order import identified
 
+CACHE_VARIABLE = "RESHARD_CACHE"
+
 
 @dataclass(frozen=True)
 class Call:
@@ -76,6 +78,8 @@ def parse(command: str, sources: Any, keywords: Mapping[str, Any]) -> Call:
     # `verify` has no --split, but needs the sources that a spec gives with `split`.
     taken = {"sources", *(option.field for option in known.values())}
     values = {name: value for name, value in spec.values.items() if name in taken} | values
+    if "cache" in known and (folder := os.environ.get(CACHE_VARIABLE)):
+        values.setdefault("cache", folder)
     values |= _sources(paths or spec.paths, spec.named, values)
     settings = values.pop("settings")
     if command == "scan":  # It reports on the sources as they are.

@@ -33,6 +33,7 @@ from reshard.output.identity import record_of
 from reshard.output.plan_file import SavedPlan, load_plan
 from reshard.planner import describe_fit, make_plan, tokens
 from reshard.recipes import recipe, recipe_named, recipe_names, trainer_recipe
+from reshard.reports.card import render_card
 
 
 @described
@@ -59,6 +60,8 @@ def _into_folder(call: Call, saved: SavedPlan | None) -> ConvertResult:
     location.refuse_unloadable(folder)
     overlap.refuse_inside(folder, call.inputs)
     overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
+    if call.runtime.cache:
+        overlap.refuse_cache(call.runtime.cache, call.inputs, folder)
     if path := call.actions.keep_rejected:
         overlap.refuse_rejected_file(path, folder, call.inputs)
     listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
@@ -127,14 +130,13 @@ def _convert(
         running(call, call.options, listing, work=folder.path(JOB)) as runner,
     ):
         decide = partial(_decide, call, saved, folder)
-        tmp_dir = call.runtime.tmp_dir
         job = Conversion(
-            folder, call.inputs, listing, record, tmp_dir, call.actions, runner, decide
+            folder, call.inputs, listing, record, call.runtime, call.actions, runner, decide
         )
         staged = job.stage(may_guess=not call.actions.strict)
         judge([*staged.findings, *oversized(staged.manifest)], call.actions.strict, kind=PlanError)
     # The user may have edited the card, or added a file, during the hours since the first look.
-    commit(folder, folder.claim(), staged.manifest, staged.files, record.sources)
+    commit(folder, folder.claim(), staged.manifest, staged.files, record.sources, render_card)
     resume.tidy(folder, record)
     return _result(folder, listing, staged.manifest, staged)
 
@@ -149,7 +151,8 @@ def _discarding(folder: OutputFolder) -> Iterator[None]:
         code = error.findings[0].code
         is_final = isinstance(error, DataError) and code != "source-changed"
         is_refused = isinstance(error, (PlanError, UsageError)) and code != "missing-extra"
-        if is_final or not resume.has_work(folder, "receipts" if is_refused else "scan"):
+        kinds = ["receipts"] if is_refused else ["receipts", "scan"]
+        if is_final or not any(resume.has_work(folder, kind) for kind in kinds):
             resume.discard(folder)
         raise
 
@@ -183,6 +186,7 @@ def _result(
         duplicate_rows=manifest.duplicate_rows,
         contaminated_rows=manifest.contaminated_rows,
         steps=manifest.steps,
+        reuse=plan.catalog.reuse if plan else (),
         reused_shards=staged.reused if staged else len(manifest.shards),
         loader=describe_fit(plan.catalog, plan.options, plan) if plan else None,
         recipe=recipe(manifest, location.for_recipe(folder)),

@@ -101,6 +101,7 @@ class ScanKeywords(RunKeywords, total=False):
     eos: str | None
     parse_special_tokens: bool | None
     max_tokens: int | None
+    cache: Location | None
 
 
 class PlanKeywords(RunKeywords, total=False):
@@ -165,6 +166,7 @@ class PlanKeywords(RunKeywords, total=False):
     validation_key: str | None
     stratify: str | None
     balance: str | None
+    cache: Location | None
 
 
 class ConvertKeywords(RunKeywords, total=False):
@@ -232,6 +234,7 @@ class ConvertKeywords(RunKeywords, total=False):
     validation_key: str | None
     stratify: str | None
     balance: str | None
+    cache: Location | None
 
 
 class VerifyKeywords(RunKeywords, total=False):
@@ -265,4 +268,11 @@ class ShowKeywords(TypedDict, total=False):
     header: Names | None
     media_root: Location | None
     columns: Names | None
+    progress: bool | None
+
+
+class CacheKeywords(TypedDict, total=False):
+    prune: bool | None
+    older_than: float | str | None
+    max_size: Size | None
     progress: bool | None

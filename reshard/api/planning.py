@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 
 from typing_extensions import Unpack
 
@@ -25,6 +26,8 @@ from reshard.reports.records import PlannedShard, PlannedSplit, ScannedFile, Sca
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
 from reshard.writer.shuffle import spill_bytes
+
+SLOW_SECONDS = 10  # From so long a wait, `plan` says what --cache would save.
 
 
 @described
@@ -62,6 +65,7 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
         steps=catalog.named_counts,
         loader=describe_fit(catalog, options, None) if is_sound and options.target_gpus else None,
         profile=columns,
+        reuse=catalog.reuse,
     )
     judge(result.findings, call.actions.strict, result)
     return result
@@ -82,7 +86,9 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             temporary_folder(call) as space,
             running(call, options, listing, space=space) as runner,
         ):
+            start = monotonic()
             catalog = prepared_catalog(listing, options, call.inputs, runner, space)
+            seconds = round(monotonic() - start)
         judge(catalog.findings, strict=False)
         made = make_plan(catalog, options)
         totals = tokens.planned_tokens(made)
@@ -101,6 +107,8 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             spill_bytes=spill_bytes(made),
             loader=describe_fit(catalog, options, made),
             packing=tokens.of_plan(made),
+            reuse=catalog.reuse,
+            seconds_to_save=seconds if seconds >= SLOW_SECONDS and not space.shared else None,
         )
         judge(result.findings, call.actions.strict, result, PlanError)
         if path:

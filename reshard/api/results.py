@@ -37,3 +37,7 @@ class VerifyResult(_Printed, records.VerifyReport):
 
 class ShowResult(_Printed, records.ShowReport):
     """What a dataset holds, and its first rows."""
+
+
+class CacheResult(_Printed, records.CacheReport):
+    """What a cache holds, by source and step."""

@@ -4,16 +4,18 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from reshard import storage
 from reshard.api.arguments import Call
-from reshard.engine.preparation import Workspace
+from reshard.caching import jobs
+from reshard.engine.pass_runner import Workspace
 from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import notices
 from reshard.model.catalog import Listing
 from reshard.model.options import Options
 from reshard.model.units import counted
+from reshard.output import overlap
 from reshard.output.probe import probe
 from reshard.reports.keywords import with_keywords
 from reshard.runtime import executors
@@ -58,14 +60,20 @@ def running(
     """A cluster must see the listing and the `needed` paths. `work` is a folder of ours."""
     runtime = call.runtime
     shared = next((p for p in (runtime.tmp_dir, work) if p and not storage.is_remote(p)), None)
-    with executors.start(runtime, shared, task_memory(options)) as (executor, width):
+    if runtime.cache:
+        overlap.refuse_cache(runtime.cache, call.inputs)
+    with (
+        jobs.using(runtime.cache, listing) if runtime.cache and listing else nullcontext(),
+        executors.start(runtime, shared, task_memory(options)) as (executor, width),
+    ):
         runner = JobRunner(executor, width, runtime.stall_timeout, Display(call.actions.progress))
         if runtime.executor != "local":
             read = _named({call.inputs.media_root: "--media-root"}) | (needed or {})
             is_costly = any(step.is_costly for step in every_step(options))
             spill = runtime.tmp_dir if options.shuffle or work else None
             spill = space.folder if space and listing and is_costly else spill
-            probe(listing, read, options, runner, _named({work: "the output", spill: "--tmp-dir"}))
+            written = _named({work: "the output", spill: "--tmp-dir", runtime.cache: "--cache"})
+            probe(listing, read, options, runner, written)
         yield runner
 
 
@@ -74,9 +82,10 @@ def temporary_folder(call: Call) -> Iterator[Workspace]:
     """Give a command that has no output a place for the results of costly steps."""
     folder = temporary_path(call, "reshard")
     try:
-        if not storage.is_remote(folder) and any(s.is_costly for s in every_step(call.options)):
+        is_used = call.runtime.cache or any(step.is_costly for step in every_step(call.options))
+        if is_used and not storage.is_remote(folder):
             os.makedirs(folder, mode=0o700)  # Other users may not read the rows, or replace code.
-        yield Workspace(folder)
+        yield Workspace(folder, shared=call.runtime.cache)
     finally:
         storage.store_for(folder).remove_tree(folder)
 

@@ -26,14 +26,15 @@ from reshard.model.options import Actions
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import MIB, listed
-from reshard.output import location, overview
-from reshard.output.card_prose import sole_credit
+from reshard.output import location
 from reshard.output.folder import OutputFolder, files_of
 from reshard.output.tokenizer_copy import load_tokenizer
 from reshard.preview import cells, figures
-from reshard.preview.datasets import Dataset, Output, SampledSource, count_files
-from reshard.preview.job import findings_of, job_of
+from reshard.preview.datasets import Output, Previewed, SampledSource, count_files
 from reshard.recipes import recipe_named
+from reshard.reports import overview
+from reshard.reports.card_prose import sole_credit
+from reshard.reports.job import findings_of, job_of
 from reshard.reports.records import ShownSplit
 
 ROWS, PAGE_ROWS = 3, 12  # The rows that are shown unless the user says how many.
@@ -135,25 +136,25 @@ def _of_source(data: SampledSource, call: Call) -> ShowResult:
     )
 
 
-def _schema(data: Dataset) -> dict[str, str]:
+def _schema(data: Previewed) -> dict[str, str]:
     return {name: str(kind) for name, kind in data.schema.fields}
 
 
-def _columns(data: Dataset, call: Call) -> dict[str, DataType]:
+def _columns(data: Previewed, call: Call) -> dict[str, DataType]:
     kinds = data.schema.columns
     for name in (name for name in call.options.columns if name not in kinds):
         raise unknown_column("--columns", name, list(kinds))
     return {name: kinds[name] for name in call.options.columns or kinds}
 
 
-def _splits(data: Dataset, actions: Actions) -> list[str]:
+def _splits(data: Previewed, actions: Actions) -> list[str]:
     if actions.shown_split and actions.shown_split not in data.rows:
         message = f"There is no split {actions.shown_split}."
         raise UsageError(message, f"Give --split one of these: {listed(list(data.rows), 20)}.")
     return [actions.shown_split] if actions.shown_split else list(data.rows)
 
 
-def _recipe(data: Dataset, actions: Actions) -> str:
+def _recipe(data: Previewed, actions: Actions) -> str:
     if actions.html or actions.count:
         raise UsageError("--recipe prints a script and nothing else.", "Give it by itself.")
     if not isinstance(data, Output):
@@ -163,7 +164,7 @@ def _recipe(data: Dataset, actions: Actions) -> str:
 
 
 def _with_rows(
-    result: ShowResult, data: Dataset, kinds: dict[str, DataType], count: int
+    result: ShowResult, data: Previewed, kinds: dict[str, DataType], count: int
 ) -> ShowResult:
     decode, findings = None, result.findings
     if isinstance(data, Output) and INPUT_IDS in kinds and count:
@@ -186,10 +187,10 @@ def _with_rows(
 
 
 def _first_rows(
-    data: Dataset, split: str, kinds: dict[str, DataType], count: int
+    data: Previewed, split: str, kinds: dict[str, DataType], count: int
 ) -> Iterator[dict[str, Any]]:
     marks_documents = INPUT_IDS in kinds and SEQ_LENGTHS in data.schema.columns
-    names = list(dict.fromkeys([*kinds, *[SEQ_LENGTHS] * marks_documents]))
+    names = list(dict.fromkeys([*kinds, *([SEQ_LENGTHS] if marks_documents else [])]))
     for batch in data.first(split, names, count):
         columns = [cells.python_values(batch.column(name)) for name in names]
         yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))

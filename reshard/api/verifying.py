@@ -23,6 +23,7 @@ from reshard.output import overlap
 from reshard.output import repair as repairing
 from reshard.output.folder import OutputFolder, files_of
 from reshard.output.tokenizer_copy import with_own_copy
+from reshard.reports.card import render_card
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
 from reshard.verifier.against import compare
@@ -111,7 +112,14 @@ def _with_source(
     if call.actions.repair and (mendable := tuple(name for name in faults if name in ours)):
         try:
             manifest = repairing.repair(
-                folder, manifest, catalog, call.inputs, mendable, call.runtime.tmp_dir, runner
+                folder,
+                manifest,
+                catalog,
+                call.inputs,
+                mendable,
+                call.runtime.tmp_dir,
+                runner,
+                render_card,
             )
         except VerificationError as error:
             unmended = [replace(finding, fix="") for finding in result.findings]

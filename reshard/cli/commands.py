@@ -122,6 +122,21 @@ def show(paths: tuple[str, ...], **options: Any) -> object:
     return reshard.show(paths, **keywords_of("show", options))
 
 
+@commands.command(
+    cls=Command,
+    short_help="List what --cache has kept, or prune it.",
+    most_used="prune older_than max_size",
+    epilog=_examples(
+        "cache DIR", "cache DIR --prune --older-than 30d", "cache DIR --prune --max-size 500GB"
+    ),
+)
+@click.argument("folder", metavar="[DIR]", required=False)
+def cache(folder: str | None, **options: Any) -> object:
+    """List the entries of a cache by source and step, with their size and last use. DIR is the
+    folder or bucket that --cache was given, and by default RESHARD_CACHE."""
+    return reshard.cache(folder, **keywords_of("cache", options))
+
+
 def _call(command: str, argument: object, options: dict[str, Any]) -> object:
     if options["executor"] in (None, "local"):
         from reshard.runtime.executors.launch import head_start

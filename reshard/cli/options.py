@@ -55,10 +55,11 @@ class Command(click.Command):
             for parameter in self.params
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx))
         }
-        first = [*self._most_used, *["help"] * self._is_brief]
+        first = [*self._most_used, *(["help"] if self._is_brief else [])]
         sections = {_FIRST_HEADING: [records.pop(name) for name in first]}
-        for name, record in () if self._is_brief else records.items():
-            sections.setdefault(self._headings.get(name, "Reporting"), []).append(record)
+        if not self._is_brief:
+            for name, record in records.items():
+                sections.setdefault(self._headings.get(name, "Reporting"), []).append(record)
         for heading, listed in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(listed, col_max=24)

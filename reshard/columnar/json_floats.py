@@ -62,9 +62,10 @@ def _spellings(whole: str, fraction: str, exponent: int) -> Iterator[tuple[str, 
     for places in range(len(fraction) + 1, _MOST_PLACES + 1):
         yield whole, fraction.ljust(places, "0"), exponent
     digits = (whole + fraction).lstrip("0")
-    for point in range(_MOST_WHOLE_DIGITS + 1) if digits else ():
-        power = exponent - len(fraction) + len(digits) - point
-        yield digits[:point].ljust(point, "0") or "0", digits[point:], power
+    if digits:
+        for point in range(_MOST_WHOLE_DIGITS + 1):
+            power = exponent - len(fraction) + len(digits) - point
+            yield digits[:point].ljust(point, "0") or "0", digits[point:], power
 
 
 def _decodes_to(value: float, whole: str, fraction: str, exponent: int) -> bool:

@@ -186,5 +186,5 @@ def rule_in_words(description: str) -> str:
     rules = list(dict.fromkeys(re.split(" and (?!folder names)", description)))
     if not (named := [rule for rule in rules if rule != RULE_BY_DEFAULT]):
         return "No file or folder name says which split it is, so all rows go to train."
-    rest = " The other files go to train." * (RULE_BY_DEFAULT in rules)
+    rest = " The other files go to train." if RULE_BY_DEFAULT in rules else ""
     return f"The splits come from {' and '.join(named)}.{rest}"

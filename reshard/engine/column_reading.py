@@ -1,15 +1,16 @@
 """Reading just a few columns of a split, for a task that looks at values and changes no row."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 from reshard.engine.pipeline import Pipeline, step_from
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
+from reshard.engine.step import ColumnReading
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.options import Needs
 from reshard.model.schema import DataType
-from reshard.model.selection import Selection, selection_for
+from reshard.model.selection import Selection, only_for_reading, selection_for
 from reshard.model.tasks import Report
 from reshard.model.units import MIB
 
@@ -18,17 +19,12 @@ _MOST_BLOCKS = 64  # The longest such run.
 _STREAM_BYTES = 32 * MIB  # A file that can be read only from its start is sampled so far.
 
 
-@dataclass(frozen=True)
-class ColumnReading:
-    files: tuple[SourceFile, ...]  # Each has only the blocks to read.
-    selection: Selection
-
-    def rows(self, report: Report) -> Iterator[Rows]:
-        pipeline = Pipeline(self.selection, report)
-        for file in self.files:
-            for rows in pipeline.rows(file, file.blocks):
-                yield rows
-                report(rows.block.bytes * len(rows) // max(1, rows.block.rows))
+def rows_of(reading: ColumnReading, report: Report) -> Iterator[Rows]:
+    pipeline = Pipeline(reading.selection, report)
+    for file in reading.files:
+        for rows in pipeline.rows(file, file.blocks):
+            yield rows
+            report(rows.block.bytes * len(rows) // max(1, rows.block.rows))
 
 
 def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
@@ -46,6 +42,7 @@ def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
             for name, own in catalog.readings.items()
         },
     )
+    selection = only_for_reading(selection)
     steps = [step_from(settings) for settings in catalog.steps]
     if any(
         f.steps_done or f.segment or any(s.affects(f) for s in steps) for f in catalog.splits[split]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
 
 R = TypeVar("R")
 E = TypeVar("E", bound=Exception)

@@ -1,4 +1,4 @@
-"""Masks: files in the work folder that say which rows of train a step leaves out.
+"""Masks: files that say which rows of train a step leaves out.
 
 A step that makes masks numbers the rows that reach it, and finds those to drop in any order. They
 go through the exchange by their numbers, and each bucket becomes one mask and one part of
@@ -8,7 +8,6 @@ go through the exchange by their numbers, and each bucket becomes one mask and o
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -21,17 +20,18 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.engine.numbering import Numbering
+from reshard.engine.rows import Context, Mask, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Context, Mask, Preparation, Rows, Step
+from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
 from reshard.errors import Finding, StorageError
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import Bucket, Spilled, Target
 from reshard.exchange.spill_file import DAMAGED
 from reshard.model import serial
-from reshard.model.catalog import Block, SourceFile
+from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.manifest import DROPPED
 from reshard.model.schema import DataType, struct
-from reshard.model.selection import selection_for
+from reshard.model.selection import only_for_reading, selection_for
 from reshard.model.slices import Order
 from reshard.model.tasks import Report, Task, task
 from reshard.model.units import MIB
@@ -50,6 +50,7 @@ class _Drops:
     rows: dict[int, int] = field(default_factory=dict)  # By the number of a block's first row.
     bytes: dict[int, int] = field(default_factory=dict)  # Those that the step looked at, likewise.
     all_bytes: dict[int, int] = field(default_factory=dict)  # The same for dropped and kept rows.
+    path: str = ""  # As in `MaskingStep`.
     hashes: dict[str, str] = field(default_factory=dict)  # Of each mask and each part of the log.
     log: list[str] = field(default_factory=list)
     figures: dict[str, Any] = field(default_factory=dict)
@@ -59,25 +60,26 @@ class _Drops:
 class Search:
     """The driver's side of one step's search for the rows to drop."""
 
-    def __init__(self, work: Preparation, folder: str, stage: str) -> None:
-        self.work, self.folder, self.stage = work, folder, stage
-        self.numbering = Numbering(work.catalog, storage.join(folder, "spill", "sizes"))
+    def __init__(self, data: Dataset, folder: str, stage: str) -> None:
+        self.data, self.runner, self.stage = data, data.cache.runner, stage
+        self.folder = folder  # It is removed when the search has ended.
+        self.numbering = Numbering(data.catalog, storage.join(folder, "sizes"))
         self.figures: dict[str, Any] = {}  # For the step's entry in the manifest.
         self.findings: list[Finding] = []
 
     def exchange(
         self, name: str, edges: Sequence[int], row_type: DataType, size: int
     ) -> levels.Exchange:
-        folder = storage.join(self.folder, "spill", name)
+        folder = storage.join(self.folder, name)
         return levels.Exchange(folder, edges, row_type, size, 256 * MIB, self.stage, _BUFFER_BYTES)
 
     def collect(
         self, tasks: Sequence[Callable[[Target], Task]], row_type: DataType
     ) -> list[Bucket]:
         """Run tasks that scatter the `dropped` rows, and return one bucket for each mask."""
-        rows = self.work.catalog.rows("train")
+        rows = self.data.catalog.rows("train")
         exchange = self.exchange("dropped", [*range(0, rows, MASK_ROWS), rows], row_type, 64 * rows)
-        return exchange.run(tasks, self.work.runner)
+        return exchange.run(tasks, self.runner)
 
 
 def dropped_type(*others: str) -> DataType:
@@ -91,13 +93,12 @@ def dropped(numbers: Ints, sizes: Ints, **fields: pa.Array) -> Spilled:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskingStep(Step):
+class MaskingStep(SelectStep):
     """A step whose choice of rows is costly, and is therefore made once and stored as masks."""
 
-    changes_values = False
     is_costly = True
 
-    folder: str = ""
+    path: str = ""  # The path of each mask starts with this.
     key: str = ""  # A block that loses rows has its first row's number in `offsets` under this.
 
     def row_type(self) -> DataType:
@@ -107,31 +108,51 @@ class MaskingStep(Step):
         """Find the rows to drop, and return what `search.collect` makes of them."""
         raise NotImplementedError
 
-    def add_with_masks(self, work: Preparation) -> None:
-        """Make the masks or find them made, and add the step."""
-        work.count(is_read_again=True)
-        catalog = work.catalog
+    def prepare(self, data: Dataset) -> StepResult:
+        return StepResult(counting=Counting(self._with_masks, is_read_again=True))
+
+    def _with_masks(self, data: Dataset, _: object) -> StepResult:
+        """Make the masks, or find them made."""
+        catalog, cache = data.catalog, data.cache
         if "train" not in catalog.splits:
             message = f"--{self.name} drops only rows of train, and there is no such split."
-            work.add(self, is_counted=True)
-            work.note(Finding("no-train-split", "warning", message, "Name one with --split."))
-            return
-        digest = serial.digest([self, selection_for(catalog, "train"), catalog.splits])
-        step = replace(self, folder=storage.join(work.folder, digest), key=digest[:8])
-        drops = _earlier_drops(step, work) or _new_drops(step, work)
+            warning = Finding("no-train-split", "warning", message, "Name one with --split.")
+            return StepResult(self, is_counted=True, findings=[warning])
+        # What the rows weigh has no say in which of them are dropped.
+        unweighed = replace(selection_for(catalog, "train"), weight=None)
+        content = [
+            self,
+            only_for_reading(unweighed),
+            [list(map(_bare, v)) for v in catalog.splits.values()],
+        ]
+        entry = cache.shared_entry(self.name, content, data.files) or cache.own_entry(content)
+        (receipt,) = cache.find(self.name, [entry])
+        if receipt:
+            drops = serial.from_plain(_Drops, receipt.result)
+            cache.count_rows(self.name, self.rows_searched(catalog), 0)
+        else:
+            drops = _new_drops(self, data, cache.own_entry(content), cache.files_of(entry))
+            cache.save(entry, drops, drops.hashes)
+        step = replace(self, path=drops.path, key=cache.key(content)[:8])
         files = _masked(catalog.splits["train"], step.key, drops)
-        work.add(step, is_counted=True)
         if catalog.weight is not None:  # Weights must be exact, so an estimate will not do.
-            files = work.measure("train", files)
-        work.set_splits(catalog.splits | {"train": tuple(files)})
-        if drops.log:
-            work.catalog = replace(work.catalog, logs=(*catalog.logs, (DROPPED, tuple(drops.log))))
-        work.note(*drops.findings, **drops.figures)
+            files = data.after(StepResult(step)).measure("train", files)
+        return StepResult(
+            step,
+            splits=catalog.splits | {"train": tuple(files)},
+            is_counted=True,
+            dropped=tuple(drops.log),
+            findings=drops.findings,
+            figures=drops.figures,
+        )
+
+    def rows_searched(self, catalog: Catalog) -> int:
+        return catalog.rows("train")
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         @lru_cache(1)
         def mask(index: int) -> Mask:
-            bits = np.frombuffer(read_shared(storage.join(self.folder, str(index))), np.uint8)
+            bits = np.frombuffer(read_shared(f"{self.path}.{index}"), np.uint8)
             return np.unpackbits(bits).view(np.bool_)
 
         block, start = None, None
@@ -150,34 +171,20 @@ class MaskingStep(Step):
             yield rows.only(~np.concatenate(parts))
 
 
-def _earlier_drops(step: MaskingStep, work: Preparation) -> _Drops | None:
-    """Nothing here is synced to the disk, so a receipt counts only if its files are still whole."""
-    store = storage.store_for(step.folder)
+def _bare(file: SourceFile) -> SourceFile:
+    return file.but(blocks=tuple(block._replace(weight=0, heaviest=0) for block in file.blocks))
+
+
+def _new_drops(step: MaskingStep, data: Dataset, own: str, path: str) -> _Drops:
+    """Search in a folder beside the job's `own` entry, and write masks that start with `path`."""
+    store, spilled = storage.store_for(own), f"{own}.spill"
     try:
-        receipt = store.read(storage.join(step.folder, "receipt"))
-        drops = serial.from_plain(_Drops, serial.unseal(receipt))
-    except (FileNotFoundError, ValueError):
-        return None
-    check = task(are_whole, drops.hashes, f"the masks of --{step.name}", 0)
-    return drops if all(work.runner.run(step.name, [check], bool)) else None
-
-
-def are_whole(hashes: dict[str, str], report: Report) -> bool:
-    with suppress(FileNotFoundError):
-        return all(hash_file(path, lambda _: report(0)) == own for path, own in hashes.items())
-    return False
-
-
-def _new_drops(step: MaskingStep, work: Preparation) -> _Drops:
-    store, spilled = storage.store_for(step.folder), storage.join(step.folder, "spill")
-    try:
-        drops = _searched(step, work)
+        drops = _searched(step, Search(data, spilled, step.name), path)
     except StorageError as error:
         if error.findings[0].code != DAMAGED:
             raise
-        store.remove_tree(step.folder)  # A crash of the machine may have torn an earlier spill.
-        drops = _searched(step, work)
-    store.write(storage.join(step.folder, "receipt"), serial.seal(drops), sync=False)
+        store.remove_tree(spilled)  # A crash of the machine may have torn an earlier spill.
+        drops = _searched(step, Search(data, spilled, step.name), path)
     store.remove_tree(spilled)
     return drops
 
@@ -191,18 +198,17 @@ class MaskTask:
     blocks: tuple[int, ...]  # The number of the first row of each block that the mask touches.
 
 
-def _searched(step: MaskingStep, work: Preparation) -> _Drops:
-    search = Search(work, step.folder, step.name)
-    blocks = Order(work.catalog.splits["train"]).edges[:-1]
+def _searched(step: MaskingStep, search: Search, path: str) -> _Drops:
+    blocks = Order(search.data.catalog.splits["train"]).edges[:-1]
     tasks = []
     for index, bucket in enumerate(step.search(search)):
-        start, path = index * MASK_ROWS, storage.join(step.folder, str(index))
+        start = index * MASK_ROWS
         own = blocks[bisect_right(blocks, start) - 1 : bisect_left(blocks, start + MASK_ROWS)]
-        request = MaskTask(path, bucket, step.row_type(), start, tuple(own))
+        request = MaskTask(f"{path}.{index}", bucket, step.row_type(), start, tuple(own))
         tasks.append(task(write_mask, request, f"the mask from row {start:,} of train", 0))
     rows, sizes = Counter[int](), Counter[int]()
-    whole = _Drops(figures=search.figures, findings=search.findings)
-    for part in work.runner.run(step.name, tasks, _Drops):
+    whole = _Drops(path=path, figures=search.figures, findings=search.findings)
+    for part in search.runner.run(step.name, tasks, _Drops):
         rows.update(part.rows)
         sizes.update(part.bytes)
         whole.hashes |= part.hashes

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from reshard.columnar.arrays import row_sizes
 from reshard.engine.pipeline import Pipeline
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.units import MIB
 

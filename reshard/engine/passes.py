@@ -1,13 +1,10 @@
-"""The task that runs new steps over rows: it counts what they give, and may store it.
-
-Its receipt lies beside what it wrote, so a job that is run again does not repeat the work.
-"""
+"""The task that runs new steps over rows: it counts what they give, and may store it."""
 
 import base64
 import json
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
 
@@ -15,10 +12,11 @@ import numpy as np
 
 from reshard import storage
 from reshard.columnar.arrays import Ints, row_sizes
+from reshard.engine.memo import KeptResults, MemoTask, MemoUse
 from reshard.engine.narrow_reading import NarrowReader
 from reshard.engine.pipeline import Pipeline, StepContext
+from reshard.engine.rows import Rows
 from reshard.engine.segments import write_frame
-from reshard.engine.step import Rows
 from reshard.engine.weights import weights_at
 from reshard.errors import DataError
 from reshard.formats.base import BATCH_BYTES
@@ -42,12 +40,14 @@ class PassTask:
     first_new: int  # The steps before this one were counted by an earlier pass.
     path: str | None = None  # Its files' names start with this. With None, it writes nothing.
     is_stored: bool = False
+    is_temporary: bool = False  # Whether its stored rows serve only the next pass.
     stored_columns: tuple[str, ...] | None = None  # None means all of them.
     makes_blocks: bool = False  # Whether stored rows get new blocks, instead of their source's.
     start: int = 0  # The position of the first row to take from the first file.
     stop: int | None = None  # The position after the last row to take from the last file.
     may_estimate: bool = False  # Whether the rows' sizes may come from a sample of them.
     keeps_rejected: bool = False  # Whether it logs the bad rows themselves too.
+    memos: dict[int, MemoTask] = field(default_factory=dict)  # By the position of their steps.
 
 
 @dataclass
@@ -63,34 +63,30 @@ class StepTally:
 class PassResult:
     blocks: list[list[Block]]  # For each of the task's files.
     tallies: dict[int, StepTally]  # By the position of each new step.
+    segment: str | None = None  # The file of its stored rows.
+    versions: dict[int, str] = field(default_factory=dict)  # A hash of each file's stored rows.
+    memos: dict[int, MemoUse] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)  # Of every file that the task wrote.
 
 
 def run_pass(task: PassTask, report: Report) -> PassResult:
-    if task.path and (result := _earlier_result(f"{task.path}.receipt", report)):
-        return result
     with ExitStack() as open_files:
-        run = _Pass(task, report, open_files)
+        memos = {index: KeptResults(each, open_files) for index, each in task.memos.items()}
+        run = _Pass(task, report, open_files, memos)
         run.run()
-    result = run.result
-    if task.path:
-        result.hashes = {path: hash_file(path, lambda _: report(0)) for path in run.written}
-        storage.store_for(task.path).write(f"{task.path}.receipt", serial.seal(result), sync=False)
-    return result
-
-
-def _earlier_result(receipt: str, report: Report) -> PassResult | None:
-    """Nothing here is synced to the disk, so a result counts only if its files are still whole."""
-    with suppress(FileNotFoundError, ValueError):
-        plain = serial.unseal(storage.store_for(receipt).read(receipt))
-        result = serial.from_plain(PassResult, plain)
-        if all(hash_file(p, lambda _: report(0)) == digest for p, digest in result.hashes.items()):
-            return result
-    return None
+    return replace(
+        run.result,
+        segment=task.path if task.is_stored else None,
+        memos={index: memo.publish() for index, memo in memos.items()},
+        hashes={path: hash_file(path, lambda _: report(0)) for path in run.written},
+    )
 
 
 class _Pass:
-    def __init__(self, task: PassTask, report: Report, open_files: ExitStack) -> None:
+    def __init__(
+        self, task: PassTask, report: Report, open_files: ExitStack, memos: dict[int, KeptResults]
+    ) -> None:
+        self._memos = memos
         self.task, self.report, self._open_files = task, report, open_files
         self.written: dict[str, BinaryIO] = {}
         self._pipeline = Pipeline(task.selection, report)
@@ -111,6 +107,8 @@ class _Pass:
         first, steps = self.task.first_new, self._pipeline.steps
         may_fail = any(step.is_costly for step in steps[first:])  # Going on would waste that cost.
         contexts = {index: _Recorder(self, index, may_fail) for index in self.result.tallies}
+        for index, memo in self._memos.items():
+            contexts[index].memo = memo
         stream = self._input()
         for index in range(max(first, 0), len(steps)):
             stream = self._tallied(steps[index].apply(stream, contexts[index]), index)
@@ -160,7 +158,8 @@ class _Pass:
     def _keep(self, rows: Rows) -> None:
         task = self.task
         segment = self.open("")[1] if task.is_stored else None
-        blocks = self.result.blocks[self._indices[id(rows.file)]]
+        index, versions = self._indices[id(rows.file)], self.result.versions
+        blocks = self.result.blocks[index]
         if task.makes_blocks:
             is_new = not blocks or blocks[-1].bytes >= BATCH_BYTES
         else:
@@ -175,7 +174,10 @@ class _Pass:
         if segment:
             start, names = segment.tell() if is_new else blocks[-1].start, task.stored_columns
             kept = rows.batch if names is None else rows.batch.select(names)
-            write_frame(segment, replace(rows, batch=kept))
+            at, digest = segment.tell(), write_frame(segment, replace(rows, batch=kept))
+            for memo in self._memos.values():
+                memo.see_frame(rows, at, segment.tell())
+            versions[index] = serial.digest([versions.get(index), digest])
             blocks[-1] = blocks[-1]._replace(start=start, stop=segment.tell())
         blocks[-1] = self._grown(blocks[-1], rows)
 

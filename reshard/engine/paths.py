@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from reshard.engine.step import Preparation
+from reshard.engine.step import Dataset
 from reshard.model.columns import Columns, unknown_column
 from reshard.model.schema import DataType
 
 
-def find_path(flag: str, path: str, work: Preparation) -> tuple[tuple[str, ...], DataType]:
+def find_path(flag: str, path: str, data: Dataset) -> tuple[tuple[str, ...], DataType]:
     """Return the names that lead to a value, and its type. Raises UsageError if there is none."""
-    names = Columns(work.options).path_names(path, work.columns.columns)
-    if names[0] not in work.columns.columns:
-        raise unknown_column(flag, path, work.catalog.column_names(work.columns))
-    if not (kind := type_at(work.columns, names)):
-        paths = [name for name, _ in work.columns.walk() if "[]" not in name]
+    names = Columns(data.options).path_names(path, data.columns.columns)
+    if names[0] not in data.columns.columns:
+        raise unknown_column(flag, path, data.column_names)
+    if not (kind := type_at(data.columns, names)):
+        paths = [name for name, _ in data.columns.walk() if "[]" not in name]
         raise unknown_column(flag, path, paths)
     return tuple(names), kind
 

@@ -5,8 +5,9 @@ Counting, writing, repairing and verifying all get their rows here, so they cann
 
 import importlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +15,12 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.json_rows import as_json_line
+from reshard.columnar.permutation import Shuffle
 from reshard.columnar.types import to_schema
 from reshard.engine.reading import Conformer
+from reshard.engine.rows import Memo, Rows
 from reshard.engine.segments import read_segment
-from reshard.engine.step import Rows, Step
+from reshard.engine.step import LayoutStep, Step
 from reshard.engine.weights import weights_at
 from reshard.errors import DataError
 from reshard.formats import tiny_files
@@ -34,7 +37,8 @@ from reshard.model.tasks import Report
 
 
 def settings_of(step: Step) -> StepSettings:
-    return StepSettings(f"{type(step).__module__}:{type(step).__name__}", serial.to_plain(step))
+    kind, libraries = f"{type(step).__module__}:{type(step).__name__}", step.libraries
+    return StepSettings(kind, serial.to_plain(step), tuple(map(version, libraries)))
 
 
 def step_from(settings: StepSettings) -> Step:
@@ -51,6 +55,7 @@ class StepContext:
     report: Report
     keeps_rejected: bool = False
     summary: Any = None
+    memo: Memo = field(default_factory=Memo)
 
     def of(self, source: str) -> "StepContext":
         return StepContext(self.selection.of(source), self.report)
@@ -85,15 +90,22 @@ class Pipeline:
 
     def keeps_values(self, file: SourceFile) -> bool:
         """Return whether each row that comes from the file has the values that it has there."""
-        is_altered = any(step.changes_values and step.affects(file) for step in self.steps)
+        is_altered = any(step.affects(file) and not step.keeps_values for step in self.steps)
         return not (is_altered or file.segment or file.parts or file.constants)
 
     def may_narrow(self, file: SourceFile) -> bool:
         """Return whether the file's rows are the same when only some of its columns are decoded."""
         is_parsed = file.format in self.selection.schemas.parsing
         has_own_options = file.source in self.selection.readings
-        is_altered = any(step.changes_values for step in self.steps)
+        is_altered = not all(step.keeps_values for step in self.steps)
         return not (is_parsed or has_own_options or file.segment or is_altered)
+
+    def order(self, rows: int) -> Shuffle | None:
+        """Return the place that each of the split's first `rows` moves to, if a step moves them."""
+        layouts = (step for step in self.steps if isinstance(step, LayoutStep))
+        return next(
+            filter(None, (step.order(self.selection.split, rows) for step in layouts)), None
+        )
 
     def narrowed(self, columns: Iterable[str]) -> "Pipeline":
         """Return a pipeline that decodes only these columns and those that its steps consult."""
@@ -112,7 +124,9 @@ class Pipeline:
             return read_segment(file, blocks)
         if file.parts:
             index = file.steps_done - 1
-            return self.steps[index].assemble(file, blocks, partial(self.before_step, index))
+            layout = self.steps[index]
+            assert isinstance(layout, LayoutStep)
+            return layout.assemble(file, blocks, partial(self.before_step, index))
         reading, conformer = self._reader(file)
         return conformer.rows(file, reader_for(file).read(file, blocks, reading))
 
@@ -136,7 +150,7 @@ class Pipeline:
         """Return rows that have been through every step with the output's columns, and weighed."""
         batch, weight = rows.batch, self.selection.weight
         if not batch.schema.equals(self.schema):
-            columns = [conform(batch.column(field.name), field.type) for field in self.schema]
+            columns = [conform(batch.column(each.name), each.type) for each in self.schema]
             batch = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         if weight is None:
             return replace(rows, batch=batch)

@@ -223,7 +223,9 @@ def _temporal(values: Sequence[Any], path: str) -> Column:
         for is_zoned in [getattr(value, "tzinfo", None) is not None]
     }
     if len(forms) > 1 or forms == {(datetime.time, True)}:
-        names = sorted(kind.__name__ + " with a time zone" * is_zoned for kind, is_zoned in forms)
+        names = sorted(
+            kind.__name__ + (" with a time zone" if is_zoned else "") for kind, is_zoned in forms
+        )
         raise Unsupported(path, f"has values that no column can hold ({' beside '.join(names)})")
     kind = pa.array(present[:1]).type
     if any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in present):

@@ -10,7 +10,7 @@ from reshard.columnar.json_text import as_plain_text
 from reshard.columnar.labels import has_labels, with_label_numbers
 from reshard.columnar.media import with_named_cells
 from reshard.columnar.types import to_schema
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
 from reshard.errors import DataError
 from reshard.formats.base import Batch, first_line
 from reshard.formats.rejects import Reject

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from reshard import storage
 from reshard.columnar import arrays
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
 from reshard.errors import StorageError
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
@@ -25,18 +25,25 @@ _HEADER = struct.Struct("<QQ")
 _ITEM_TYPE = b"reshard.item_type"  # In a field's metadata, the type that its items really have.
 
 
-def write_frame(file: BinaryIO, rows: Rows) -> None:
-    """The rows' positions in their source file go into a last column."""
-    batch = _narrowed(rows.batch).append_column("", arrays.from_numpy(rows.positions))
+def write_frame(file: BinaryIO, rows: Rows) -> int:
+    """The rows' positions in their source file go into a last column. Return the frame's hash."""
+    return write_batch(file, rows.batch.append_column("", arrays.from_numpy(rows.positions)))
+
+
+def write_batch(file: BinaryIO, batch: pa.RecordBatch) -> int:
+    batch = _narrowed(batch)
     schema, values = batch.schema.serialize(), batch.serialize()
     digest = xxhash.xxh3_64(schema)
     digest.update(values)
     file.writelines([_HEADER.pack(schema.size + values.size, digest.intdigest()), schema, values])
+    return digest.intdigest()
 
 
 def read_segment(file: SourceFile, blocks: Sequence[Block]) -> Iterator[Rows]:
     """The `start` and `stop` of each block are byte offsets in the file's segment."""
     assert file.segment
+    if not blocks:
+        return  # A segment with no rows is not written.
     with _opened(file.segment) as handle:
         for block in blocks:
             handle.seek(block.start)
@@ -47,8 +54,15 @@ def read_segment(file: SourceFile, blocks: Sequence[Block]) -> Iterator[Rows]:
                 yield Rows(file, block, batch.remove_column(last), positions)
 
 
+def batch_at(path: str, start: int, stop: int) -> pa.RecordBatch:
+    """Return what `write_batch` wrote between these bytes of a file."""
+    with _opened(path) as handle:
+        handle.seek(start)
+        return _read_frame(handle, stop, path)
+
+
 def read_shared(path: str) -> bytes:
-    """Return the data that the driver gave to `Preparation.share`."""
+    """Return the data that the driver gave to `Dataset.share`."""
     with _opened(path) as handle:
         try:
             return serial.unseal_bytes(handle.read())

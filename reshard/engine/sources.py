@@ -15,7 +15,8 @@ from reshard import storage
 from reshard.columnar.widen import Conflict, widen
 from reshard.engine.merging import merged, with_type
 from reshard.engine.pipeline import settings_of, step_from
-from reshard.engine.step import Context, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Step
 from reshard.errors import DataError, Finding, Severity, UsageError
 from reshard.formats.base import first_line
 from reshard.model.catalog import Catalog, Listing, SourceFile, SourceReading, StepSettings
@@ -24,13 +25,14 @@ from reshard.model.history import StepCount
 from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK
 from reshard.model.schema import NULL, DataType, Schemas, struct
+from reshard.model.selection import without_idle_needs
 from reshard.model.units import listed
 from reshard.scanner.catalog import errors_of
 
 
 @dataclass(frozen=True)
 class OfSource(Step):
-    name = ""
+    """A step that one source has to itself."""
 
     source: str
     step: StepSettings
@@ -46,32 +48,26 @@ class OfSource(Step):
 
 
 @dataclass(frozen=True)
-class JoinSources(Step):
+class JoinSources(ColumnStep):
     """It gives the rows of every source the job's columns."""
-
-    name = ""
-    changes_rows = False
 
     columns: DataType
     names: dict[str, dict[str, str]]  # For each source, its own name for each column that it has.
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in batches:
-            own, columns = self.names[rows.file.source], {}
-            for name, kind in self.columns.fields:
-                values = rows.batch.column(own[name]) if name in own else pa.nulls(len(rows))
-                try:
-                    columns[name] = with_type(values, kind)
-                except pa.ArrowInvalid as error:
-                    path = storage.show(rows.file.path)
-                    message = (
-                        f"{path}: `{name}` has a value that {kind} cannot hold exactly "
-                        f"({first_line(error)})."
-                    )
-                    raise DataError(message, _LINE_UP, code="schema-drift", path=path) from None
-            yield replace(
-                rows, batch=pa.record_batch(columns) if columns else rows.batch.select([])
-            )
+    def compute(self, rows: Rows, context: Context) -> Rows:
+        own, columns = self.names[rows.file.source], {}
+        for name, kind in self.columns.fields:
+            values = rows.batch.column(own[name]) if name in own else pa.nulls(len(rows))
+            try:
+                columns[name] = with_type(values, kind)
+            except pa.ArrowInvalid as error:
+                path = storage.show(rows.file.path)
+                message = (
+                    f"{path}: `{name}` has a value that {kind} cannot hold exactly "
+                    f"({first_line(error)})."
+                )
+                raise DataError(message, _LINE_UP, code="schema-drift", path=path) from None
+        return replace(rows, batch=pa.record_batch(columns) if columns else rows.batch.select([]))
 
 
 _LINE_UP = "Give the sources one type with a CAST under add in the spec, or leave the column out."
@@ -147,7 +143,7 @@ def joined(parts: dict[str, Catalog], listing: Listing, options: Options) -> Cat
         splits=splits.in_order(),
         schemas=Schemas(join.columns, output),
         listing=replace(listing, files=tuple(f for p in parts.values() for f in p.listing.files)),
-        options=options,
+        options=without_idle_needs(options, listing.files),
         tallies=tuple(tally for part in parts.values() for tally in part.tallies),
         findings=tuple(findings),
         source_columns=tuple(dict.fromkeys(map(columns.renamed, names))) if is_sound else (),

@@ -6,14 +6,11 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
-from reshard.engine.paths import find_path, values_at
-from reshard.engine.step import Mask, Preparation, Rows
-from reshard.errors import DataError, Finding, UsageError
+from reshard.engine.paths import values_at
+from reshard.engine.rows import Mask, Rows
+from reshard.errors import DataError
 from reshard.formats.rejects import ROWS_FROM_ZERO
-from reshard.model.columns import Columns
-from reshard.model.packing import INPUT_IDS
 from reshard.model.schema import DataType
-from reshard.model.units import listed
 
 PER_UNIT = 1000  # Weights are integers, so that their sums are exact. A float is scaled by this.
 _HEAVIEST_FLOAT = 1e12
@@ -21,31 +18,6 @@ _HEAVIEST_FLOAT = 1e12
 
 def can_weigh(kind: DataType) -> bool:
     return bool(kind.item) or kind.name.startswith(("int", "uint", "float"))
-
-
-def check_weight_column(path: str, work: Preparation) -> None:
-    options, present = work.options, work.columns.columns
-    step = "--pack" if options.pack else "--tokenize" if options.tokenize else None
-    if step and Columns(options).path_names(path, present)[0] not in present:
-        raise UsageError(
-            f"--balance applies to the rows after {step}, which have no column `{path}`.",
-            f"Use --balance {INPUT_IDS} for equal tokens. The columns are: "
-            f"{listed([*present], 60)}.",
-            column=path,
-        )
-    if not can_weigh(kind := find_path("--balance", path, work)[1]):
-        raise UsageError(
-            f"--balance needs numbers or lists, and `{path}` is {kind}.",
-            "Name a column of durations, token counts or token ids, or use --balance bytes.",
-            column=path,
-        )
-    if kind.name.startswith("float"):
-        message = f"`{path}` holds floats, so the totals that are shown are 1,000 times its values."
-        work.note(Finding("float-weights", "note", message, column=path))
-    if kind.feature_name == "ClassLabel":
-        message = f"--balance adds up the class numbers in `{path}`, and does not even out classes."
-        fix = "To mix the classes in every shard, use --shuffle instead."
-        work.note(Finding("class-label", "warning", message, fix, column=path))
 
 
 def weights_at(rows: Rows, names: tuple[str, ...]) -> Ints:

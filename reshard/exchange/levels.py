@@ -4,12 +4,12 @@ One file has a bounded number of parts, so many buckets take several levels of s
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 from reshard import storage
+from reshard.caching.receipts import read_receipt, write_receipt
 from reshard.exchange.spill import Bucket, NextLevel, SpillPart, Target, scatter_again
 from reshard.model import serial
 from reshard.model.schema import DataType
@@ -53,9 +53,9 @@ class Exchange:
 
         Each of `first_level` makes a task that passes some of the rows to `scatter`.
         """
-        store, marker = storage.store_for(self.folder), storage.join(self.folder, "buckets")
-        with suppress(FileNotFoundError, ValueError):
-            return serial.from_plain(list[Bucket], serial.unseal(store.read(marker)))
+        store, entry = storage.store_for(self.folder), storage.join(self.folder, "buckets")
+        if receipt := read_receipt(entry):  # Each spill file holds its own hashes.
+            return serial.from_plain(list[Bucket], receipt.result)
         count = len(self.edges) - 1
         levels = next(n for n in range(1, 64) if FAN_OUT**n >= count)
         fan = next(n for n in range(1, FAN_OUT + 1) if n**levels >= count)
@@ -68,7 +68,7 @@ class Exchange:
             weights = runner.run(self.stage, tasks, list[int])
             store.remove_tree(self._level(level - 1))
         buckets = list(_buckets(groups, weights))
-        store.write(marker, serial.seal(buckets), sync=False)
+        write_receipt(entry, buckets)
         return buckets
 
     def _level(self, level: int) -> str:

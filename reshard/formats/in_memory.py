@@ -107,14 +107,15 @@ def _stream_tables(source: Any) -> Iterator[pa.Table]:
     if isinstance(source, pa.ChunkedArray) and not pa.types.is_struct(source.type):
         raise UsageError(f"A source cannot be a {type_name(source)}.", "Put it in a table.")
     # polars hands over its 128-bit integers in a form of its own, which pyarrow cannot read.
-    for name, kind in source.schema.items() if is_a(source, "polars", "DataFrame") else ():
-        if re.search(r"\bU?Int128(?=[,)}]|\Z)", str(kind)):
-            raise DataError(
-                f"The column `{name}` holds 128-bit integers, which Parquet cannot store.",
-                "Cast it to another type, or drop it from the DataFrame.",
-                code="unsupported-type",
-                column=name,
-            )
+    if is_a(source, "polars", "DataFrame"):
+        for name, kind in source.schema.items():
+            if re.search(r"\bU?Int128(?=[,)}]|\Z)", str(kind)):
+                raise DataError(
+                    f"The column `{name}` holds 128-bit integers, which Parquet cannot store.",
+                    "Cast it to another type, or drop it from the DataFrame.",
+                    code="unsupported-type",
+                    column=name,
+                )
     # Arrow's C interface would turn an exception in a reader's Python code into mere text.
     is_reader = isinstance(source, pa.RecordBatchReader)
     reader = source if is_reader else pa.RecordBatchReader.from_stream(source)

@@ -86,9 +86,10 @@ def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
         problem = "is a spreadsheet or another zip archive, under another name or in an archive"
         fix = "Save a spreadsheet as CSV. Give a zip archive by itself, and name it NAME.zip."
         raise damage(file, "unsupported-format", problem, fix)
-    for pattern, name in () if is_plain or head.startswith(b'{"') else _OTHER_FORMATS.items():
-        if re.match(pattern, head):
-            raise _unsupported(file, name)
+    if not is_plain or head.startswith(b'{"'):
+        for pattern, name in _OTHER_FORMATS.items():
+            if re.match(pattern, head):
+                raise _unsupported(file, name)
     return _identify_text(file, head, scanning)
 
 

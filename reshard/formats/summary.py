@@ -41,8 +41,8 @@ class Summary(Protocol):
     def export(self) -> Any:
         """Its content as plain data, to be sent from a worker."""
 
-    def merge(self, exported: Any, lines_before: int) -> None:
-        """Add a later task's content, whose lines were counted after so many of their file's."""
+    def merge(self, exported: Any, origin: Place) -> None:
+        """Add a later task's content, which counts its files and lines from `origin`."""
 
     def is_settled(self, first_unparsed: Place) -> bool:
         """Whether parsing every row would give the types of this sample, if all rows fit them."""

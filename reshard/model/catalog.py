@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reshard.errors import Finding
-from reshard.model.formats import CAPTIONED_MEDIA, MEDIA_FILES, has_compression_suffix
-from reshard.model.history import EarlierOutput, StepCount
+from reshard.model.formats import (
+    CAPTIONED_MEDIA,
+    MEDIA_FILES,
+    has_compression_suffix,
+    suggested_format,
+)
+from reshard.model.history import EarlierOutput, Reuse, StepCount
 from reshard.model.options import Options
 from reshard.model.origins import Origin
 from reshard.model.packing import PackedShard, Packing
@@ -96,6 +101,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str  # Relative to its source, and the same wherever the source lies.
     size: int
     stamp: str  # Changes when the content does: a modification time or an ETag.
+    # Under --cache, a hash that changes whenever its rows may have. It is empty if that is unknown.
+    version: str = ""
     split: str = "train"
     source: str = ""  # The name of its source, where `--mix` or a spec names the sources.
     root: str = ""  # The folder under which media paths may be read.
@@ -157,6 +164,18 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     def bytes(self) -> int:
         """Return the estimated uncompressed size of its rows."""
         return sum(block.bytes for block in self.blocks)
+
+    @property
+    def may_be_samples(self) -> bool:
+        """Whether it may be a WebDataset, whose rows hold its name, or belong to a media folder."""
+        record = suggested_format(self.name)
+        return bool(self.media) or not record or record.name == "webdataset"
+
+    def unnamed(self) -> "SourceFile":
+        """Return the file without the parts of its name that depend on the job's other sources."""
+        if self.may_be_samples:
+            return self
+        return self.but(name=self.name.rpartition("/")[2], source="", root="")
 
     def with_card(self, options: Options) -> Options:
         """Return the options, with the card's value for each one that the user has not set."""
@@ -242,6 +261,7 @@ class StepSettings:
 
     kind: str  # Its class, spelt `module:name`.
     fields: Any
+    libraries: tuple[str, ...] = ()  # The versions of those that may change its result.
 
 
 @dataclass(frozen=True)
@@ -278,6 +298,7 @@ class Catalog:
     as_found: dict[str, tuple[SourceFile, ...]] | None = None
     packing: Packing | None = None  # Set where the rows are packed, by this job or an earlier one.
     tokens: dict[str, int] = field(default_factory=dict)  # What each packed split must add up to.
+    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows that each costly step was spared.
 
     @property
     def rejected(self) -> int:

@@ -17,6 +17,15 @@ class StepCount:
 
 
 @dataclass(frozen=True)
+class Reuse:
+    """How many rows a step took from the cache, and how many it had to work on."""
+
+    step: str
+    reused_rows: int
+    computed_rows: int
+
+
+@dataclass(frozen=True)
 class EarlierJob:
     output: str  # The name of the folder that it wrote.
     sources: tuple[str, ...]  # The relative names of the files that it read.

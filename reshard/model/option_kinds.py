@@ -86,6 +86,23 @@ def seconds(value: Any, flag: str) -> float:
     raise wrong(flag, value, "a number of seconds above 0")
 
 
+@kind("float | str")
+def age(value: Any, flag: str) -> float:
+    """Read an age in seconds. Only from Python may it be a number without a unit."""
+    units = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600, "w": 7 * 24 * 3600}
+    if isinstance(value, (int, float)) and value >= 0:
+        return float(value)
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", str(value)):
+        return float(match[1]) * units[match[2]]
+    raise wrong(flag, value, "a number with s, m, h, d or w, such as 12h or 30d")
+
+
+@kind("Size")
+def room(value: Any, flag: str) -> int:
+    """Read a size that may be nothing."""
+    return 0 if str(value) == "0" else parse_size(value, flag)
+
+
 @kind("bool")
 def switch(value: Any, flag: str) -> bool:
     if value not in (True, False):

@@ -28,7 +28,7 @@ from reshard.model.units import MIB
 _SCAN, _PLAN = Heading("Scan", ("scan",)), Heading("Plan", ("plan",))
 _OUTPUT, _VERIFY = Heading("Output", ("convert",)), Heading("Verify", ("verify",))
 _JOB, _SHARDS = Heading("Training job"), Heading("Shards")
-_SHOW = Heading("Show", ("show",))
+_SHOW, _CACHE = Heading("Show", ("show",)), Heading("Pruning", ("cache",))
 _READING, _MIXING = Heading("Bad rows and types"), Heading("Mixing", PLANNING)
 _ROWS, _ORDER = Heading("Rows and columns"), Heading("Shuffling, validation and balance", PLANNING)
 _TOKENS = Heading("Tokens")
@@ -40,6 +40,7 @@ HEADINGS = (
     _OUTPUT,
     _VERIFY,
     _SHOW,
+    _CACHE,
     _JOB,
     _SHARDS,
     FILES,
@@ -487,6 +488,15 @@ class Runtime:
         "The folder for temporary files, such as a shuffle's. [inside the output]",
         is_resolved=True,
     )
+    cache: str | None = _RUNNING(
+        None,
+        kinds.location,
+        "DIR",
+        "Keep the results of scanning, tokenizing and other slow steps in this folder or bucket, "
+        "and reuse them in later commands. [RESHARD_CACHE, or none]",
+        commands=READING,
+        is_resolved=True,
+    )
     executor: str = _RUNNING(
         "local",
         kinds.one_of("local", "ray", "slurm"),
@@ -586,12 +596,21 @@ class Actions:
         "Print a script that loads an output: stream, epochs (new batches in each), evaluate, "
         "sampler (no streaming), or for packed rows train or trainer.",
     )
+    prune: bool = _CACHE(
+        False, kinds.switch, "", "Delete entries, starting with those that were used longest ago."
+    )
+    older_than: float | None = _CACHE(
+        None, kinds.age, "AGE", "Prune the entries that no job has used for so long, such as 30d."
+    )
+    max_size: int | None = _CACHE(
+        None, kinds.room, "SIZE", "Prune entries until the cache is no larger than this."
+    )
     strict: bool = _REPORTING(
         False, kinds.switch, "", "Stop on a warning, before anything is written."
     )
     # The command line always shows progress, so it has no such flag.
     progress: bool = _REPORTING(
-        False, kinds.switch, "", "Show progress on stderr.", commands=COMMANDS
+        False, kinds.switch, "", "Show progress on stderr.", commands=(*COMMANDS, "cache")
     )
 
 

@@ -57,6 +57,14 @@ class Order:
             runs.append(Run(file, tuple(self.edges[i] for i in chosen)))
         return tuple(runs)
 
+    def in_runs(self, size: Callable[[Block], int], enough: int) -> Iterator[Run]:
+        """Yield each file's blocks in runs of about `enough`. A stream stays in one piece."""
+        for owner, group in groupby(range(len(self.blocks)), self._owners.__getitem__):
+            own = list(group)
+            parts = in_groups(own, lambda index: size(self.blocks[index]), enough, len(own))
+            for part in [own] if self._files[owner].is_stream else parts:
+                yield from self.runs(part)
+
     def waste(self, position: int) -> int:
         """Return the bytes that a reader decodes and discards in order to start at this
         position.

@@ -28,6 +28,8 @@ class Task:
     # Set for a task that runs the user's code: where it writes its stack if that code hangs.
     stack_path: str | None = None
     stall_timeout: float = 0  # The runner sets this beside `stack_path`.
+    # The entry whose receipt gets the result, and the `hashes` of its files if it has any.
+    entry: str | None = None
 
 
 def task(
@@ -37,10 +39,11 @@ def task(
     size: int,
     memory: int = 256 * MIB,
     stack_path: str | None = None,
+    entry: str | None = None,
 ) -> Task:
     """Make a task. `function` must be at its module's top level, where workers find it by name."""
     name = f"{function.__module__}:{function.__name__}"
-    return Task(name, serial.to_plain(argument), label, size, memory, stack_path)
+    return Task(name, serial.to_plain(argument), label, size, memory, stack_path, entry=entry)
 
 
 # The classes below are events. Their `task` is an index into the list given to `Executor.run`.
@@ -104,7 +107,5 @@ class Runner(Protocol):
     def width(self) -> int:
         """Return about how many tasks run at once."""
 
-    def run(
-        self, stage: str, tasks: Sequence[Task], kind: type[R], *, keep: bool = False
-    ) -> list[R]:
-        """Return each task's result, in order. With `keep`, a resumed job does not run it again."""
+    def run(self, stage: str, tasks: Sequence[Task], kind: type[R]) -> list[R]:
+        """Return each task's result, in order."""

@@ -1,6 +1,7 @@
-"""The dataset card. reshard writes its `configs`, its `dataset_info` and one marked section."""
+"""The front matter of the dataset card, which `load_dataset` reads."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -9,16 +10,16 @@ import yaml
 
 from reshard.model import serial
 from reshard.model.manifest import Manifest
-from reshard.output.card_prose import prose, sole_credit
 from reshard.writer.features import as_yaml
 
-BEGIN, END = "<!-- reshard: begin -->", "<!-- reshard: end -->"
+# It gives the card of an output, and takes the earlier card for what a user has added to that.
+RenderCard = Callable[[Manifest, str], str]
+
 UNFINISHED = "This output is unfinished. Run the same `reshard convert` again to finish it.\n"
 # The Hub refuses a card that is too large, and does not say from what size. This many bytes of
 # names leave a card under 1 MB, and are twice what the files of its fullest folder would take.
 MOST_LISTED_BYTES = 800_000
 
-_SET_BY_US = re.compile(r"(?m)^<!-- reshard: set ([0-9a-f ]+) -->")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -106,56 +107,14 @@ def parse_card(text: str) -> tuple[dict[str, Any], str]:
     return metadata if isinstance(metadata, dict) else {}, text[match.end() :]
 
 
-def render_card(manifest: Manifest, earlier: str = "") -> str:
-    """Return the card, keeping whatever a user added to the `earlier` one."""
-    metadata, text = parse_card(earlier)
-    head, begin, rest = text.partition(BEGIN)
-    section, end, tail = rest.partition(f"\n{END}")
-    tail = tail if begin and end else rest or "\n"
-    head = head.removesuffix("\n") + "\n" if head.strip() else ""
-    # A name or licence that we set belongs to the earlier sources, unless the user changed it.
-    ours = " ".join(_SET_BY_US.findall(section)).split()
-    kept = {key: value for key, value in metadata.items() if _mark(key, value) not in ours}
-    added = {key: value for key, value in _credit_metadata(manifest).items() if key not in kept}
-    if "license" in kept:
-        added = {key: value for key, value in added.items() if not key.startswith("license")}
-    marks = " ".join(_mark(key, value) for key, value in added.items())
-    title = (kept | added).get("pretty_name")
-    lines = [
-        BEGIN,
-        *([f"<!-- reshard: set {marks} -->"] if marks else []),
-        prose(manifest, title if isinstance(title, str) else None),
-        END,
-    ]
-    return _with_front_matter(
-        added | kept | loader_metadata(manifest), head + "\n".join(lines) + tail
-    )
-
-
-def _credit_metadata(manifest: Manifest) -> dict[str, Any]:
-    credit = sole_credit(manifest)
-    found = {
-        "pretty_name": manifest.options.name or credit.title,
-        "license": list(credit.licenses) if credit.licenses[1:] else "".join(credit.licenses),
-        "license_name": credit.license_name,
-        # A link to a file of the source would lead nowhere, since the output has no such file.
-        "license_link": credit.license_link if "://" in credit.license_link else "",
-    }
-    return {key: value for key, value in found.items() if value}
-
-
-def _mark(key: object, value: object) -> str:
-    return serial.digest(ascii([key, value]))[:8]
-
-
 def placeholder_card(guards: dict[str, str]) -> str:
     """Return a card that points every split at its guard, so that nothing loads."""
     files = [{"split": split, "path": path} for split, path in guards.items()]
-    return _with_front_matter(
+    return with_front_matter(
         {"configs": [{"config_name": "default", "data_files": files}]}, UNFINISHED
     )
 
 
-def _with_front_matter(metadata: dict[str, Any], body: str) -> str:
+def with_front_matter(metadata: dict[str, Any], body: str) -> str:
     front = yaml.dump(metadata, Dumper=_Dumper, sort_keys=False, width=2**30)
     return f"---\n{front}---\n{body}"

@@ -10,7 +10,7 @@ from reshard import storage
 from reshard.errors import OutputError
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest
 from reshard.model.record import Stamp
-from reshard.output.card import UNFINISHED, placeholder_card, render_card
+from reshard.output.card import UNFINISHED, RenderCard, placeholder_card
 from reshard.output.folder import COMMIT, JOB, RECORD, STAMPS, Claim, OutputFolder, files_of
 
 
@@ -20,6 +20,7 @@ def commit(
     manifest: Manifest,
     staged: dict[str, str],
     sources: Sequence[Stamp],
+    render_card: RenderCard,
 ) -> None:
     """Move the `staged` files in, and write the manifest and the card. It is safe to run twice."""
     files = files_of(manifest)

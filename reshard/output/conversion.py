@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from reshard import storage
-from reshard.engine.preparation import Workspace
+from reshard.engine.pass_runner import Workspace
 from reshard.errors import DataError, Finding, OutputError, StorageError, WorkerError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.manifest import LOGS, TOKENIZER, Manifest
-from reshard.model.options import Actions, Inputs
+from reshard.model.options import Actions, Inputs, Runtime
 from reshard.model.plan import Plan
 from reshard.model.record import JobRecord
 from reshard.output import resume
@@ -45,7 +45,7 @@ class Conversion:
     inputs: Inputs
     listing: Listing
     record: JobRecord
-    tmp_dir: str | None
+    runtime: Runtime
     actions: Actions
     runner: JobRunner
     decide: Callable[[Catalog], Plan]  # It raises an error if the job may not go on.
@@ -70,7 +70,6 @@ class Conversion:
 
     def _stage_with_fallback(self, may_guess: bool) -> Staged:
         """Try a schema guessed from samples, and scan every row if some row does not fit it."""
-        self.runner.cache = self.folder.path(f"{JOB}/scan")
         may_guess = may_guess and self.folder.read(_NO_GUESSING) is None
         catalog = None
         try:
@@ -86,14 +85,16 @@ class Conversion:
         return self._stage(self.decide(self._catalog("plan")))
 
     def _catalog(self, depth: str) -> Catalog:
-        staging = Staging.under(self.folder.root, JOB, self.tmp_dir, "")
+        staging = Staging.under(self.folder.root, JOB, self.runtime.tmp_dir, "")
         resume.sweep(staging.folder)
-        if self.tmp_dir:
+        if self.runtime.tmp_dir:
             resume.note_spill(self.folder, JOB, staging.spill)
             resume.sweep(staging.spill)
         early = EarlyEncoding(staging.encoded, self.runner)
         space = Workspace(
             staging.segments,
+            results=self.folder.path(f"{JOB}/scan"),
+            shared=self.runtime.cache,
             is_for_output=True,
             keeps_rejected=bool(self.actions.keep_rejected),
             guessing_tasks=early.tasks_for,
@@ -106,7 +107,7 @@ class Conversion:
     def _stage(self, plan: Plan) -> Staged:
         media_root, runner = self.inputs.media_root, self.runner
         key = serial.digest([self.record, plan.catalog.schemas.output, media_root, _cuts(plan)])
-        staging = Staging.under(self.folder.root, JOB, self.tmp_dir, key)
+        staging = Staging.under(self.folder.root, JOB, self.runtime.tmp_dir, key)
         if self.folder.read(COMMIT) is None or not resume.has_work(self.folder, "receipts"):
             # After an interrupted commit the shards exist already, and need no more space.
             plan = self._with_room(plan, staging)

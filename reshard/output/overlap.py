@@ -54,6 +54,15 @@ def refuse_tmp_dir(tmp_dir: str | None, folder: OutputFolder, inputs: Inputs) ->
     raise OutputError(message, "Choose a folder outside it, or leave out --tmp-dir.")
 
 
+def refuse_cache(cache: str, inputs: Inputs, output: OutputFolder | None = None) -> None:
+    """Refuse a cache whose files would be taken for a source's data, or be published."""
+    start, fix = f"--cache {storage.show(cache)} is, or lies inside,", "Choose a folder outside it."
+    if source := _source_around(cache, inputs):
+        raise OutputError(f"{start} the source {source}.", fix)
+    if output and _within(_real(cache), _real(output.root)):
+        raise OutputError(f"{start} the output {output.shown}.", fix)
+
+
 def refuse_plan_file(path: str, inputs: Inputs) -> None:
     """Refuse a plan inside a source, where it would count as a new file and outdate itself."""
     if source := _source_around(path, inputs):

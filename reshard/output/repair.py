@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from reshard.engine.preparation import Workspace
+from reshard.engine.pass_runner import Workspace
 from reshard.errors import VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
@@ -17,7 +17,7 @@ from reshard.model.slices import Order, overlapping
 from reshard.model.tasks import Runner
 from reshard.model.units import listed
 from reshard.output import resume
-from reshard.output.card import render_card, with_card_digest
+from reshard.output.card import RenderCard, with_card_digest
 from reshard.output.commit import place, require_movable
 from reshard.output.folder import REPAIR, STAMPS, OutputFolder
 from reshard.output.identity import record_of, versions
@@ -51,6 +51,7 @@ def repair(
     damaged: Collection[str],
     tmp_dir: str | None,
     runner: Runner,
+    render_card: RenderCard,
 ) -> Manifest:
     """Rebuild all of the `damaged` files or none, and return the manifest that describes them.
 

@@ -1,6 +1,7 @@
 """Deciding whether a run starts a job, continues one, or has nothing to do."""
 
 from reshard import storage
+from reshard.engine.user_step import runs_user_code
 from reshard.errors import OutputError
 from reshard.model.manifest import WORK, Manifest
 from reshard.model.record import JobRecord, Stamp, option_changes, source_changes, summary
@@ -37,7 +38,7 @@ def begin(folder: OutputFolder, record: JobRecord, overwrite: bool) -> None:
         with made_by(earlier.versions["reshard"], "the unfinished job"):
             raise occupied(folder, "an unfinished job", changes)
     is_same = earlier and earlier == record and earlier.change_times == record.change_times
-    is_doubted = overwrite and any(step.runs_user_code for step in every_step(record.options))
+    is_doubted = overwrite and any(map(runs_user_code, every_step(record.options)))
     if is_doubted or not is_same:
         discard(folder)
         folder.save(RECORD, record)

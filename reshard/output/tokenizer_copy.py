@@ -35,13 +35,14 @@ def copy_for(catalog: Catalog, inputs: Inputs) -> tuple[Copy | None, list[Findin
     if (identity := catalog.options.tokenize) and inputs.tokenizer:
         return Copy(identity, finding.content_of(inputs.tokenizer, identity)), []
     warnings = []
-    for output in catalog.listing.earlier if INPUT_IDS in catalog.schemas.output.columns else ():
-        if stored := output.latest("tokenize"):
-            identity, folder = serial.from_plain(Tokenizer, stored), OutputFolder(output.folder)
-            if content := _content(folder, identity):
-                return Copy(_with_end_token(identity, output, catalog), content), []
-            message = f"{_lacks(folder, identity)} So the new output gets none either."
-            warnings.append(Finding("missing-file", "warning", message, _REPAIR, folder.shown))
+    if INPUT_IDS in catalog.schemas.output.columns:
+        for output in catalog.listing.earlier:
+            if stored := output.latest("tokenize"):
+                identity, folder = serial.from_plain(Tokenizer, stored), OutputFolder(output.folder)
+                if content := _content(folder, identity):
+                    return Copy(_with_end_token(identity, output, catalog), content), []
+                message = f"{_lacks(folder, identity)} So the new output gets none either."
+                warnings.append(Finding("missing-file", "warning", message, _REPAIR, folder.shown))
     return None, warnings
 
 

@@ -23,13 +23,14 @@ def diagnose(
     `command` writes a `convert` command for the same sources with the options that it is given.
     """
     findings = list(file_hazards(catalog, options))
-    for name in catalog.splits if options.target_gpus else ():
-        files = loaded_files(catalog, name)
-        subject = f"{name} has {counted(len(files), 'file')}"
-        if is_media_folder(files):
-            subject = f"datasets streams the media files of {name} as 1 shard"
-        findings += _misfits(name, subject, loaded_rows(files), options)
-        findings += _memory(name, catalog, options)
+    if options.target_gpus:
+        for name in catalog.splits:
+            files = loaded_files(catalog, name)
+            subject = f"{name} has {counted(len(files), 'file')}"
+            if is_media_folder(files):
+                subject = f"datasets streams the media files of {name} as 1 shard"
+            findings += _misfits(name, subject, loaded_rows(files), options)
+            findings += _memory(name, catalog, options)
     if all(finding.fix for finding in findings):
         return tuple(findings)
     fix = cure(catalog, options, command)

@@ -94,7 +94,9 @@ def fewer_workers(catalog: Catalog, split: str, options: Options) -> str:
     cures = [f"allow {flag} or more (enough for shards of {show_size(useful)})"]
     fewer = (replace(options, workers=count) for count in range(options.workers - 1, 0, -1))
     if fitting := next((it for it in fewer if fitting_size(catalog, split, it) >= useful), None):
-        cures.insert(0, f"use --workers {fitting.workers}" + " or fewer" * (fitting.workers > 1))
+        cures.insert(
+            0, f"use --workers {fitting.workers}" + (" or fewer" if fitting.workers > 1 else "")
+        )
     if options.gpus_per_node is None and gpus > 1:
         cures.append(f"give --gpus-per-node if a node has fewer than {gpus}")
     return wording.either(cures)

@@ -116,8 +116,10 @@ def _tokens(ids: list[int], lengths: Any, decode: Decoder | None) -> Cell:
     spell = decode if decode and min(ids) >= 0 else lambda own: " ".join(map(str, own))
     pieces = [
         cut(spell(ids[start : min(stop, start + room + 1)]), room) for start, stop in shown
-    ] + ["…"] * (len(shown) < len(edges))
-    remark = counted(len(ids), "token") + f" from {counted(len(edges), 'document')}" * is_packed
+    ] + (["…"] if len(shown) < len(edges) else [])
+    remark = counted(len(ids), "token") + (
+        f" from {counted(len(edges), 'document')}" if is_packed else ""
+    )
     return Cell(tuple(pieces), remark)
 
 

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 import pyarrow as pa
 
 from reshard import storage
+from reshard.caching.cache import Cache
 from reshard.engine.pipeline import Pipeline
 from reshard.errors import DataError, Finding, VerificationError
 from reshard.formats.base import first_line, is_decode_error
@@ -33,7 +34,7 @@ SAMPLE_BYTES = 32 * MIB  # About so much of a dataset is read for a sample, over
 FEWEST_FILES, MOST_FILES = 4, 256  # A sample has so many files of each split, if there are any.
 
 
-class Dataset(Protocol):
+class Previewed(Protocol):
     @property
     def schema(self) -> DataType: ...
 
@@ -77,11 +78,12 @@ class Output:
         self.rows = {name: split.rows for name, split in manifest.splits.items()}
 
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
-        for shard in self.manifest.splits[split].shards if count else ():
-            for batch in self._read(shard, columns, count):
-                yield batch.slice(0, count)
-                if (count := count - len(batch)) <= 0:
-                    return
+        if count:
+            for shard in self.manifest.splits[split].shards:
+                for batch in self._read(shard, columns, count):
+                    yield batch.slice(0, count)
+                    if (count := count - len(batch)) <= 0:
+                        return
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         shards, budget = self.manifest.splits[split].shards, SAMPLE_BYTES // len(self.rows)
@@ -160,7 +162,7 @@ class SampledSource:
         self._budget, self._media_root = SAMPLE_BYTES // len(self.files), media_root
         chosen = tuple(file for files in self.files.values() for file in self._chosen(files))
         runner = JobRunner(_InThisProcess(), 1, float("inf"), Display(False))
-        catalog = build_catalog(replace(listing, files=chosen), options, runner, "plan")
+        catalog = build_catalog(replace(listing, files=chosen), options, Cache(runner), "plan")
         if not catalog.splits or not catalog.schemas.read.fields:
             raise DataError.of([*map(_for_show, errors_of(catalog) or catalog.findings)])
         self._catalog = replace(catalog, options=replace(options, on_error="skip"))
@@ -194,14 +196,16 @@ class SampledSource:
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))
         kinds = {name: self.schema.columns[name] for name in columns}
-        for file in self._catalog.splits[split] if count else ():
-            for rows in pipeline.rows(file, file.blocks) if file.rows else ():
-                wanted = rows.slice(0, min(count, len(rows)))
-                for part in embedded(wanted, kinds, self._media_root, pipeline.context):
-                    yield part.batch.select(columns)
-                    count -= len(part)
-                if count <= 0:
-                    return
+        if count:
+            for file in self._catalog.splits[split]:
+                if file.rows:
+                    for rows in pipeline.rows(file, file.blocks):
+                        wanted = rows.slice(0, min(count, len(rows)))
+                        for part in embedded(wanted, kinds, self._media_root, pipeline.context):
+                            yield part.batch.select(columns)
+                            count -= len(part)
+                        if count <= 0:
+                            return
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))

@@ -14,7 +14,7 @@ from reshard.model.columns import unknown_column
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.preview import cells
-from reshard.preview.datasets import Dataset, Output
+from reshard.preview.datasets import Output, Previewed
 from reshard.preview.profile import unit_of, value_lengths
 
 MOST_VALUES = 100_000  # The different values that are counted, which bounds the memory.
@@ -53,7 +53,7 @@ class Histogram:
     counts: tuple[int, ...]
 
 
-def count_values(data: Dataset, path: str, splits: list[str], is_quick: bool = False) -> Counts:
+def count_values(data: Previewed, path: str, splits: list[str], is_quick: bool = False) -> Counts:
     """`path` names a column, or a field inside one, such as `meta.language`."""
     names, kind = _resolve(path, data.schema)
     tallies, rows = {split: Counter[Any]() for split in splits}, dict.fromkeys(splits, 0)
@@ -124,7 +124,7 @@ def _leaf(array: pa.Array, names: list[str]) -> pa.Array:
     return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
 
 
-def class_balances(data: Dataset, splits: list[str], counted: str | None) -> list[Counts]:
+def class_balances(data: Previewed, splits: list[str], counted: str | None) -> list[Counts]:
     """Count the columns of class labels, apart from the one that was `counted` already."""
     labels = [
         path
@@ -141,21 +141,22 @@ def class_balances(data: Dataset, splits: list[str], counted: str | None) -> lis
     return found
 
 
-def histograms(data: Dataset, split: str, kinds: dict[str, DataType]) -> list[Histogram]:
+def histograms(data: Previewed, split: str, kinds: dict[str, DataType]) -> list[Histogram]:
     """Measure the text, lists and media of a sample. Columns with the longest values come first."""
     units = {name: unit for name, kind in kinds.items() if (unit := unit_of(kind))}
     lengths: dict[str, list[arrays.Ints]] = {name: [] for name in units}
     is_packed, rows = SEQ_LENGTHS in units and kinds[SEQ_LENGTHS].holds_integers, 0
-    for batch in data.sample(split, list(units)) if units else ():
-        rows += len(batch)
-        for name, unit in units.items():
-            column = arrays.storage_of(batch.column(name))
-            if kinds[name].is_media and "bytes" in kinds[name].columns:
-                column = column.flatten()[column.type.get_field_index("bytes")]
-            if name == SEQ_LENGTHS and is_packed:
-                lengths[name].append(column.flatten().drop_null().to_numpy())
-            elif column.null_count < len(column):
-                lengths[name].append(value_lengths(column, unit)[arrays.valid_mask(column)])
+    if units:
+        for batch in data.sample(split, list(units)):
+            rows += len(batch)
+            for name, unit in units.items():
+                column = arrays.storage_of(batch.column(name))
+                if kinds[name].is_media and "bytes" in kinds[name].columns:
+                    column = column.flatten()[column.type.get_field_index("bytes")]
+                if name == SEQ_LENGTHS and is_packed:
+                    lengths[name].append(column.flatten().drop_null().to_numpy())
+                elif column.null_count < len(column):
+                    lengths[name].append(value_lengths(column, unit)[arrays.valid_mask(column)])
     words: dict[str, str] = {**units}
     words |= {INPUT_IDS: "tokens"} if units.get(INPUT_IDS) == "items" else {}
     words |= {SEQ_LENGTHS: "tokens"} if is_packed else {}
@@ -175,6 +176,6 @@ def _histogram(
     least, median, high, most = map(int, np.percentile(lengths, [0, 50, 99, 100], method="lower"))
     width = max(1, -(-(high + 1 - least) // BINS))
     edges = [*range(least, high + 1, width)]
-    edges += [edges[-1] + width] + [most + 1] * (most >= edges[-1] + width)
+    edges += [edges[-1] + width] + ([most + 1] if most >= edges[-1] + width else [])
     counts = tuple(np.histogram(lengths, edges)[0].tolist())
     return Histogram(name, split, unit, rows, is_sample, least, median, most, tuple(edges), counts)

@@ -31,7 +31,7 @@ def findings_with_keywords(findings: Iterable[Finding]) -> list[Finding]:
 
 @functools.cache
 def _options() -> dict[str, Option]:
-    options = {o.flag: o for command in reversed(COMMANDS) for o in options_of(command)}
+    options = {o.flag: o for command in reversed((*COMMANDS, "cache")) for o in options_of(command)}
     options |= {o.opposite_flag: o for o in options.values() if o.opposite_flag}
     return options | {"-o": options["--output"]}
 

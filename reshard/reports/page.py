@@ -14,12 +14,12 @@ from rich.table import Table
 
 from reshard.errors import Finding
 from reshard.model.units import counted, printable, show_size
-from reshard.output.overview import percent, step_effect, step_name
 from reshard.preview.cells import Cell, cut
 from reshard.reports import shown
 from reshard.reports.chart import Bar
 from reshard.reports.folding import folded
 from reshard.reports.keywords import with_keywords
+from reshard.reports.overview import percent, step_effect, step_name
 from reshard.reports.records import Report, ShowReport
 from reshard.reports.summaries import report
 from reshard.reports.terminal import flattened

@@ -6,16 +6,16 @@ from typing import Any
 from reshard.errors import Finding
 from reshard.model import serial
 from reshard.model.catalog import LeftOut
-from reshard.model.history import StepCount
+from reshard.model.history import Reuse, StepCount
 from reshard.model.manifest import Split
 from reshard.model.packing import Packing
-from reshard.output.overview import SourceShare
 from reshard.planner import Fit
 from reshard.planner.tokens import PackedRows
 from reshard.preview.cells import Cell
 from reshard.preview.figures import Counts, Histogram
-from reshard.preview.job import Job
 from reshard.preview.profile import ColumnProfile
+from reshard.reports.job import Job
+from reshard.reports.overview import SourceShare
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +62,7 @@ class ScanReport(Report):
     steps: tuple[StepCount, ...]  # As in a manifest.
     loader: Fit | None  # Where a topology was given.
     profile: tuple[ColumnProfile, ...] | None
+    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class PlanReport(Report):
     spill_bytes: int
     loader: Fit
     packing: PackedRows | None = None
+    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
+    seconds_to_save: int | None = None  # Set if there is no cache, and the steps were slow.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +119,7 @@ class ConvertReport(Report):
     recipe_names: tuple[str, ...]  # Those that `show` has for this output.
     packing: PackedRows | None = None
     trainer_recipe: str | None = None  # Only packed rows have one.
+    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,3 +169,20 @@ class ShowReport(Report):
     html: str | None = None  # The page that was written, for which the next two were computed.
     histograms: tuple[Histogram, ...] = ()
     class_balances: tuple[Counts, ...] = ()
+
+
+@dataclass(frozen=True)
+class CachedStep:
+    source: str  # A folder of source files.
+    step: str
+    entries: int
+    bytes: int
+    last_use: int | None  # In seconds since 1970. None if no entry was ever finished.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheReport(Report):
+    folder: str
+    bytes: int
+    steps: tuple[CachedStep, ...]
+    pruned_bytes: int | None = None

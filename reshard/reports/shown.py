@@ -10,11 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.output.overview import percent, step_effect, step_name
 from reshard.preview.cells import Cell, cut
 from reshard.preview.figures import Counts
 from reshard.reports.chart import Bar
 from reshard.reports.highlight import Highlight
+from reshard.reports.overview import percent, step_effect, step_name
 from reshard.reports.records import ShowReport
 
 MOST_SOURCES, MOST_VALUES, MOST_COLUMNS = 4, 15, 30
@@ -43,7 +43,9 @@ def headline(result: ShowReport) -> str:
     rows = amount(sum(split.rows for split in splits), any(split.is_estimate for split in splits))
     tokens = f" and {counted(result.tokens, 'token')}" if result.tokens else ""
     files = counted(sum(split.files for split in splits), "shard" if result.is_output else "file")
-    return f"{rows} row{'s' * (rows != '1')}{tokens} in {files}" + ", shuffled" * result.is_shuffled
+    return f"{rows} row{'s' * (rows != '1')}{tokens} in {files}" + (
+        ", shuffled" if result.is_shuffled else ""
+    )
 
 
 def amount(count: int, is_estimate: bool) -> str:
@@ -70,7 +72,10 @@ def value_in_words(value: object) -> str:
 def _splits(result: ShowReport) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("split", overflow="fold")
-    files, tokens = "shards" if result.is_output else "files", ["tokens"] * bool(result.packing)
+    files, tokens = (
+        "shards" if result.is_output else "files",
+        (["tokens"] if result.packing else []),
+    )
     for heading in ("rows", *tokens, files, "on disk"):
         table.add_column(heading, justify="right")
     for name, split in result.splits.items():
@@ -117,7 +122,7 @@ class _Clipped:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         mark, more = (" | ", "...") if options.ascii_only else (" ┃ ", "…")
-        remark, pieces = f" ({self.cell.remark})" * bool(self.cell.remark), self.cell.pieces
+        remark, pieces = (f" ({self.cell.remark})" if self.cell.remark else ""), self.cell.pieces
         room = max(1, options.max_width * self.lines - len(remark))
         while True:  # Wrapping wastes some room, so the text shrinks until it fits.
             most = max(36, (room - len(mark) * (len(pieces) - 1)) // len(pieces))

@@ -1,5 +1,6 @@
 """What each command prints."""
 
+import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
@@ -17,6 +18,7 @@ from reshard.reports.highlight import Highlight
 from reshard.reports.mix import draw_mix
 from reshard.reports.profile import draw_profile
 from reshard.reports.records import (
+    CacheReport,
     ConvertReport,
     PlanReport,
     Report,
@@ -50,6 +52,8 @@ def report(result: Report, most: int | None = None) -> Parts:
         return _convert(result)
     if isinstance(result, ShowReport):
         return shown(result, most)
+    if isinstance(result, CacheReport):
+        return _cache(result)
     assert isinstance(result, VerifyReport)
     return iter([Highlight(*_verify(result))])
 
@@ -89,6 +93,8 @@ def _plan(result: PlanReport) -> Parts:
     yield from (Text("The source", "bold"), *_sources(result.source_splits, result.split_rule))
     yield from (*_mix(result.steps), _GAP)
     yield Highlight(Text("convert would write", "bold"), *_planned(result), *_omissions(result))
+    if seconds := result.seconds_to_save:
+        yield Text(f"With --cache DIR, convert would not repeat these {seconds:,} seconds of work.")
     yield from (_GAP, draw_fit(result.loader))
 
 
@@ -157,7 +163,7 @@ def _written(
     cells = ["" if count is None else f"{count:,}" for count in tokens]
     rows = [[*row[:2], cell, *row[2:]] for row, cell in zip(rows, cells, strict=True)]
     yield _table([*headers[:2], "tokens", *headers[2:]], rows)
-    up_to = "up to " * (packing.method == "best-fit")
+    up_to = "up to " if packing.method == "best-fit" else ""
     if packing.tokens:
         fill = f", {packing.fill:.2%} full" if up_to else ""
         yield Text(
@@ -178,8 +184,10 @@ def _verify(result: VerifyReport) -> Parts:
     if result.repaired:
         yield Text(f"Repaired {counted(len(result.repaired), 'file')}: {listed(result.repaired)}.")
     if not result.ok:
-        count = f" {counted(len(result.damaged), 'file')} damaged, missing or extra." * bool(
-            result.damaged
+        count = (
+            f" {counted(len(result.damaged), 'file')} damaged, missing or extra."
+            if result.damaged
+            else ""
         )
         yield Text(f"{output} failed verification.{count}", "bold red")
         return
@@ -212,6 +220,26 @@ def _omissions(result: ScanReport | PlanReport | ConvertReport) -> Parts:
     yield from (Text(printable(sentence)) for sentence in step_sentences(result.steps))
     if rejected := result.rejected_rows:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
+    if result.reuse:
+        cells = [[r.step, f"{r.reused_rows:,}", f"{r.computed_rows:,}"] for r in result.reuse]
+        yield from (_GAP, _table(["cache", "rows reused", "rows computed"], cells))
+
+
+def _cache(result: CacheReport) -> Parts:
+    if result.pruned_bytes is not None:
+        yield Text(f"Pruned {show_size(result.pruned_bytes)}.")
+    content = show_size(result.bytes) if result.steps else "no entries"
+    yield Highlight(Text(f"{printable(result.folder)} holds {content}.", "bold"))
+    rows = [
+        [each.source, each.step, f"{each.entries:,}", show_size(each.bytes), _day(each.last_use)]
+        for each in result.steps
+    ]
+    if rows:
+        yield _table(["source", "step", "entries", "size", "last use"], rows)
+
+
+def _day(seconds: int | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else "never"
 
 
 def _schema(schema: dict[str, str]) -> Parts:

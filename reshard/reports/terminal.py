@@ -69,7 +69,7 @@ def show(
         )
         report = next((each for each in shorter if _fits(out, [*_outcome(each), *tally])), report)
     outcome, rest = _outcome(report), [*lines, *recipe]
-    if outcome and not _fits(out, [*report, *[_GAP] * bool(rest), *rest]):
+    if outcome and not _fits(out, [*report, *([_GAP] if rest else []), *rest]):
         details = [part for part in report if not isinstance(part, Highlight)]
         if not _fits(out, [*outcome, *tally]):
             outcome = [*outcome[1:], _GAP, outcome[0]]
@@ -78,7 +78,7 @@ def show(
         sections = [(out, report), (notices, lines), (out, recipe)]
     filled = [(console, parts) for console, parts in sections if parts]
     for index, (console, parts) in enumerate(filled):
-        _print(console, [_GAP] * (index > 0))
+        _print(console, ([_GAP] if index > 0 else []))
         _print(console, _single_spaced(flattened(parts)))
 
 
@@ -119,7 +119,7 @@ def _single_spaced(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
     """Leave out the empty lines that moving the outcome has left at an end or in a pair."""
     runs = [list(run) for is_gap, run in groupby(parts, _is_gap) if not is_gap]
     for index, run in enumerate(runs):
-        yield from [_GAP] * (index > 0) + run
+        yield from ([_GAP] if index > 0 else []) + run
 
 
 def _is_gap(part: RenderableType) -> bool:
@@ -168,7 +168,7 @@ def _findings(folds: Sequence[Fold], width: int | None) -> Iterator[Text]:
     """Neighbours that have the same fix share it."""
     for fold, following in zip(folds, [*folds[1:], None], strict=False):
         finding, label = fold.shown, f"{fold.shown.severity}:"
-        more = f" (And {len(fold.others):,} more of this kind.)" * bool(fold.others)
+        more = f" (And {len(fold.others):,} more of this kind.)" if fold.others else ""
         lines = _lines(printable(finding.message) + more, width, f"{label} ", "  ")
         message = Text("\n".join(lines), no_wrap=True)
         message.stylize(_STYLES[finding.severity], 0, len(label))
@@ -189,7 +189,7 @@ def _tally(findings: Sequence[Finding], has_recipe: bool) -> Iterator[Text]:
     counts = Counter[str](finding.severity for finding in findings)
     severities = [severity for severity in _STYLES if severity in counts]
     things = [counted(counts[severity], severity) for severity in severities]
-    if things := things + ["the Python that loads it"] * has_recipe:
+    if things := things + (["the Python that loads it"] if has_recipe else []):
         words = " and ".join(filter(None, [", ".join(things[:-1]), things[-1]]))
         is_grave = "error" in counts or "warning" in counts
         yield Text(f"See above for {words}.", _STYLES[severities[0]] if is_grave else "dim")

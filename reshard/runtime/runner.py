@@ -13,7 +13,6 @@ from reshard.model import serial
 from reshard.model.tasks import Died, Done, Event, Executor, Failed, Progress, Task
 from reshard.runtime.executors.entry import OUT_OF_MEMORY
 from reshard.runtime.progress import Display
-from reshard.runtime.saved_results import SavedResults
 from reshard.runtime.stacks import read_stack
 
 R = TypeVar("R")
@@ -26,24 +25,18 @@ _NO_MEMORY = "ran out of memory"
 class JobRunner:
     def __init__(self, executor: Executor, width: int, timeout: float, display: Display) -> None:
         self.width = width
-        self.cache: str | None = None  # A folder for the results that a resumed job reuses.
         self._executor, self._timeout, self._display = executor, timeout, display
 
-    def run(
-        self, stage: str, tasks: Sequence[Task], kind: type[R], *, keep: bool = False
-    ) -> list[R]:
-        saved = SavedResults(self.cache if keep else None, tasks)
-        results = {index: serial.from_plain(kind, plain) for index, plain in saved.load()}
-        pending = [index for index in range(len(tasks)) if index not in results]
+    def run(self, stage: str, tasks: Sequence[Task], kind: type[R]) -> list[R]:
+        results: dict[int, R] = {}
         # The largest start first, so that no long task is left for last.
-        pending.sort(key=lambda index: -tasks[index].size)
+        pending = sorted(range(len(tasks)), key=lambda index: -tasks[index].size)
         size = sum(tasks[index].size for index in pending)
-        with saved, self._display.stage(stage, size) as advance:
+        with self._display.stage(stage, size) as advance:
             progress, deaths = _ProgressCounter(tasks, advance), Counter[int]()
             while pending:
                 with closing(self._round(tasks, pending, progress, deaths)) as finished:
                     for index, plain in finished:
-                        saved.save(index, plain)
                         results[index] = serial.from_plain(kind, plain)
                 pending = [index for index in pending if index not in results]
                 pending.sort(key=lambda index: -deaths[index])
@@ -89,8 +82,8 @@ class JobRunner:
             self._display.notice(f"{death}. It will be tried again.")
             return
         is_memory = "SIGKILL" in cause or cause == _NO_MEMORY
-        hint = "It probably needs more memory: free some, or lower --jobs. " * is_memory
-        hint += "Check what your --map function does on those rows. " * bool(task.stack_path)
+        hint = "It probably needs more memory: free some, or lower --jobs. " if is_memory else ""
+        hint += "Check what your --map function does on those rows. " if task.stack_path else ""
         raise WorkerError(f"{death}, on the last of {ATTEMPTS} tries.", hint + RESUME)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from reshard.caching.cache import Cache
 from reshard.errors import DataError, Finding
 from reshard.formats.base import BATCH_BYTES
 from reshard.model.catalog import Catalog, Listing, SourceFile
@@ -14,7 +15,7 @@ from reshard.model.history import StepCount
 from reshard.model.loading import likely_cap
 from reshard.model.options import Needs, Options
 from reshard.model.schema import DataType, Schemas, struct
-from reshard.model.tasks import Runner
+from reshard.model.selection import without_idle_needs
 from reshard.model.units import MIB, counted
 from reshard.scanner.damage import damage_findings, missing_columns, with_rejects
 from reshard.scanner.media_types import unnamed_media
@@ -34,7 +35,7 @@ GuessingTasks = Callable[[Listing, Options], MakeTask]
 def build_catalog(
     listing: Listing,
     options: Options,
-    runner: Runner,
+    cache: Cache,
     depth: str,
     guessing_tasks: GuessingTasks | None = None,
 ) -> Catalog:
@@ -50,7 +51,7 @@ def build_catalog(
     options = replace(options, needs=needs)
     if options.on_error == "skip":
         depth = "deep"
-    elif depth == "guess" and (listing.cards or _needs_every_row(options)):
+    elif depth == "guess" and (listing.cards or _needs_every_row(options) or cache.folders.shared):
         depth = "plan"
     # Tasks get these files, and have no use for the list of all the media beside a metadata file.
     listed = [f.but(named_files=()) if f.named_files else f for f in listing.files]
@@ -58,10 +59,11 @@ def build_catalog(
     make_task: MakeTask = scan_task
     if guessing_tasks and depth == "guess":
         make_task = guessing_tasks(replace(listing, files=tuple(listed)), options)
-    found = survey(listed, options, depth, runner, bool(listing.cards), make_task)
+    options = without_idle_needs(options, listed)
+    found = survey(listed, options, depth, cache, bool(listing.cards), make_task)
     if found.first_unparsed and not _is_sound_guess(found, options):
-        found = survey(listed, options, "plan", runner, bool(listing.cards))
-    schemas, names, remarks = _schemas(found, listing, options, runner)
+        found = survey(listed, options, "plan", cache, bool(listing.cards))
+    schemas, names, remarks = _schemas(found, listing, options, cache)
     least = max(1, _fixed_bytes(schemas.output))
     files = [
         _padded(s.file, least).but(has_media_paths=s.external_media or s.file.is_metadata)
@@ -150,12 +152,12 @@ def _is_sound_guess(found: Survey, options: Options) -> bool:
 
 
 def _schemas(
-    found: Survey, listing: Listing, options: Options, runner: Runner
+    found: Survey, listing: Listing, options: Options, cache: Cache
 ) -> tuple[Schemas, list[str], list[Finding]]:
     if not any(scanned.file.rows for scanned in found.files):
         return _NO_SCHEMAS, [], []
     try:
-        return resolve_schemas(found, listing.cards, options, runner)
+        return resolve_schemas(found, listing.cards, options, cache)
     except DataError as error:
         return _NO_SCHEMAS, [], list(error.findings)
 
@@ -185,14 +187,20 @@ def _emptiness(empty: list[str], has_rows: bool, catalog: Catalog) -> Iterator[F
         if any(rows for rows, _ in catalog.tallies):
             fix = _what_drops_rows(catalog)
         yield Finding("empty-file", "error", "There are no rows to write.", fix)
-    for name in empty if has_rows else ():
-        files = zip(catalog.listing.files, catalog.tallies, strict=True)
-        if read := sum(rows for file, (rows, _) in files if file.split == name):
-            message = f"The split {name} is left out: none of its {counted(read, 'row')} remains."
-            fix = _what_drops_rows(catalog)
-        else:
-            message, fix = f"The split {name} has no rows, so it is left out.", "Check its files."
-        yield Finding("empty-file", "warning", message, fix)
+    if has_rows:
+        for name in empty:
+            files = zip(catalog.listing.files, catalog.tallies, strict=True)
+            if read := sum(rows for file, (rows, _) in files if file.split == name):
+                message = (
+                    f"The split {name} is left out: none of its {counted(read, 'row')} remains."
+                )
+                fix = _what_drops_rows(catalog)
+            else:
+                message, fix = (
+                    f"The split {name} has no rows, so it is left out.",
+                    "Check its files.",
+                )
+            yield Finding("empty-file", "warning", message, fix)
 
 
 def _what_drops_rows(catalog: Catalog) -> str:

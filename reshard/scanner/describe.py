@@ -19,12 +19,10 @@ from reshard.model.schema import DataType
 from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
 
-_LOSSES = {"truncated": "cut short", "lfs-pointer": "a Git LFS pointer"}
-
 
 @dataclass(frozen=True)
 class Part:
-    """A file, or the lines of it that start between two bytes. `index` is its place in the list."""
+    """A file, or the lines of it that start between two bytes. `index` is its place in the task."""
 
     file: SourceFile
     index: int
@@ -172,8 +170,6 @@ def _check_hash(file: SourceFile, report: Report) -> None:
 
 
 def _scanned(index: int, file: SourceFile, found: Description, error: DataError | None) -> Scanned:
-    # The manifest is published, and the error's message may hold a value or a local path.
-    lost = error and f"{file.name} is {_LOSSES.get(error.findings[0].code, 'corrupt')}."
     described = file.but(
         path="",
         root="",
@@ -181,7 +177,6 @@ def _scanned(index: int, file: SourceFile, found: Description, error: DataError 
         blocks=tuple(found.blocks),
         longest_line=found.longest_line,
         largest_nested_chunk=found.largest_nested_chunk,
-        lost=lost or file.lost,
     )
     return Scanned(
         index,

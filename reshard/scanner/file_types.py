@@ -68,8 +68,9 @@ class _TypeComparison:
                 continue
             if kind.item and not kind.meaning:
                 below.setdefault(None, []).append((kind.item, files))
-            for name, child in () if kind.meaning else kind.fields:
-                below.setdefault(name, []).append((child, files))
+            if not kind.meaning:
+                for name, child in kind.fields:
+                    below.setdefault(name, []).append((child, files))
         for step, children in below.items():
             self._compare(children, (*steps, step))
 

@@ -3,19 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from reshard.caching.cache import Cache
 from reshard.errors import Finding
 from reshard.formats.rejects import SHOWN_REJECTS
 from reshard.formats.summary import Place, Summary, new_summary
+from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.formats import has_compression_suffix, suggested_format
 from reshard.model.options import Options
+from reshard.model.selection import for_reading
 from reshard.model.slices import MOST_FILES
-from reshard.model.tasks import Runner, Task, task
+from reshard.model.tasks import Task, task
 from reshard.model.units import MIB
 from reshard.scanner.describe import Part, Scanned, ScanTask, ScanTaskResult, describe
 
 PART_BYTES = 128 * MIB
 GROUP_BYTES = 16 * MIB
+MOST_ALONE, FILES_IN_GROUP = 4096, 64  # These apply under --cache.
+
+_LOSSES = {"truncated": "cut short", "lfs-pointer": "a Git LFS pointer"}
 
 
 @dataclass
@@ -44,20 +50,36 @@ def survey(
     files: Sequence[SourceFile],
     options: Options,
     depth: str,
-    runner: Runner,
+    cache: Cache,
     has_cards: bool,
     make_task: MakeTask = scan_task,
 ) -> Survey:
     has_other_formats = len({suggested_format(file.name) for file in files}) > 1
-    may_need_structs = has_other_formats or has_cards
-    tasks = [
-        make_task(ScanTask(tuple(parts), options, depth, may_need_structs), *_label_and_size(parts))
-        for parts in _grouped(files)
-    ]
+    groups = list(_grouped(files, is_kept=bool(cache.folders.shared)))
+    reading = for_reading(options)
+    tasks, deeper = [], []
+    for parts in groups:
+        request = _request(parts, reading, depth, has_other_formats or has_cards)
+        own, made = [part.file for part in parts], make_task(request, *_label_and_size(parts))
+        tasks.append(replace(made, entry=cache.small_entry("scan", made.argument, own)))
+        deeper.append(cache.shared_entry("scan", replace(request, depth="deep"), own))
+    # A deep scan finds all that another would.
+    for index, receipt in enumerate(cache.find("scan", deeper)):
+        if receipt:
+            tasks[index] = replace(tasks[index], entry=deeper[index])
     whole = Survey()
-    for found in runner.run("scan", tasks, ScanTaskResult, keep=True):
-        _absorb(whole, found, files, options)
+    results = cache.run("scan", tasks, ScanTaskResult)
+    for parts, (found, is_reused) in zip(groups, results, strict=True):
+        rows = sum(block.records for each in found.files for block in each.file.blocks)
+        cache.count_rows("scan", rows if is_reused else 0, 0 if is_reused else rows)
+        _absorb(whole, found, parts[0].index, files, options)
     return whole
+
+
+def _request(parts: list[Part], options: Options, depth: str, may_need_structs: bool) -> ScanTask:
+    """Leave out what the job's other files decide, so that the result outlasts them."""
+    own = [replace(p, file=p.file.unnamed(), index=p.index - parts[0].index) for p in parts]
+    return ScanTask(tuple(own), options, depth, may_need_structs)
 
 
 def _may_be_cut(name: str) -> bool:
@@ -66,13 +88,19 @@ def _may_be_cut(name: str) -> bool:
     return not has_compression_suffix(name) and (not record or record.entry == "line")
 
 
-def _grouped(files: Sequence[SourceFile]) -> Iterator[list[Part]]:
-    """The grouping ignores --jobs, so that a resumed job finds the same tasks done."""
+def _grouped(files: Sequence[SourceFile], is_kept: bool) -> Iterator[list[Part]]:
+    """The grouping ignores --jobs, so that a resumed job finds the same tasks done.
+
+    Results that are kept for later commands should outlast changes to other files. So each file
+    then has its own task, or among very many files, their names say where a group starts.
+    """
     group: list[Part] = []
-    size = 0
+    size, every = 0, 1 if len(files) <= MOST_ALONE else FILES_IN_GROUP
     for index, file in enumerate(files):
         is_cut = file.size > PART_BYTES and _may_be_cut(file.name) and not file.scan_limit
-        if group and (is_cut or size + file.size > GROUP_BYTES or len(group) >= MOST_FILES):
+        is_full = size + file.size > GROUP_BYTES or len(group) >= MOST_FILES
+        is_start = is_kept and int(serial.digest(file.path), 16) % every == 0
+        if group and (is_cut or is_full or is_start):
             yield group
             group, size = [], 0
         if is_cut:
@@ -93,14 +121,15 @@ def _label_and_size(parts: list[Part]) -> tuple[str, int]:
 
 
 def _absorb(
-    whole: Survey, found: ScanTaskResult, files: Sequence[SourceFile], options: Options
+    whole: Survey, found: ScanTaskResult, first: int, files: Sequence[SourceFile], options: Options
 ) -> None:
+    """Add the result of a task that starts with the file whose index is `first`."""
     previous, lines_before = None, 0
     for scanned in found.files:
         if scanned.non_null_columns is None and previous:
             scanned.type, scanned.non_null_columns = previous.type, previous.non_null_columns
-        previous, source = scanned, files[scanned.index]
-        scanned.file = scanned.file.but(path=source.path, root=source.root, members=source.members)
+        scanned.index += first
+        previous, scanned.file = scanned, _as_listed(scanned, files[scanned.index])
         if not whole.files or whole.files[-1].index != scanned.index:
             whole.files.append(scanned)
         elif whole.files[-1].damage:
@@ -109,11 +138,21 @@ def _absorb(
             lines_before = whole.files[-1].lines
             _extend(whole.files[-1], scanned)
     for name, exported in found.summaries.items():
-        whole.summaries.setdefault(name, new_summary(name, options)).merge(exported, lines_before)
+        whole.summaries.setdefault(name, new_summary(name, options)).merge(
+            exported, (first, lines_before)
+        )
     whole.notes += [note for note in found.notes if note not in whole.notes]
     for split, sizes in found.column_bytes.items():
         totals = whole.column_bytes.setdefault(split, {})
         totals.update({name: totals.get(name, 0) + size for name, size in sizes.items()})
+
+
+def _as_listed(scanned: Scanned, source: SourceFile) -> SourceFile:
+    """Give a file back what its task did not get, or left out of the result."""
+    own = {name: getattr(source, name) for name in ("path", "name", "source", "root", "members")}
+    if scanned.damage:  # The manifest is published, and a message may hold a value or a local path.
+        own["lost"] = f"{source.name} is {_LOSSES.get(scanned.damage[0].code, 'corrupt')}."
+    return scanned.file.but(**own)
 
 
 def _extend(head: Scanned, part: Scanned) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from reshard import storage
+from reshard.caching.cache import Cache
 from reshard.columnar.widen import Conflict, widen
 from reshard.errors import DataError, Finding
 from reshard.formats.features import declared_type
@@ -13,7 +14,6 @@ from reshard.model.catalog import CardFeatures
 from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import NULL, STRING, DataType, Schemas, struct
-from reshard.model.tasks import Runner
 from reshard.scanner import choices, declared_types, file_types, media_types
 from reshard.scanner.describe import Scanned
 from reshard.scanner.parts import Survey
@@ -21,11 +21,11 @@ from reshard.scanner.value_checks import Checker
 
 
 def resolve_schemas(
-    survey: Survey, cards: Sequence[CardFeatures], options: Options, runner: Runner
+    survey: Survey, cards: Sequence[CardFeatures], options: Options, cache: Cache
 ) -> tuple[Schemas, list[str], list[Finding]]:
     """Return the merged schemas, the new name of every column, and findings about their types.
 
-    The runner reads the columns whose type depends on their values.
+    Tasks read the columns whose type depends on their values.
     """
     columns = Columns(options)
     files, declared = [scanned.file for scanned in survey.files], _declared(survey, cards, columns)
@@ -39,7 +39,7 @@ def resolve_schemas(
     # A column that only a card declares may be left out like any other.
     names += [name for card in cards for name in card.features if not columns.is_read(name)]
     files, draft = [scanned.file for scanned in filled], Schemas(declared, declared, parsing)
-    checker = Checker(files, options, draft, runner)
+    checker = Checker(files, options, draft, cache)
     adjusted, undecoded = file_types.adjusted(files, types, checker)
     merged = _merged(filled, adjusted, survey, inferred, options.needs.replaced)
     read, unfit = declared_types.applied(merged, files, adjusted, cards, columns, checker)
@@ -116,9 +116,10 @@ def _file_types(
             own = dict.fromkeys(shared.source_names, NULL) if shared else _columns_of(scanned)
             kinds = {columns.renamed(k): v for k, v in own.items() if columns.is_read(k)}
             kinds |= shared.types if shared else {}
-            for name in filter(columns.is_read, own) if scanned.file.is_metadata else ():
-                new = columns.renamed(name)
-                kinds[new] = media_types.with_media(name, kinds[new], scanned.file.media)
+            if scanned.file.is_metadata:
+                for name in filter(columns.is_read, own):
+                    new = columns.renamed(name)
+                    kinds[new] = media_types.with_media(name, kinds[new], scanned.file.media)
             for name in filter(columns.is_read, scanned.file.constants):
                 if kinds.get(new := columns.renamed(name), NULL) == NULL:
                     kinds[new] = STRING
@@ -155,11 +156,12 @@ def _merged(
 def _mark_declared_media(files: list[Scanned], types: list[DataType], read: DataType) -> None:
     """A Parquet file's reader has looked for paths without bytes. Other files may have some."""
     media = {path for path, kind in read.walk() if kind.is_media}
-    for scanned, own in zip(files, types, strict=True) if media else ():
-        is_new = any(
-            path in media and kind.fields and not kind.is_media for path, kind in own.walk()
-        )
-        scanned.external_media |= is_new and scanned.file.format != "parquet"
+    if media:
+        for scanned, own in zip(files, types, strict=True):
+            is_new = any(
+                path in media and kind.fields and not kind.is_media for path, kind in own.walk()
+            )
+            scanned.external_media |= is_new and scanned.file.format != "parquet"
 
 
 def _conflicts(merged: DataType, kinds: dict[str, DataType], name: str) -> bool:
@@ -188,20 +190,21 @@ def _columns_of(scanned: Scanned) -> dict[str, DataType]:
 
 def _refuse_collisions(scanned: Scanned, columns: Columns) -> None:
     taken: dict[str, str] = {}
-    for name in scanned.non_null_columns or () if columns.renames else ():
-        if (other := taken.setdefault(columns.renamed(name), name)) != name:
-            path = storage.show(scanned.file.path)
-            cause, fix = "--rename", "Choose another name."
-            if (loaded := columns.as_loaded(name)) == columns.as_loaded(other):
-                cause, key = "a media folder", other if name == loaded else name
-                fix = f"Add {shell.flag('--rename', f'{key}={loaded}_file')}."
-            raise DataError(
-                f"{path} has both `{other}` and `{name}`, which {cause} would make one column.",
-                fix,
-                code="schema-drift",
-                path=path,
-                column=name,
-            )
+    if columns.renames:
+        for name in scanned.non_null_columns or ():
+            if (other := taken.setdefault(columns.renamed(name), name)) != name:
+                path = storage.show(scanned.file.path)
+                cause, fix = "--rename", "Choose another name."
+                if (loaded := columns.as_loaded(name)) == columns.as_loaded(other):
+                    cause, key = "a media folder", other if name == loaded else name
+                    fix = f"Add {shell.flag('--rename', f'{key}={loaded}_file')}."
+                raise DataError(
+                    f"{path} has both `{other}` and `{name}`, which {cause} would make one column.",
+                    fix,
+                    code="schema-drift",
+                    path=path,
+                    column=name,
+                )
 
 
 def _refusal(

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from reshard.caching.cache import Cache
 from reshard.columnar import arrays, json_text
 from reshard.columnar.conform import conform
 from reshard.columnar.json_floats import exact_spelling
@@ -22,8 +23,9 @@ from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import DataType, Schemas
+from reshard.model.selection import for_reading
 from reshard.model.slices import MOST_FILES
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, task
 from reshard.model.units import MIB
 
 TASK_BYTES = 256 * MIB
@@ -55,9 +57,9 @@ class Checker:
     """Answers checks for the code that chooses types, and reads each file once for many of them."""
 
     def __init__(
-        self, files: Sequence[SourceFile], options: Options, schemas: Schemas, runner: Runner
+        self, files: Sequence[SourceFile], options: Options, schemas: Schemas, cache: Cache
     ) -> None:
-        self._files, self._options, self._schemas, self._runner = files, options, schemas, runner
+        self._files, self._options, self._schemas, self._cache = files, options, schemas, cache
         self._answers: dict[tuple[int, bytes], bool] = {}
         self._open: dict[int, dict[bytes, Check]] = {}
 
@@ -89,12 +91,12 @@ class Checker:
         tasks = []
         for group in groups:
             files = tuple((self._files[file], tuple(self._open[file].values())) for file in group)
-            request, size = (
-                Request(files, self._options, self._schemas),
-                sum(f.size for f, _ in files),
-            )
-            tasks.append(task(run_checks, request, files[0][0].name, size))
-        results = self._runner.run("scan", tasks, list[bool], keep=True)
+            request = Request(files, for_reading(self._options), self._schemas)
+            own = [file for file, _ in files]
+            entry = self._cache.small_entry("scan", request, own)
+            size = sum(file.size for file in own)
+            tasks.append(task(run_checks, request, own[0].name, size, entry=entry))
+        results = self._cache.results("scan", tasks, list[bool])
         keys = [(file, key) for group in groups for file in group for key in self._open[file]]
         self._answers |= zip(keys, (answer for result in results for answer in result), strict=True)
         self._open = {}

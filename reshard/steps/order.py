@@ -1,20 +1,19 @@
 """The steps in their order, and all that follows from what they declare."""
 
 import json
-from contextlib import suppress
 from dataclasses import replace
 
+from reshard.caching.versions import with_versions
 from reshard.engine import sources
-from reshard.engine.preparation import DriverPreparation, Unsound, Workspace
-from reshard.engine.step import Step
-from reshard.engine.weights import check_weight_column
-from reshard.errors import DataError
+from reshard.engine.pass_runner import PassRunner, Workspace
+from reshard.engine.preparation import through_steps
+from reshard.engine.step import Step, replaced_by
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.columns import Columns
 from reshard.model.options import Inputs, Needs, Options, SourceSettings
 from reshard.model.tasks import Runner
-from reshard.scanner.catalog import build_catalog, errors_of
+from reshard.scanner.catalog import build_catalog
 from reshard.steps.columns.add import Add
 from reshard.steps.columns.choice import ChooseColumns, SourceColumn
 from reshard.steps.columns.end_token import EndToken
@@ -23,9 +22,11 @@ from reshard.steps.columns.loss_check import CheckLoss
 from reshard.steps.columns.map import Map
 from reshard.steps.columns.media import EmbedMedia
 from reshard.steps.columns.tokenize import Tokenize
+from reshard.steps.layout.balance import CheckBalance
 from reshard.steps.layout.mix import Mix
 from reshard.steps.layout.pack import ChooseLists, Pack
 from reshard.steps.layout.packed_sources import KeepPacking
+from reshard.steps.layout.shuffle import ShuffleRows
 from reshard.steps.select.check_media import CheckMedia
 from reshard.steps.select.class_order import CheckClassOrder
 from reshard.steps.select.decontaminate import Decontaminate
@@ -65,6 +66,8 @@ ORDER: tuple[type[Step], ...] = (
     Pack,
     Mix,
     KeepPacking,
+    CheckBalance,
+    ShuffleRows,
 )
 
 
@@ -102,50 +105,25 @@ def prepared_catalog(
     careful: bool = False,
 ) -> Catalog:
     """Scan the files and take their rows through the steps. Errors in the data become findings."""
+    passes = PassRunner(runner, space)
 
     def prepared(catalog: Catalog, options: Options, inputs: Inputs) -> Catalog:
-        work = DriverPreparation(replace(catalog, careful=careful), options, inputs, runner, space)
-        return _through_steps(work, space)
+        catalog = replace(catalog, careful=careful)
+        catalog = through_steps(catalog, steps_for(options), options, inputs, passes)
+        return replace(catalog, reuse=passes.cache.reuse)
 
-    job = _for_readers(options)
+    job, listing = _for_readers(options), with_versions(listing) if space.shared else listing
     if not any(source.options for source in options.sources):
-        catalog = build_catalog(listing, job, runner, depth, space.guessing_tasks)
+        catalog = build_catalog(listing, job, passes.cache, depth, space.guessing_tasks)
         return prepared(catalog, options, inputs)
     parts, depth = {}, "plan" if depth == "guess" else depth
     for source in options.sources:
         own, name = options.of_source(source), source.name
         with sources.naming(name):
             reading = sources.reading_options(_for_readers(own), job)
-            catalog = build_catalog(sources.listing_of(name, listing), reading, runner, depth)
+            catalog = build_catalog(sources.listing_of(name, listing), reading, passes.cache, depth)
             parts[name] = prepared(catalog, own, inputs.of_source(name))
     return prepared(sources.joined(parts, listing, job), options, inputs)
-
-
-def _through_steps(work: DriverPreparation, space: Workspace) -> Catalog:
-    catalog, options = work.catalog, work.options
-    if not catalog.source_columns and errors_of(catalog):
-        return work.catalog
-    work.waiting = steps_for(options)
-    with suppress(Unsound):
-        while work.waiting:
-            _prepare(work.waiting[0], work)
-            del work.waiting[0]
-        if path := Columns(options).weight:
-            check_weight_column(path, work)
-        work.count()
-        if space.is_for_output:
-            work.log_unreadable_rows()
-    return work.catalog
-
-
-def _prepare(step: Step, work: DriverPreparation) -> None:
-    try:
-        step.prepare(work)
-    except DataError as error:
-        if error.findings[0].code not in ("empty-file", "unsupported-type"):
-            raise
-        work.note(*error.findings)  # So that the report lists them beside any damage.
-        raise Unsound from None
 
 
 def _for_readers(options: Options) -> Options:
@@ -153,10 +131,9 @@ def _for_readers(options: Options) -> Options:
     steps = steps_for(options)
     reads = [step.reads() for step in steps]
     names = [name for own in reads for name in own or ()]
-    names += filter(None, [Columns(options).weight])
     needs = Needs(
         all_columns=None in reads,
         columns=tuple(sorted(Columns(options).columns_in(names))),
-        replaced=tuple(name for step in steps for name in step.replaces()),
+        replaced=tuple(replaced_by(steps)),
     )
     return replace(options, needs=needs)

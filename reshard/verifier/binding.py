@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -12,7 +12,8 @@ from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
 from reshard.discovery import discover
 from reshard.engine.pipeline import settings_of, step_from
-from reshard.engine.step import Context, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, replaced_by
 from reshard.errors import Finding, VerificationError
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import Columns
@@ -51,24 +52,21 @@ def sources_of(manifest: Manifest, inputs: Inputs) -> Listing:
 
 
 @dataclass(frozen=True)
-class RecordedTypes(Step):
+class RecordedTypes(ColumnStep):
     """It gives columns the types that another release chose, if those hold the values."""
 
-    name = ""
-    changes_rows = False
     uses_origin = False
 
     columns: DataType
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in batches:
-            for name, kind in self.columns.fields:
-                try:
-                    rows = rows.with_column(name, conform(rows.batch[name], to_arrow(kind)))
-                except pa.ArrowException:
-                    message = f"`{name}` now has values that the output's {kind} cannot hold."
-                    raise VerificationError(message, code="schema-drift", column=name) from None
-            yield rows
+    def compute(self, rows: Rows, context: Context) -> Rows:
+        for name, kind in self.columns.fields:
+            try:
+                rows = rows.with_column(name, conform(rows.batch[name], to_arrow(kind)))
+            except pa.ArrowException:
+                message = f"`{name}` now has values that the output's {kind} cannot hold."
+                raise VerificationError(message, code="schema-drift", column=name) from None
+        return rows
 
 
 def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog, list[Finding]]:
@@ -86,7 +84,7 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
     changed = {name for name, kind in inferred.items() if kind != recorded.get(name)}
     steps = [step_from(settings) for settings in catalog.steps]
     reads = [step.reads() for step in steps]
-    used = {name for step in steps for name in step.replaces()}
+    used = set(replaced_by(steps))
     used |= (
         set(inferred) if None in reads else columns.columns_in(n for r in reads for n in r or ())
     )

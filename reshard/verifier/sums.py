@@ -9,7 +9,6 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import combined, mix, row_hashes
-from reshard.columnar.permutation import Shuffle
 from reshard.engine.pipeline import Pipeline
 from reshard.model.manifest import Shard
 from reshard.model.selection import Selection
@@ -98,8 +97,8 @@ def _of_output(request: Summing) -> Iterator[_Rows]:
 
 
 def _of_source(request: Summing, report: Report) -> Iterator[_Rows]:
-    options, pipeline = request.selection.options, Pipeline(request.selection, report)
-    shuffle = Shuffle(request.rows, options.seed, request.split) if options.shuffle else None
+    pipeline = Pipeline(request.selection, report)
+    shuffle = pipeline.order(request.rows)
     start, stop, wanted = request.edges[0], request.edges[-1], None
     if stop - start <= ZOOM:
         wanted = (

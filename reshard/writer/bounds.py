@@ -35,9 +35,12 @@ class NanFinder:
                 pa.types.is_floating(leaf.type) and (in_lists or not leaf.lists) for leaf in leaves
             ]
             column = rows.column(name)
-            for part in getattr(column, "chunks", [column]) if any(wanted) else ():
-                each = zip(leaves, wanted, leaf_arrays(part), strict=True)
-                found.update(leaf.index for leaf, look, values in each if look and _has_nan(values))
+            if any(wanted):
+                for part in getattr(column, "chunks", [column]):
+                    each = zip(leaves, wanted, leaf_arrays(part), strict=True)
+                    found.update(
+                        leaf.index for leaf, look, values in each if look and _has_nan(values)
+                    )
         return found
 
 

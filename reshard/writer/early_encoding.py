@@ -16,6 +16,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from reshard import storage
+from reshard.caching.cache import Cache
 from reshard.engine.pipeline import Pipeline
 from reshard.errors import DataError
 from reshard.formats.base import Batch, Reading
@@ -66,7 +67,7 @@ class EarlyEncoding:
             return scan_task
         chosen = files[:: len(files) // SAMPLED_FILES + 1]
         starts = replace(listing, files=tuple(file.but(scan_limit=1) for file in chosen))
-        sample = build_catalog(starts, options, self.runner, "guess")
+        sample = build_catalog(starts, options, Cache(self.runner), "guess")
         if errors_of(sample) or not sample.schemas.guessed:
             return scan_task
         self.schema, selection = sample.schemas.output, selection_for(sample, "train")

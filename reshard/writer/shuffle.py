@@ -1,4 +1,4 @@
-"""`--shuffle` sends each row through the exchange to its new place, and sorts each bucket."""
+"""Writing rows in another order: each goes through the exchange, and each bucket is sorted."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar import arrays
-from reshard.columnar.permutation import Shuffle
 from reshard.columnar.reordering import reordered_across
 from reshard.columnar.types import to_schema
 from reshard.engine.pipeline import Pipeline
@@ -73,7 +72,7 @@ def _edges(plan: Plan, name: str) -> list[int]:
         if shard.stop - edges[-1] > most:
             count, span = math.ceil((shard.stop - shard.start) / most), shard.stop - shard.start
             edges += [shard.start + span * index // count for index in range(count)]
-            edges += [shard.stop] * (count > 1)
+            edges += [shard.stop] if count > 1 else []
     return sorted({*edges, rows})
 
 
@@ -120,10 +119,11 @@ def scatter_rows(request: ScatterTask, report: Report) -> list[int]:
 
 
 def _with_places(request: ScatterTask, report: Report) -> Iterator[Spilled]:
-    selection = request.selection
-    shuffle = Shuffle(request.rows, selection.options.seed, selection.split)
+    pipeline = Pipeline(request.selection, report)
+    shuffle = pipeline.order(request.rows)
+    assert shuffle
     schema = to_schema(request.target.row_type)
-    parts = Pipeline(selection, report).across(request.runs)
+    parts = pipeline.across(request.runs)
     in_order = (Placed(r.batch, np.arange(at, at + len(r)), r.weights) for r, at in parts)
     for rows in merged(in_order):
         assert isinstance(rows, Placed)

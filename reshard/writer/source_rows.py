@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from reshard.engine.pipeline import Pipeline
-from reshard.engine.step import Rows
+from reshard.engine.rows import Rows
+from reshard.engine.step import SelectStep
 from reshard.exchange.spill_file import damaged
 from reshard.formats.base import Batch
 from reshard.formats.parquet.reader import opened, read_block
@@ -82,8 +83,9 @@ class SourceRows:
 
         Stored rows are encoded anew, so copying them otherwise would let free space show in shards.
         """
-        is_counted = self._weighted or any(step.changes_rows for step in self._pipeline.steps)
-        return file.is_stream and is_counted
+        steps = self._pipeline.steps
+        is_counted = any(isinstance(step, SelectStep) or step.affects(file) for step in steps)
+        return file.is_stream and (is_counted or self._weighted)
 
     def _span(self, block: Block) -> int:
         return block.weight if self._weighted else block.rows

@@ -44,7 +44,7 @@ def require_space(plan: Plan, staging: Staging, runner: Runner) -> None:
     size = sum(shard.bytes for shard in shards)
     if room < fixed + size * 1.1:  # Only then does it matter how well the rows compress.
         size = int(size * _ratio(plan, runner))
-        what = "the shards" + " and the shuffle's temporary files" * bool(spill and is_beside)
+        what = "the shards" + (" and the shuffle's temporary files" if spill and is_beside else "")
         _require(staging.output, fixed + size, room, what)
 
 

@@ -49,20 +49,12 @@ class Staging:
         # The name holds the key, so that a worker which outlived another job cannot replace it.
         return storage.join(self.folder, "shards", f"{_stem(path)}.{self.key[:12]}")
 
-    def receipt(self, path: str) -> str:
-        return storage.join(self.folder, "receipts", _stem(path))
+    def entry(self, path: str) -> str:
+        return storage.join(self.folder, "receipts", f"{_stem(path)}.{self.key}")
 
 
 def _stem(path: str) -> str:
     return path.removeprefix("data/").removesuffix(".parquet")
-
-
-@dataclass(frozen=True)
-class Receipt:
-    key: str
-    shard: Shard
-    null_rows: int
-    doubts: Doubts
 
 
 @dataclass(frozen=True)

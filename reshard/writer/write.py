@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from reshard import storage
+from reshard.caching.receipts import are_whole, read_receipt, write_receipt
 from reshard.model import serial
 from reshard.model.manifest import Shard
 from reshard.model.plan import ShardPlan
 from reshard.model.tasks import Report
-from reshard.storage.hashing import hash_file
 from reshard.storage.local import start_sync
 from reshard.writer.cutting import ShardCutter
 from reshard.writer.readback import BadCopy, read_back
 from reshard.writer.shard import ShardWriter
 from reshard.writer.shuffle import gathered
 from reshard.writer.source_rows import SourceRows
-from reshard.writer.staging import Outcome, Receipt, Staging, WriteTask, rows_changed
+from reshard.writer.staging import Outcome, Staging, WriteTask, rows_changed
 
 
 def write_in_order(request: WriteTask, report: Report) -> list[Outcome]:
@@ -33,23 +33,14 @@ def write_in_order(request: WriteTask, report: Report) -> list[Outcome]:
 
 def _finished(staging: Staging, plan: ShardPlan, report: Report) -> Outcome | None:
     """A shard of an earlier run counts only if its bytes still have the hash on its receipt."""
-    store = storage.store_for(staging.folder)
-    try:
-        receipt = serial.from_plain(Receipt, serial.unseal(store.read(staging.receipt(plan.path))))
-    except (FileNotFoundError, ValueError):
+    if not (receipt := read_receipt(staging.entry(plan.path))):
         return None
-    places = (staging.shard(plan.path), storage.join(staging.output, plan.path))
-    for path in places if receipt.key == staging.key else ():
-        with suppress(FileNotFoundError):
-            if hash_file(path, lambda _: report(0)) == receipt.shard.xxh3_128:
-                report(plan.bytes)
-                return Outcome(
-                    receipt.shard,
-                    receipt.null_rows,
-                    receipt.doubts,
-                    is_reused=True,
-                    is_in_place=path == places[1],
-                )
+    outcome = serial.from_plain(Outcome, receipt.result)
+    published = storage.join(staging.output, plan.path)
+    for path in (staging.shard(plan.path), published):
+        if are_whole({path: outcome.shard.xxh3_128}, report):
+            report(plan.bytes)
+            return replace(outcome, is_reused=True, is_in_place=path == published)
     return None
 
 
@@ -106,12 +97,9 @@ def _write_unchecked(
         except BadCopy:
             return None
         # The shard is on the disk by now. A receipt that is lost costs only a rewrite.
-        store.write(
-            staging.receipt(plan.path),
-            serial.seal(Receipt(staging.key, shard, written.null_rows, doubts)),
-            sync=False,
-        )
-        return Outcome(shard, written.null_rows, doubts)
+        outcome = Outcome(shard, written.null_rows, doubts)
+        write_receipt(staging.entry(plan.path), outcome)
+        return outcome
 
     return finish
 

@@ -53,7 +53,7 @@ def test_the_readme_runs_from_top_to_bottom(clone, tmp_path):
     rows = len(read_rows(clone / "demo/out"))
     assert f"train: {rows:,} rows with {rows * 256:,} tokens" in shown
     assert "-m pytest" in call("make", "--dry-run", "test", *ready, cwd=clone)
-    for script in commands + blocks("docs/preparing.md", "sh"):
+    for script in commands + blocks("docs/preparing.md", "sh") + blocks("docs/caching.md", "sh"):
         call("sh", "-ec", script, cwd=clone)
     for script in blocks("README.md", "python"):
         call(sys.executable, "-c", script, cwd=clone, **cache)

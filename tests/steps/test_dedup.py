@@ -212,10 +212,10 @@ def test_the_log_is_verified_repaired_replaced_and_never_data(tmp_path, out, cor
 @pytest.mark.parametrize(
     ("killed_at", "torn", "hashes_again"),
     [
-        (r"replace .*/spill/dropped/buckets", None, False),
-        (r"replace .*/spill/dropped/0/0", "spill/keys/0/0", True),
+        (r"replace .*spill/dropped/buckets", None, False),
+        (r"replace .*spill/dropped/0/0", "*.spill/keys/0/0", True),
         (r"replace .*/shards/", None, False),
-        (r"replace .*/shards/", "0", True),
+        (r"replace .*/shards/", "*.0", True),
     ],
 )
 def test_a_killed_job_keeps_the_work_that_is_whole(
@@ -224,10 +224,10 @@ def test_a_killed_job_keeps_the_work_that_is_whole(
     words = ["convert", tmp_path / "raw", "-o", out, "--target-gpus", 2, "--dedup", "key"]
     run(*words, faults=[fault("kill-all", killed_at)], status=-9)
     if torn:
-        flip(next(out.glob(f".reshard/job/*/segments/*/{torn}")))
+        flip(next(out.glob(f".reshard/job/*/segments/{torn}")))
     resumed = run(*words, faults=[])
     steps = [step["step"] for step in resumed.trace]
-    assert any(" replace " in step and "/spill/keys/" in step for step in steps) == hashes_again
+    assert any(" replace " in step and ".spill/keys/" in step for step in steps) == hashes_again
     assert "--dedup drops" in resumed.stdout and "_dropped.log" in resumed.stdout
     reshard.convert(tmp_path / "raw", output=tmp_path / "again", target_gpus=2, dedup="key")
     assert published(tmp_path / "again") == published(out)

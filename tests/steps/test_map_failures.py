@@ -61,7 +61,7 @@ def test_a_hang_in_native_code_fails_with_the_stack_where_it_stood(job):
 
 def test_a_killed_job_does_not_map_finished_rows_again(job, tmp_path, out):
     words = job(f"print(batch['id'][0], file=open('{tmp_path}/calls', 'a'))", "--jobs", 1)
-    run(*words, faults=[fault("kill-all", r"replace .*\.receipt", 3)], status=-9)
+    run(*words, faults=[fault("kill-all", r"replace .*/segments/.*\.receipt", 3)], status=-9)
     run(*words[:-2])
     assert sorted((tmp_path / "calls").read_text().split()) == ["0", "10", "20", "20", "30"]
     resumed = published(out)

@@ -3,7 +3,7 @@ from support.common import documents, published, write_rows
 from support.inline import in_process
 
 import reshard
-from reshard.engine.preparation import DriverPreparation
+from reshard.engine.pass_runner import PassRunner
 from reshard.formats import streams
 
 JOBS = [
@@ -37,6 +37,6 @@ def test_the_bytes_are_the_same_where_the_disk_has_no_room_for_segments(tmp_path
     options = {"target_gpus": 2, "max_shard_size": "16KiB", **JOBS[1]}
     with in_process():
         reshard.convert(source, output=out, **options)
-        monkeypatch.setattr(DriverPreparation, "_has_room", lambda *_: False)
+        monkeypatch.setattr(PassRunner, "has_room", lambda *_: False)
         reshard.convert(source, output=tmp_path / "again", **options)
     assert published(tmp_path / "again") == published(out)

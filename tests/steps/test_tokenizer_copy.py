@@ -101,7 +101,13 @@ def test_a_saved_plan_finds_its_tokenizer_from_another_folder(bpe, source, out, 
 
 def test_a_killed_job_goes_on_only_with_the_same_tokenizer(bpe, source, tmp_path, out):
     words = ["convert", source, "-o", out, "--target-gpus", 2, "--tokenize", bpe]
-    run(*words, "--jobs", 1, faults=[fault("kill-all", r"replace .*\.receipt", 3)], status=-9)
+    run(
+        *words,
+        "--jobs",
+        1,
+        faults=[fault("kill-all", r"replace .*/segments/.*\.receipt", 3)],
+        status=-9,
+    )
     options = {"target_gpus": 2, "tokenize": bpe}
     (bpe / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<s>"}))
     with pytest.raises(reshard.OutputError, match=r"`tokenize` was .* end token <s>"):

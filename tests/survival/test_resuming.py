@@ -45,7 +45,7 @@ def test_finished_shards_and_scanning_are_not_repeated_even_with_other_jobs(samp
 @pytest.mark.parametrize("done", [1, 2])
 def test_a_scan_that_was_cut_short_goes_on_where_it_stopped(sample, out, tmp_path, done):
     options = ["--where", "id >= 0"]  # After the scan, each split has a pass with a receipt.
-    saved = r"replace .*(/scan/|\.receipt$)"
+    saved = r"replace .*/(scan|segments)/.*\.receipt$"
     whole = run(*sample.command(tmp_path / "whole", "--jobs", 1, *options), faults=[])
     interrupt(sample, out, *options, at=saved, nth=done + 1)
     job = run(*sample.command(out, "--jobs", 2, *options), faults=[])
@@ -56,11 +56,11 @@ def test_a_scan_that_was_cut_short_goes_on_where_it_stopped(sample, out, tmp_pat
 def test_the_work_of_an_earlier_run_is_not_trusted_blindly(sample, out):
     interrupt(sample, out)
     work = out / ".reshard/job"
-    first, second, third, fourth, _ = sorted(path.name for path in work.glob("receipts/t*"))
+    first, second, third, fourth, _ = sorted(p.name.split(".")[0] for p in work.glob("receipts/t*"))
     flip(*work.glob(f"shards/{first}*"))
     os.truncate(*work.glob(f"shards/{second}*"), 100)
     os.unlink(*work.glob(f"shards/{third}*"))
-    os.truncate(work / "receipts" / fourth, 50)
+    os.truncate(*work.glob(f"receipts/{fourth}*"), 50)
     flip(next(work.glob("scan/*")))
     assert run_json(*sample.command(out))["reused_shards"] == 1
     assert sample.is_at(out)

@@ -47,7 +47,7 @@ def test_data_reaches_the_disk_before_anything_says_that_it_has(sample, out, ear
     staged = {path.stem: source for _, path, source in replay(job, Disk()) if path in shards}
     for call, path, source in replay(job, disk):
         if call == "replace" and path.parent.name == "receipts":
-            needs = [staged[path.name]]
+            needs = [staged[path.name.split(".")[0]]]
         elif call in ("replace", "unlink") and path in shards | old:
             needs = [work / "commit.json", card, *guards]
         elif call == "replace" and path == manifest:

@@ -81,8 +81,10 @@ class Summary:
     def export(self) -> Any:
         return serial.to_plain(self._seen)
 
-    def merge(self, exported: Any, lines_before: int) -> None:
+    def merge(self, exported: Any, origin: Place) -> None:
         for name, later in serial.from_plain(dict[str, Column], exported).items():
+            if later.first_file is not None:
+                later.first_file += origin[0]
             self._seen.setdefault(name, Column()).merge(later)
 
     def is_settled(self, first_unparsed: Place) -> bool:

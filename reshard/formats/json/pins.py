@@ -68,9 +68,10 @@ class Pins:
 
     def allow(self, columns: dict[str, list[Any]]) -> bool:
         try:
-            for key, values in columns.items() if self.types else ():
-                for value in values:
-                    self._check(value, self._columns.renamed(key))
+            if self.types:
+                for key, values in columns.items():
+                    for value in values:
+                        self._check(value, self._columns.renamed(key))
         except BadRow:
             return False
         return True

@@ -99,9 +99,10 @@ class Shape(msgspec.Struct, omit_defaults=True):
     def merge(self, other: "Shape", most_keys: int | None = MAX_KEYS) -> None:
         """Add what `other` saw, taking over its parts."""
         mine, theirs = self.kinds.get("object"), other.kinds.get("object")
-        for key in self.fields.keys() - other.fields.keys() if theirs else ():
-            assert theirs
-            self.fields[key].note_gap(theirs.first)
+        if theirs:
+            for key in self.fields.keys() - other.fields.keys():
+                assert theirs
+                self.fields[key].note_gap(theirs.first)
         for key, child in other.fields.items():
             if key not in self.fields:
                 self.fields[key] = Shape(gap=mine.first if mine else None, born=child.born)
@@ -129,17 +130,19 @@ class Shape(msgspec.Struct, omit_defaults=True):
         if other.gap:
             self.note_gap(other.gap)
 
-    def shift(self, lines: int) -> None:
-        """Move every place down, for a part that does not start at its file's first line."""
-        for tally in self.kinds.values():
-            tally.first = (tally.first[0], tally.first[1] + lines)
-        self.flags = {name: (file, line + lines) for name, (file, line) in self.flags.items()}
-        self.born = (self.born[0], self.born[1] + lines)
-        self.gap = self.gap and (self.gap[0], self.gap[1] + lines)
-        if self.other_keys_at:
-            self.other_keys_at = (self.other_keys_at[0], self.other_keys_at[1] + lines)
-        for child in self.children():
-            child.shift(lines)
+    def shift(self, origin: Place) -> None:
+        """Move every place on, from a task that counts its files and lines from `origin`."""
+
+        def moved(place: Place) -> Place:
+            return place[0] + origin[0], place[1] + origin[1]
+
+        for shape in self.walk():
+            for tally in shape.kinds.values():
+                tally.first = moved(tally.first)
+            shape.flags = {name: moved(place) for name, place in shape.flags.items()}
+            shape.born = moved(shape.born)
+            shape.gap = shape.gap and moved(shape.gap)
+            shape.other_keys_at = shape.other_keys_at and moved(shape.other_keys_at)
 
     def number_type(self) -> str | None:
         if FLOAT in self.flags:

@@ -29,11 +29,12 @@ class Summary:
     def export(self) -> Any:
         return serial.to_plain((self.shape, self.one_object))
 
-    def merge(self, exported: Any, lines_before: int) -> None:
+    def merge(self, exported: Any, origin: Place) -> None:
         later, one_object = serial.from_plain(tuple[Shape, OneObject | None], exported)
+        if one_object:
+            one_object.file += origin[0]
         self.see_one_object(one_object)
-        if lines_before:
-            later.shift(lines_before)
+        later.shift(origin)
         self.shape.merge(later, most_keys=None)
 
     def is_settled(self, first_unparsed: Place) -> bool:

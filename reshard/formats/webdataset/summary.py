@@ -57,14 +57,14 @@ class Summary:
         types = serial.to_plain(list(self._types.items()))
         return types, list(self._spellings.values()), self._conflicts, self._json.export()
 
-    def merge(self, exported: Any, lines_before: int) -> None:
+    def merge(self, exported: Any, origin: Place) -> None:
         types, spellings, conflicts, shapes = exported
         for suffix in spellings:
             self.column_of(suffix)
         for suffix, kind in serial.from_plain(list[tuple[str, DataType]], types):
             self.see(suffix, kind)
         self._conflicts = conflicts | self._conflicts
-        self._json.merge(shapes, lines_before)
+        self._json.merge(shapes, origin)
 
     def is_settled(self, first_unparsed: Place) -> bool:
         return False

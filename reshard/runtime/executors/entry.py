@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from reshard.caching.receipts import write_receipt
 from reshard.errors import ReshardError, WorkerError, redact
 from reshard.model import notices, serial
 from reshard.model.tasks import Done, Failed, Progress, Task
@@ -30,7 +31,10 @@ def run_task(index: int, task: Task, emit: Callable[[Progress], None]) -> Done |
             report = _Throttle(index, watched_emit)
             with notices.sent_to(report.send_notice):
                 result = function(argument, report)
-        return Done(index, serial.to_plain(result))
+                plain = serial.to_plain(result)
+                if task.entry:
+                    write_receipt(task.entry, plain, getattr(result, "hashes", None))
+        return Done(index, plain)
     except Exception as raised:
         trace = redact(traceback.format_exc())
         error = _explained(raised, task)

@@ -9,7 +9,8 @@ from reshard.columnar.conform import conform
 from reshard.columnar.json_text import as_plain_text
 from reshard.columnar.types import Unsupported, storable, to_arrow
 from reshard.engine.failures import by_halves
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
 from reshard.errors import UsageError
 from reshard.model.columns import Columns, sql_names
 from reshard.model.options import Options
@@ -17,7 +18,7 @@ from reshard.model.schema import NULL, STRING, DataType, struct
 
 
 @dataclass(frozen=True)
-class Add(Step):
+class Add(ColumnStep):
     """A row on which the expression fails, as a CAST may, is a bad row."""
 
     name = "add"
@@ -39,16 +40,15 @@ class Add(Step):
     def replaces(self) -> list[str]:
         return [self.column]
 
-    def prepare(self, work: Preparation) -> None:
-        step = replace(self, columns=work.columns)
-        copied = step._copied(work.options)
-        kind, seen_as = (work.columns.columns[copied], NULL) if copied else step._types(work)
+    def prepare(self, data: Dataset) -> StepResult:
+        step = replace(self, columns=data.columns)
+        copied = step._copied(data.options)
+        kind, seen_as = (data.columns.columns[copied], NULL) if copied else step._types(data)
         made = {self.column: kind}
-        columns, output = work.columns.columns, work.catalog.schemas.output.columns
-        work.add(
-            replace(step, type=kind, seen_as=seen_as), struct(columns | made), struct(output | made)
-        )
-        work.note(column=self.column)
+        columns, output = data.columns.columns, data.output.columns
+        step = replace(step, type=kind, seen_as=seen_as)
+        figures = {"column": self.column}
+        return StepResult(step, struct(columns | made), struct(output | made), figures=figures)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         from reshard.steps.sql.expressions import CannotEvaluate  # polars is slow to import.
@@ -73,13 +73,13 @@ class Add(Step):
         """A JSON column is seen as text in which a string has no quotes, as CAST would give it."""
         return struct({k: STRING if v.name == "json" else v for k, v in self.columns.fields})
 
-    def _types(self, work: Preparation) -> tuple[DataType, DataType]:
+    def _types(self, data: Dataset) -> tuple[DataType, DataType]:
         """Return the type of the result, and the `seen_as` of the expression."""
         from reshard.steps.sql.expressions import Expression
 
         flag = f"--add {self.column}"
-        expression = Expression(flag, self.expression, work.options, self._seen_columns())
-        result = expression.prepare(work)
+        expression = Expression(flag, self.expression, data.options, self._seen_columns())
+        result = expression.prepare(data)
         try:
             kind = _with_small_offsets(storable(result, self.column, lambda *_: None))
         except Unsupported as error:

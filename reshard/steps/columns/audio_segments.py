@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar.media import paths_alone
-from reshard.engine.step import Context, Preparation, Rows
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Dataset
 from reshard.errors import UsageError
 from reshard.model.columns import Columns
 from reshard.model.options import Options
@@ -42,8 +43,8 @@ class Segments:
     is_cut: bool  # Otherwise the user has not said what to do, and a segment is refused.
 
     @classmethod
-    def among(cls, media: dict[str, DataType], work: Preparation) -> "Segments | None":
-        kinds, choice = work.columns.columns, work.options.segments
+    def among(cls, media: dict[str, DataType], data: Dataset) -> "Segments | None":
+        kinds, choice = data.columns.columns, data.options.segments
         numbers = [name for name in kinds if kinds[name].name.startswith(("int", "uint", "float"))]
         audio = next((name for name, kind in media.items() if kind.feature_name == "Audio"), None)
         start, end = (next((n for n in own if n in numbers), None) for own in (_STARTS, _ENDS))

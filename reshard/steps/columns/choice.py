@@ -1,12 +1,13 @@
 """Choosing the columns that are written, and adding the one that `--source-column` asks for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from reshard.columnar import arrays
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
 from reshard.errors import DataError, Finding, UsageError
 from reshard.model import shell
 from reshard.model.catalog import SourceFile
@@ -21,24 +22,33 @@ ORIGIN = struct({"file": STRING, "row": DataType("int64")})
 
 
 @dataclass(frozen=True)
-class ChooseColumns(Step):
+class ChoosingStep(ColumnStep):
     """It only says which columns are written, so later steps can still consult the others."""
 
-    name = "columns"
-    changes_rows = False
-    changes_values = False
+    keeps_values = True
     uses_origin = False
+
+    def affects(self, file: SourceFile) -> bool:
+        return False
+
+    def compute(self, rows: Rows, context: Context) -> Rows:
+        return rows
+
+
+@dataclass(frozen=True)
+class ChooseColumns(ChoosingStep):
+    name = "columns"
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
         return [cls()]
 
-    def prepare(self, work: Preparation) -> None:
-        options, types = work.options, work.columns.columns
-        _check_names(options, work.catalog.column_names(work.columns))
+    def prepare(self, data: Dataset) -> StepResult:
+        options, types = data.options, data.columns.columns
+        _check_names(options, data.column_names)
         renaming = Columns(options)
         order = [renaming.resolve(name, types) for name in options.columns] or list(types)
-        order += [name for name in work.catalog.options.needs.passed_on if name in types]
+        order += [name for name in data.catalog.options.needs.passed_on if name in types]
         dropped = {renaming.resolve(name, types) for name in options.drop_columns}
         output = struct({name: types[name] for name in order if name not in dropped})
         if not output.fields:
@@ -46,18 +56,16 @@ class ChooseColumns(Step):
             raise DataError("There are no columns to write.", fix, code="empty-file")
         _refuse_too_wide(output)
         _refuse_reserved(output)
-        if options.compat:
-            work.note(*_compat_warnings(output))
-        work.add(self, output=_for_old_readers(output) if options.compat else output)
-
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        return batches
+        if not options.compat:
+            return StepResult(self, output=output)
+        return StepResult(
+            self, output=_for_old_readers(output), findings=[*_compat_warnings(output)]
+        )
 
 
 @dataclass(frozen=True)
-class SourceColumn(Step):
+class SourceColumn(ColumnStep):
     name = "source column"
-    changes_rows = False
 
     column: str
 
@@ -65,28 +73,27 @@ class SourceColumn(Step):
     def wanted(cls, options: Options) -> list[Step]:
         return [cls(options.source_column)] if options.source_column else []
 
-    def prepare(self, work: Preparation) -> None:
-        output, made = work.catalog.schemas.output.columns, {self.column: ORIGIN}
+    def prepare(self, data: Dataset) -> StepResult:
+        output, made = data.output.columns, {self.column: ORIGIN}
         if self.column in output:
             message = f"--source-column `{self.column}` is already a column."
             raise UsageError(message, "Choose a new name.")
         if self.column in RESERVED:
             message = f"load_dataset cannot read a column named `{self.column}`."
             raise UsageError(message, "Give --source-column another name.")
-        columns = struct(work.columns.columns | made)
+        columns = struct(data.columns.columns | made)
+        splits = {k: tuple(map(_with_origin_bytes, v)) for k, v in data.catalog.splits.items()}
         # Rows that have been weighed by their bytes must be weighed again with this column.
-        work.add(self, columns, struct(output | made), is_counted=work.catalog.weight != ())
-        splits = {k: tuple(map(_with_origin_bytes, v)) for k, v in work.catalog.splits.items()}
-        work.catalog = replace(work.catalog, splits=splits)
+        is_counted = data.catalog.weight != ()
+        return StepResult(self, columns, struct(output | made), splits, is_counted)
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in batches:
-            name = rows.file.name.encode(errors="backslashreplace").decode()
-            positions = arrays.from_numpy(rows.positions)
-            if not rows.file.has_positions:
-                positions = pa.nulls(len(rows), positions.type)
-            fields = [pa.repeat(name, len(rows)), positions]
-            yield rows.with_column(self.column, pa.StructArray.from_arrays(fields, ["file", "row"]))
+    def compute(self, rows: Rows, context: Context) -> Rows:
+        name = rows.file.name.encode(errors="backslashreplace").decode()
+        positions = arrays.from_numpy(rows.positions)
+        if not rows.file.has_positions:
+            positions = pa.nulls(len(rows), positions.type)
+        fields = [pa.repeat(name, len(rows)), positions]
+        return rows.with_column(self.column, pa.StructArray.from_arrays(fields, ["file", "row"]))
 
 
 def _with_origin_bytes(file: SourceFile) -> SourceFile:

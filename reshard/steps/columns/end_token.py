@@ -9,7 +9,8 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.tokens import integers
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
 from reshard.errors import UsageError
 from reshard.model import serial
 from reshard.model.history import EarlierOutput
@@ -21,7 +22,7 @@ from reshard.steps.columns.tokenizer.delimiters import Delimiters
 
 
 @dataclass(frozen=True)
-class EndToken(Step):
+class EndToken(ColumnStep):
     """Without `--tokenize`, `--eos` appends a token to ids that an earlier job made."""
 
     name = "end token"
@@ -36,22 +37,23 @@ class EndToken(Step):
     def reads(self) -> list[str]:
         return [INPUT_IDS]
 
-    def prepare(self, work: Preparation) -> None:
-        token = work.options.eos
-        outputs = [each for each in work.catalog.listing.earlier if each.latest("tokenize")]
+    def prepare(self, data: Dataset) -> StepResult:
+        token = data.options.eos
+        outputs = [each for each in data.catalog.listing.earlier if each.latest("tokenize")]
         if token is None:
             _refuse_without_end(outputs)
         elif token != "none":
-            _refuse_other_ids(outputs, work)
+            _refuse_other_ids(outputs, data)
             tokenizer, name = _tokenizer_of(outputs[0])
             number = finding.id_of_end_token(token, tokenizer, name)
             spaces = np.concatenate(tokenizer.encode([" ", "\n", "\n\n", "\r\n"], False))
             blank = tuple(n for n in spaces.tolist() if not tokenizer.decode([n]).strip())
-            work.add(EndToken(Delimiters(end=((token, number),)), blank))
-            work.note(end_tokens=[token], eos_id=number)
-        elif not work.options.pack:
+            step = EndToken(Delimiters(end=((token, number),)), blank)
+            return StepResult(step, figures={"end_tokens": [token], "eos_id": number})
+        elif not data.options.pack:
             message = "--eos none is a setting of --tokenize and --pack."
             raise UsageError(message, "Add one of them, or leave it out.")
+        return StepResult()
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows in batches:
@@ -84,8 +86,8 @@ def _refuse_without_end(outputs: list[EarlierOutput]) -> None:
             )
 
 
-def _refuse_other_ids(outputs: list[EarlierOutput], work: Preparation) -> None:
-    columns = work.catalog.schemas.output.columns
+def _refuse_other_ids(outputs: list[EarlierOutput], data: Dataset) -> None:
+    columns = data.output.columns
     if not outputs or INPUT_IDS not in columns:
         message = "--eos TOKEN needs --tokenize, or a source that reshard has tokenized."
         raise UsageError(message, "Add --tokenize TOKENIZER, or leave it out.")

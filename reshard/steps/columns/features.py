@@ -1,7 +1,7 @@
 """`--type PATH=image|audio|video|label` gives plain values a Hugging Face feature."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -10,19 +10,19 @@ from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.json_text import as_plain_text
 from reshard.columnar.labels import MOST_CLASSES
-from reshard.columnar.media import cells_of
+from reshard.columnar.media import cells_of, holds_media
 from reshard.columnar.nested import arrays_at
 from reshard.columnar.types import to_arrow
-from reshard.engine import sharing
-from reshard.engine.column_reading import ColumnReading, only_columns
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.column_reading import rows_of
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnReading, ColumnStep, Dataset, Step, StepResult
 from reshard.errors import DataError, UsageError
 from reshard.formats.features import declared_type
 from reshard.model import shell
 from reshard.model.columns import Columns, column_of, unknown_column
 from reshard.model.options import Options
 from reshard.model.schema import DataType, child_path, struct
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report
 from reshard.model.units import MIB
 from reshard.steps.columns.media import EmbedMedia
 from reshard.steps.select.check_media import CheckMedia
@@ -33,11 +33,10 @@ _TEXTS, _BYTES = ("string", "large_string", "json", "null"), ("binary", "large_b
 
 
 @dataclass(frozen=True)
-class SetFeatures(Step):
+class SetFeatures(ColumnStep):
     """It takes the columns that come from the sources, so that --where can use class names."""
 
     name = "type"
-    changes_rows = False
     uses_origin = False
 
     before: dict[str, DataType] = field(default_factory=dict)  # The columns that it changes.
@@ -47,33 +46,32 @@ class SetFeatures(Step):
     def wanted(cls, options: Options) -> list[Step]:
         return [cls()] if Columns(options).features else []
 
-    def prepare(self, work: Preparation) -> None:
-        if pins := self._pins(work):
-            self._add(pins, work)
+    def prepare(self, data: Dataset) -> StepResult:
+        pins = self._pins(data)
+        return self._applying(pins, data) if pins else StepResult()
 
-    def _pins(self, work: Preparation) -> dict[str, str]:
-        computed = {column for column, _ in work.options.add}
-        present = work.columns.columns.keys() - computed
-        pins = Columns(work.options).features
+    def _pins(self, data: Dataset) -> dict[str, str]:
+        computed = {column for column, _ in data.options.add}
+        present = data.columns.columns.keys() - computed
+        pins = Columns(data.options).features
         return {path: pin for path, pin in pins.items() if column_of(path, present) in present}
 
-    def _add(self, pins: dict[str, str], work: Preparation) -> dict[str, DataType]:
-        """Add the step, and return the new types of the columns that it changes."""
-        columns, kinds = work.columns.columns, dict(work.columns.walk())
+    def _applying(self, pins: dict[str, str], data: Dataset) -> StepResult:
+        columns, kinds = data.columns.columns, dict(data.columns.walk())
         features = {}
         for given, pin in pins.items():
             if (path := given) not in kinds:
                 raise unknown_column("--type", path, list(kinds))
             while kinds[path].item and not kinds[path].feature:
                 path += "[]"
-            if feature := _feature(path, kinds[path], pin, work):
+            if feature := _feature(path, kinds[path], pin, data):
                 features[path] = feature
         before = {name: columns[name] for name in (column_of(path, columns) for path in features)}
         after = {name: _with_features(kind, name, features) for name, kind in before.items()}
-        output = {k: after.get(k, v) for k, v in work.catalog.schemas.output.fields}
-        work.add(SetFeatures(before, after), struct(columns | after), struct(output))
-        work.note(columns=[column_of(path, columns) for path in pins])
-        return after
+        output = {k: after.get(k, v) for k, v in data.output.fields}
+        figures = {"columns": [column_of(path, columns) for path in pins]}
+        step = SetFeatures(before, after)
+        return StepResult(step, struct(columns | after), struct(output), figures=figures)
 
     def affects(self, file: object) -> bool:
         return bool(self.after)
@@ -91,33 +89,36 @@ class SetFeatures(Step):
 class SetComputedFeatures(SetFeatures):
     """It takes the columns that --add and --map make."""
 
-    def prepare(self, work: Preparation) -> None:
-        columns, options = work.columns.columns, work.options
-        counts = (count for count in work.catalog.counts if "source" not in count.figures)
+    def prepare(self, data: Dataset) -> StepResult:
+        columns, options = data.columns.columns, data.options
+        counts = (count for count in data.catalog.counts if "source" not in count.figures)
         done = {name for c in counts if c.step == self.name for name in c.figures["columns"]}
-        named = work.catalog.column_names(work.columns)
+        named = data.column_names
         pins = {}
         for path, pin in Columns(options).features.items():
             column = column_of(path, named)
             if column in columns and column not in done:
                 pins[path] = pin
-            elif column not in {*named, *done} and not work.catalog.options.needs.is_one_of_several:
+            elif column not in {*named, *done} and not data.catalog.options.needs.is_one_of_several:
                 raise unknown_column("--type", path, named)
-        after = self._add(pins, work) if pins else {}
-        if media := {k: v for k, v in after.items() if any(p.is_media for _, p in v.nodes())}:
-            EmbedMedia.add_for(media, work)
-            if options.check_media:
-                CheckMedia.add_for(media, work)
+        if not pins:
+            return StepResult()
+        result = self._applying(pins, data)
+        assert isinstance(result.step, SetFeatures)
+        if not (media := {k: v for k, v in result.step.after.items() if holds_media(v)}):
+            return result
+        checks = [CheckMedia(media)] if options.check_media else []
+        return replace(result, then=[EmbedMedia(media), *checks])
 
 
-def _feature(path: str, kind: DataType, pin: str, work: Preparation) -> DataType | None:
+def _feature(path: str, kind: DataType, pin: str, data: Dataset) -> DataType | None:
     """Return the type that the values get, or None if they have the feature already."""
     name = "ClassLabel" if pin == "label" else pin.title()
     if kind.feature_name == name:
         return None
     if pin == "label":
         if kind.name in (*_TEXTS, "bool") or kind.name.startswith(("int", "uint")):
-            return declared_type({"_type": name, "names": _class_names(path, kind, work)})
+            return declared_type({"_type": name, "names": _class_names(path, kind, data)})
         wanted = "text, integers or booleans"
     else:
         is_cell = kind.fields and kind.columns.keys() <= {"bytes", "path"}
@@ -173,22 +174,16 @@ def _cells(values: pa.Array, kind: DataType, target: pa.DataType) -> pa.Array:
     return pa.StructArray.from_arrays([data, paths], fields=list(target), mask=is_null)
 
 
-def _class_names(path: str, kind: DataType, work: Preparation) -> list[str]:
+def _class_names(path: str, kind: DataType, data: Dataset) -> list[str]:
     """Find the distinct values of all splits. Integers are sorted as numbers."""
-    column = column_of(path, work.columns.columns)
-    columns = struct({column: work.columns.columns[column]})
-    tasks = [
-        task(find_names, NamesTask(reading, path), share.label, share.bytes)
-        for split, files in work.catalog.splits.items()
-        for selection in [only_columns(work.catalog, split, columns)]
-        for share in sharing.by_blocks(dict(enumerate(files)))
-        for reading in [ColumnReading(tuple(share.files.values()), selection)]
+    column = column_of(path, data.columns.columns)
+    readings = [
+        each for split in data.catalog.splits for each in data.readings(split, [column], path)
     ]
     names: set[str] = set()
-    for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        names.update(
-            *work.runner.run("read labels", tasks[start : start + _TASKS_AT_ONCE], list[str])
-        )
+    for start in range(0, len(readings), _TASKS_AT_ONCE):
+        own = readings[start : start + _TASKS_AT_ONCE]
+        names.update(*data.survey("read labels", find_names, own, list[str]))
         _refuse_too_many(names, path)
     if not names:
         message = f"`{path}` holds only nulls, so it has no class names."
@@ -197,21 +192,16 @@ def _class_names(path: str, kind: DataType, work: Preparation) -> list[str]:
     return sorted(names, key=key)
 
 
-@dataclass(frozen=True)
-class NamesTask:
-    reading: ColumnReading
-    path: str
-
-
-def find_names(request: NamesTask, report: Report) -> list[str]:
-    names: set[str] = set()
-    ((column, kind),) = request.reading.selection.schemas.output.fields
-    for rows in request.reading.rows(report):
-        for leaf in arrays_at(rows.batch.column(0), kind, column, lambda p, _: p == request.path):
+def find_names(reading: ColumnReading, report: Report) -> list[str]:
+    """The reading's setting is the path of the values."""
+    names, path = set[str](), reading.setting
+    ((column, kind),) = reading.selection.schemas.output.fields
+    for rows in rows_of(reading, report):
+        for leaf in arrays_at(rows.batch.column(0), kind, column, lambda own, _: own == path):
             count = len(names)
             names.update(_texts(leaf.values, leaf.kind).drop_null().unique().to_pylist())
             if len(names) > count:
-                _refuse_too_many(names, request.path)
+                _refuse_too_many(names, path)
     return sorted(names)
 
 

@@ -9,15 +9,15 @@ import numpy as np
 from reshard.columnar import arrays
 from reshard.columnar.token_columns import numbers_in, true_counts
 from reshard.columnar.tokens import list_lengths
-from reshard.engine import sharing
-from reshard.engine.column_reading import ColumnReading, only_columns
-from reshard.engine.step import Preparation, Rows, Step
+from reshard.engine.column_reading import rows_of
+from reshard.engine.rows import Rows
+from reshard.engine.step import ColumnReading, Dataset, Step, StepResult
 from reshard.errors import DataError, UsageError
 from reshard.model import shell
 from reshard.model.options import Options
 from reshard.model.packing import IGNORED, INPUT_IDS, LABELS
 from reshard.model.schema import struct
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report
 from reshard.model.units import counted
 from reshard.steps.columns.loss import loss_columns
 
@@ -48,51 +48,48 @@ class Marks:
 class CheckLoss(Step):
     """It only reads the training rows, and so never joins the pipeline."""
 
-    name = ""
-
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
         return [cls()]
 
-    def prepare(self, work: Preparation) -> None:
-        catalog, output = work.catalog, work.catalog.schemas.output
-        ids = output.columns.get(INPUT_IDS)
-        if not (ids and ids.holds_integers and "train" in catalog.splits):
-            return
-        if work.is_scan or catalog.careful or catalog.options.needs.is_one_of_several:
-            return
-        labels = output.columns.get(LABELS)
-        if labels and not labels.holds_integers:  # No recipe takes them for labels of tokens.
-            output = struct({name: kind for name, kind in output.fields if name != LABELS})
-        if not (names := loss_columns(output)):
-            return
-        columns = struct({name: work.columns.columns[name] for name in (INPUT_IDS, *names)})
-        selection = only_columns(catalog, "train", columns)
-        tasks = [
-            task(count_marks, ColumnReading(files, selection), share.label, share.bytes)
-            for share in sharing.by_blocks(dict(enumerate(catalog.splits["train"])))
-            for files in [tuple(share.files.values())]
-        ]
-        found = work.runner.run("check labels", tasks, list[tuple[str, str, Marks]])
-        for name in names:
-            by_file, total = defaultdict[str, Marks](Marks), Marks()
-            for _, file, marks in (each for own in found for each in own if each[0] == name):
-                by_file[file].add(marks)
-                total.add(marks)
-            if name == LABELS and 2 * total.misfits > total.given:
-                continue  # They are classes, or another sequence such as a translation.
-            for marks in by_file.values():
-                _refuse_gap(name, marks)
-            if not work.options.pack:  # Packing takes such a row as a bad row.
-                _refuse_misfits(name, total)
-            if total.given and not total.trained and not total.first_gap:
-                raise DataError(
-                    f"`{name}` marks no token of train for training, so a model would not learn.",
-                    "Correct the code that makes it. A chat template gives a mask of zeros unless "
-                    "it has {% generation %} around the answers.",
-                    code="unusable-labels",
-                    column=name,
-                )
+    def prepare(self, data: Dataset) -> StepResult:
+        _check(data)
+        return StepResult()
+
+
+def _check(data: Dataset) -> None:
+    catalog, output = data.catalog, data.output
+    ids = output.columns.get(INPUT_IDS)
+    if not (ids and ids.holds_integers and "train" in catalog.splits):
+        return
+    if data.is_scan or catalog.careful or catalog.options.needs.is_one_of_several:
+        return
+    labels = output.columns.get(LABELS)
+    if labels and not labels.holds_integers:  # No recipe takes them for labels of tokens.
+        output = struct({name: kind for name, kind in output.fields if name != LABELS})
+    if not (names := loss_columns(output)):
+        return
+    readings = data.readings("train", [INPUT_IDS, *names])
+    found = data.survey("check labels", count_marks, readings, list[tuple[str, str, Marks]])
+    for name in names:
+        by_file, total = defaultdict[str, Marks](Marks), Marks()
+        for _, file, marks in (each for own in found for each in own if each[0] == name):
+            by_file[file].add(marks)
+            total.add(marks)
+        if name == LABELS and 2 * total.misfits > total.given:
+            continue  # They are classes, or another sequence such as a translation.
+        for marks in by_file.values():
+            _refuse_gap(name, marks)
+        if not data.options.pack:  # Packing takes such a row as a bad row.
+            _refuse_misfits(name, total)
+        if total.given and not total.trained and not total.first_gap:
+            raise DataError(
+                f"`{name}` marks no token of train for training, so a model would not learn.",
+                "Correct the code that makes it. A chat template gives a mask of zeros unless "
+                "it has {% generation %} around the answers.",
+                code="unusable-labels",
+                column=name,
+            )
 
 
 def refuse_marks_under_other_names(names: list[str]) -> None:
@@ -112,7 +109,7 @@ def refuse_marks_under_other_names(names: list[str]) -> None:
 def count_marks(reading: ColumnReading, report: Report) -> list[tuple[str, str, Marks]]:
     """Return the counts for each column and each file, with the names of both."""
     found = defaultdict[tuple[str, str], Marks](Marks)
-    for rows in reading.rows(report):
+    for rows in rows_of(reading, report):
         for name in rows.batch.schema.names:
             if name != INPUT_IDS:
                 found[name, rows.file.name].add(_marks_in(rows, name))

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar.media import holds_media
 from reshard.columnar.widen import Conflict
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult
+from reshard.engine.user_step import UserStep
 from reshard.errors import DataError, Finding
 from reshard.model import serial
-from reshard.model.options import Inputs, Options, Resource
+from reshard.model.options import Inputs, Options
 from reshard.model.schema import NULL, DataType, struct
 from reshard.model.units import listed
 from reshard.steps.columns.media import embedded
@@ -29,17 +32,9 @@ class Returned:
 
 
 @dataclass(frozen=True)
-class Map(Step):
+class Map(UserStep, ColumnStep):
     name = "map"
-    is_costly = True
-    runs_user_code = True
 
-    index: int  # Which of the job's functions it is.
-    function: Resource
-    batch_size: int
-    format: str
-    columns: DataType = NULL  # The columns before this step.
-    code_path: str = ""
     media_root: str | None = None
 
     @classmethod
@@ -51,37 +46,32 @@ class Map(Step):
     def identify(cls, options: Options, inputs: Inputs) -> Options:
         return replace(options, map=identities("--map", options.map, inputs.functions))
 
-    def reads(self) -> None:
-        return None
-
-    def window(self) -> int:
-        return self.batch_size
-
-    def prepare(self, work: Preparation) -> None:
-        path = shared_code("--map", work.inputs.functions[self.index], self.function, work)
+    def prepare(self, data: Dataset) -> StepResult:
+        path = shared_code("--map", data.inputs.functions[self.index], self.function, data)
         step = replace(
-            self, columns=work.columns, code_path=path, media_root=work.inputs.media_root
+            self, columns=data.columns, code_path=path, media_root=data.inputs.media_root
         )
-        work.add(step, output=struct({}))  # The types are known only when every row is mapped.
-        work.note(function=self.function.name)
-        seen = [serial.from_plain(Returned, summary) for summary in work.count()]
-        columns = step._merged_columns(seen)
-        work.note(*step._findings(columns, seen))
-        work.add(MergedTypes(columns), columns, columns)
+        return StepResult(
+            step,
+            output=struct({}),  # The types are known only when every row is mapped.
+            figures={"function": self.function.name},
+            counting=Counting(step._with_types, window=self.batch_size),
+        )
+
+    def _with_types(self, data: Dataset, summaries: list[Any]) -> StepResult:
+        seen = [serial.from_plain(Returned, summary) for summary in summaries]
+        columns, splits = self._merged_columns(seen), data.catalog.splits
         if any(task.changes_count for task in seen):
-            splits = {
-                name: tuple(file.but(has_positions=False) for file in files)
-                for name, files in work.catalog.splits.items()
-            }
-            work.catalog = replace(work.catalog, splits=splits)
+            splits = {k: tuple(f.but(has_positions=False) for f in v) for k, v in splits.items()}
+        findings = list(self._findings(columns, seen))
+        return StepResult(MergedTypes(columns), columns, columns, splits, findings=findings)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         from reshard.steps.user_code.calling import UserFunction
 
-        name, context.summary = self.function.name, Returned()
-        function = UserFunction(self.code_path, name, self.columns, self.format == "arrow")
-        for rows, returned in called(batches, function.columns, name, self.batch_size, context):
-            yield from self._with_returned(rows, returned, context)
+        function, context.summary = UserFunction(self, context), Returned()
+        for rows, batch in called(batches, function.columns, self, context):
+            yield from self._with_returned(rows, function.columns_in(batch), context)
 
     def _with_returned(
         self, rows: Rows, returned: dict[str, tuple[DataType, pa.Array]], context: Context
@@ -157,21 +147,18 @@ class Map(Step):
 
 
 @dataclass(frozen=True)
-class MergedTypes(Step):
+class MergedTypes(ColumnStep):
     """It follows each `Map`, and gives every stored batch the columns and types of the whole."""
 
-    name = ""
-    changes_rows = False
     uses_origin = False
 
     columns: DataType
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+    def compute(self, rows: Rows, context: Context) -> Rows:
         from reshard.engine.merging import with_type
 
-        for rows in batches:
-            found = dict(zip(rows.batch.schema.names, rows.batch.columns, strict=True))
-            columns = {
-                k: with_type(found.get(k, pa.nulls(len(rows))), v) for k, v in self.columns.fields
-            }
-            yield replace(rows, batch=pa.record_batch(columns))
+        found = dict(zip(rows.batch.schema.names, rows.batch.columns, strict=True))
+        columns = {
+            k: with_type(found.get(k, pa.nulls(len(rows))), v) for k, v in self.columns.fields
+        }
+        return replace(rows, batch=pa.record_batch(columns))

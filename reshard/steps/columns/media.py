@@ -14,11 +14,13 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.media import has_paths_alone, holds_media, paths_alone
-from reshard.engine.step import Context, Preparation, Rows, Step
-from reshard.errors import DataError
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.errors import DataError, Finding
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.blocks import size_runs_of
 from reshard.model.catalog import SourceFile
+from reshard.model.columns import Columns
 from reshard.model.in_memory import is_spooled
 from reshard.model.media import LARGEST_CELL, cell_path
 from reshard.model.options import Options
@@ -51,7 +53,7 @@ def _paths(array: pa.Array, kind: DataType, rows: Ints) -> Iterator[tuple[int, s
 
 
 @dataclass(frozen=True)
-class EmbedMedia(Step):
+class EmbedMedia(ColumnStep):
     """A row whose media file is missing is a bad row."""
 
     name = "media"
@@ -65,25 +67,32 @@ class EmbedMedia(Step):
     def wanted(cls, options: Options) -> list[Step]:
         return [cls(may_have_segments=audio_segments.are_possible(options))]
 
-    @staticmethod
-    def add_for(columns: dict[str, DataType], work: Preparation) -> None:
-        work.add(EmbedMedia(columns, work.inputs.media_root, Segments.among(columns, work)))
-
     def reads(self) -> list[str]:
         return list(audio_segments.COLUMNS) if self.may_have_segments or self.segments else []
 
     def affects(self, file: SourceFile) -> bool:
         return file.has_media_paths
 
-    def prepare(self, work: Preparation) -> None:
-        if columns := {name: kind for name, kind in work.columns.fields if holds_media(kind)}:
-            self.add_for(columns, work)
-        files = [file for own in work.catalog.splits.values() for file in own]
-        if not work.catalog.readings and not (columns and any(map(self.affects, files))):
+    def prepare(self, data: Dataset) -> StepResult:
+        """It takes all columns of media, unless it is made for those that a step has computed."""
+        columns = self.columns or {k: v for k, v in data.columns.fields if holds_media(v)}
+        findings: list[Finding] = []
+        embeds = columns and any(map(self.affects, data.files))
+        if not (self.columns or data.catalog.readings or embeds):
             # Workers import this module, and have no use for discovery.
             from reshard.discovery.unused_media import unused_media
 
-            work.note(*unused_media(work.catalog.listing, work.options))
+            findings += unused_media(data.catalog.listing, data.options)
+        if not columns:
+            return StepResult(findings=findings)
+        # The media files may change while the file that names them does not.
+        is_pinned = set(Columns(data.options).features.values()) - {"label"}
+        splits = {
+            name: tuple(f.but(version="") if is_pinned or self.affects(f) else f for f in files)
+            for name, files in data.catalog.splits.items()
+        }
+        step = EmbedMedia(columns, data.inputs.media_root, Segments.among(columns, data))
+        return StepResult(step, splits=splits, findings=findings)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows in batches:

@@ -13,9 +13,10 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.failures import by_halves
+from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Context, Preparation, Rows, Step
-from reshard.errors import Finding, UsageError, WorkerError
+from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult
+from reshard.errors import Finding, UsageError
 from reshard.model import shell
 from reshard.model.columns import Columns, unknown_column
 from reshard.model.formats import suggested_format
@@ -48,9 +49,10 @@ _ONE_THREAD = {
 
 
 @dataclass(frozen=True)
-class Tokenize(Step):
+class Tokenize(ColumnStep):
     name = "tokenize"
     is_costly = True
+    has_memo = True
     uses_origin = False
     libraries = ("tokenizers",)
 
@@ -59,7 +61,8 @@ class Tokenize(Step):
     parses_special: bool
     delimiters: Delimiters = field(default_factory=Delimiters)
     path: str = ""  # The copy of the tokenizer that the driver shares.
-    uses_fastokens: bool = False
+    fastokens: str = ""  # The version of that library, if it runs in the place of `tokenizers`.
+    obstacle: str | None = None  # Why it does not, if that makes the job much slower.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -84,46 +87,37 @@ class Tokenize(Step):
     def reads(self) -> list[str]:
         return [self.column]
 
-    def prepare(self, work: Preparation) -> None:
-        assert work.inputs.tokenizer
-        column = self._text_column(work)
-        _refuse_outdated_columns(column, work)
-        _refuse_lost_line_breaks(column, work)
-        content = finding.content_of(work.inputs.tokenizer, self.tokenizer)
-        is_verifying = work.catalog.careful
-        if work.options.parse_special_tokens is None and not is_verifying:
-            refuse_spelt_tokens(content, column, work)
+    def prepare(self, data: Dataset) -> StepResult:
+        assert data.inputs.tokenizer
+        column = self._text_column(data)
+        _refuse_outdated_columns(column, data)
+        _refuse_lost_line_breaks(column, data)
+        content = finding.content_of(data.inputs.tokenizer, self.tokenizer)
+        is_verifying = data.catalog.careful
+        if data.options.parse_special_tokens is None and not is_verifying:
+            refuse_spelt_tokens(content, column, data)
         # Verifying must not rely on the library whose ids it checks.
         uses_fastokens, obstacle = (False, None) if is_verifying else checking.choose(content)
         step = replace(
             self,
             column=column,
             delimiters=Delimiters.of(Reference(content), self.tokenizer.eos_id),
-            path=work.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
-            uses_fastokens=uses_fastokens,
+            path=data.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
+            fastokens=version("fastokens") if uses_fastokens else "",
+            obstacle=obstacle,
         )
-        output = work.catalog.schemas.output
-        work.add(step, _with_ids(work.columns, column), _with_ids(output, column))
-        weight = INPUT_IDS if work.options.pack else None  # This spares packing a pass of its own.
-        try:
-            tokens = work.count(weight=weight)
-        except WorkerError as error:
-            if error.findings[0].code != checking.DIFFERS:
-                raise
-            step, obstacle = replace(step, uses_fastokens=False), error.findings[0].message
-            work.amend(step)
-            tokens = work.count(weight=weight)
-        library = "fastokens" if step.uses_fastokens else "tokenizers"
-        work.note(
-            *_slowness(obstacle),
-            library=f"{library} {version(library)}",
-            tokens=sum(tokens),
-            start_tokens=[token for token, _ in step.delimiters.start],
-            end_tokens=[token for token, _ in step.delimiters.end],
-        )
+        weight = INPUT_IDS if data.options.pack else None  # This spares packing a pass of its own.
+        counting = Counting(_with_figures, weight, fallback=step._without_fastokens)
+        columns, output = _with_ids(data.columns, column), _with_ids(data.output, column)
+        return StepResult(step, columns, output, counting=counting)
+
+    def _without_fastokens(self, failure: Finding) -> Step | None:
+        if failure.code != checking.DIFFERS:
+            return None
+        return replace(self, fastokens="", obstacle=failure.message)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        reference, faster = _loaded(self.path, self.uses_fastokens, self.parses_special)
+        reference, faster = _loaded(self.path, bool(self.fastokens), self.parses_special)
         encoder: Encoder = checking.Checked(faster, reference) if faster else reference
         context.summary = 0
 
@@ -139,6 +133,9 @@ class Tokenize(Step):
                 documents = encode(texts)
             return self.delimiters.around(documents, texts if self.parses_special else None)
 
+        def kept_ids(rows: Rows) -> pa.Array:
+            return context.memo.by_row(rows, rows.batch[self.column], as_ids, INPUT_IDS)
+
         def reject(row: Rows, error: Failure) -> None:
             if isinstance(error, NoPlaceToCut):
                 reason = (
@@ -150,15 +147,15 @@ class Tokenize(Step):
                 context.reject(row, 0, f"the tokenizer fails on `{self.column}`", str(error))
 
         for rows in (piece for whole in batches for piece in self._in_batches(whole, context)):
-            for part, ids in by_halves(rows, as_ids, Failure, reject):
+            for part, ids in by_halves(rows, kept_ids, Failure, reject):
                 context.summary += len(ids.values)
                 yield self._replaced(part, ids)
 
-    def _text_column(self, work: Preparation) -> str:
-        types = work.columns.columns
-        column = Columns(work.options).resolve(self.column, types)
+    def _text_column(self, data: Dataset) -> str:
+        types = data.columns.columns
+        column = Columns(data.options).resolve(self.column, types)
         if column not in types:
-            names = work.catalog.column_names(work.columns)
+            names = data.column_names
             if self.column != Options.text_column:
                 raise unknown_column("--text-column", self.column, names)
             raise UsageError(
@@ -194,10 +191,10 @@ class Tokenize(Step):
         return replace(rows, batch=rows.batch.remove_column(index)).with_column(INPUT_IDS, ids)
 
 
-def _refuse_outdated_columns(text: str, work: Preparation) -> None:
+def _refuse_outdated_columns(text: str, data: Dataset) -> None:
     """Refuse the columns that describe other ids. Unless rows are packed, labels may be classes."""
-    output = work.catalog.schemas.output.columns
-    lists = [ATTENTION_MASK, *LOSS_MASKS, SEQ_LENGTHS, *([LABELS] if work.options.pack else [])]
+    output = data.output.columns
+    lists = [ATTENTION_MASK, *LOSS_MASKS, SEQ_LENGTHS, *([LABELS] if data.options.pack else [])]
     names = [name for name in lists if name in output and output[name].item]
     if text != INPUT_IDS and INPUT_IDS in output:
         names.insert(0, INPUT_IDS)
@@ -207,11 +204,11 @@ def _refuse_outdated_columns(text: str, work: Preparation) -> None:
         raise UsageError(message, f"Add --drop-columns {','.join(names)}.", column=names[0])
 
 
-def _refuse_lost_line_breaks(text: str, work: Preparation) -> None:
+def _refuse_lost_line_breaks(text: str, data: Dataset) -> None:
     """Refuse an earlier output whose rows are the lines of text files only by default."""
-    if work.options.sample_by == "line" or text != Options.text_column:
+    if data.options.sample_by == "line" or text != Options.text_column:
         return
-    for output in work.catalog.listing.earlier:
+    for output in data.catalog.listing.earlier:
         for job in output.jobs:
             formats = {kind.name for kind in map(suggested_format, job.sources) if kind}
             is_text = job.options.get("format") == "text" or formats == {"text"}
@@ -223,6 +220,19 @@ def _refuse_lost_line_breaks(text: str, work: Preparation) -> None:
                     "Tokenize the text files themselves, or add --sample-by line if each line is "
                     "a document.",
                 )
+
+
+def _with_figures(data: Dataset, tokens: list[int]) -> StepResult:
+    step = data.steps[-1]
+    assert isinstance(step, Tokenize)
+    library = "fastokens" if step.fastokens else "tokenizers"
+    figures = {
+        "library": f"{library} {version(library)}",
+        "tokens": sum(tokens),
+        "start_tokens": [token for token, _ in step.delimiters.start],
+        "end_tokens": [token for token, _ in step.delimiters.end],
+    }
+    return StepResult(findings=list(_slowness(step.obstacle)), figures=figures)
 
 
 def _slowness(obstacle: str | None) -> Iterator[Finding]:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.token_columns import numbers_in, true_counts, unpadded
 from reshard.columnar.tokens import integers, list_lengths
-from reshard.engine.step import Context, Mask, Preparation, Rows, Step
+from reshard.engine.rows import Context, Mask, Rows
+from reshard.engine.step import SelectStep
 from reshard.errors import Finding, UsageError
-from reshard.model import serial
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LONGEST_ROW, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import counted
@@ -67,11 +67,10 @@ class DocumentCounts:
 
 
 @dataclass(frozen=True)
-class CheckDocuments(Step):
+class CheckDocuments(SelectStep):
     """A row whose tokens, labels, masks or `seq_lengths` are unusable is a bad row."""
 
     name = "check documents"
-    changes_values = False
 
     lists: tuple[str, ...]  # The other columns to compare with `input_ids`.
     has_pieces: bool  # Whether the rows have `seq_lengths`.
@@ -81,15 +80,6 @@ class CheckDocuments(Step):
 
     def reads(self) -> list[str]:
         return [INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *self.loss, *self.lists]
-
-    def survey(self, work: Preparation) -> DocumentCounts:
-        """Add the step, and weigh every block by its tokens."""
-        work.add(self)
-        total = DocumentCounts()
-        for summary in work.count(is_read_again=True, weight=INPUT_IDS):
-            total.add(serial.from_plain(DocumentCounts, summary))
-        work.note(largest_id=total.largest_id)
-        return total
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         context.summary = survey = DocumentCounts()

@@ -14,12 +14,14 @@ import numpy as np
 
 from reshard.columnar import arrays
 from reshard.columnar.permutation import Permutation
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Counting, Dataset, LayoutStep, Step, StepResult
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import Catalog, SourceFile
 from reshard.model.options import Options
 from reshard.model.selection import selection_for
 from reshard.model.units import counted
+from reshard.steps.layout.packed_sources import counting_tokens
 from reshard.steps.layout.sample_size import rows_weighing
 
 MANY_REPEATS = 4
@@ -37,7 +39,7 @@ class Uses:
 
 
 @dataclass(frozen=True)
-class Mix(Step):
+class Mix(LayoutStep):
     name = "mix"
 
     seed: int
@@ -48,14 +50,17 @@ class Mix(Step):
     def wanted(cls, options: Options) -> list[Step]:
         return [cls(options.seed, options.mix)] if options.mix or options.total else []
 
-    def prepare(self, work: Preparation) -> None:
-        unit = _unit(work)
-        work.count(is_read_again=True, weight=_WEIGHTS[unit])
+    def prepare(self, data: Dataset) -> StepResult:
+        weight = _WEIGHTS[_unit(data)]
+        return StepResult(counting=Counting(self._with_uses, weight, is_read_again=True))
+
+    def _with_uses(self, data: Dataset, _: object) -> StepResult:
+        unit = _unit(data)
         weights = {
-            each.name: each.weight or 0 for each in work.options.sources if self.is_by_source
+            each.name: each.weight or 0 for each in data.options.sources if self.is_by_source
         }
         shares = _shares(weights or {"": 1.0})
-        before = self._by_source(work.catalog, list(shares))
+        before = self._by_source(data.catalog, list(shares))
         available = {name: _amount(files, unit) for name, files in before.items()}
         for name in (name for name, amount in available.items() if not amount):
             raise PlanError(
@@ -63,18 +68,23 @@ class Mix(Step):
                 "Check its splits and its filter, or take it out of the mix.",
                 code="too-few-rows",
             )
-        total = work.options.total or min(int(available[k] / share) for k, share in shares.items())
+        total = data.options.total or min(int(available[k] / share) for k, share in shares.items())
         amounts = _apportioned(total, shares)
         for name, amount in amounts.items():
             _refuse_too_many_repeats(name, amount, available[name], unit)
-        uses = {name: self._uses(name, before[name], amounts[name], unit, work) for name in shares}
-        numbered = work.catalog.numbered("train", self.name, self._source_of)
-        work.catalog = replace(
-            work.catalog, splits=work.catalog.splits | {"train": tuple(numbered)}
+        uses = {name: self._uses(name, before[name], amounts[name], unit, data) for name in shares}
+        numbered = data.catalog.numbered("train", self.name, self._source_of)
+        counting = Counting(
+            lambda data, _: self._with_figures(data, shares, available, total), _WEIGHTS[unit]
         )
-        work.add(replace(self, uses=uses))
-        work.count(weight=_WEIGHTS[unit])
-        after = self._by_source(work.catalog, list(shares))
+        splits = data.catalog.splits | {"train": tuple(numbered)}
+        return StepResult(replace(self, uses=uses), splits=splits, counting=counting)
+
+    def _with_figures(
+        self, data: Dataset, shares: dict[str, Fraction], available: dict[str, int], total: int
+    ) -> StepResult:
+        unit = _unit(data)
+        after = self._by_source(data.catalog, list(shares))
         taken = {name: _amount(files, unit) for name, files in after.items()}
         sources = [
             {
@@ -88,11 +98,11 @@ class Mix(Step):
             }
             for name in shares
         ]
-        work.note(*_warnings(sources, unit), unit=unit, total=total, sources=sources)
-        if work.catalog.packing:  # The manifest is checked against the tokens that the mix takes.
-            work.count(weight=_WEIGHTS["tokens"])
-            tokens = {"train": _amount(list(work.catalog.splits["train"]), "tokens")}
-            work.catalog = replace(work.catalog, tokens=work.catalog.tokens | tokens)
+        return StepResult(
+            findings=list(_warnings(sources, unit)),
+            figures={"unit": unit, "total": total, "sources": sources},
+            counting=counting_tokens() if data.catalog.packing else None,
+        )
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         block, offset = None, 0
@@ -120,23 +130,23 @@ class Mix(Step):
         return Permutation(rows, self.seed, f"mix {source}")
 
     def _uses(
-        self, name: str, files: list[SourceFile], amount: int, unit: str, work: Preparation
+        self, name: str, files: list[SourceFile], amount: int, unit: str, data: Dataset
     ) -> Uses:
         rows, available = _amount(files, "rows"), _amount(files, unit)
         whole, rest = divmod(amount, available)
         heaviest = max(block.heaviest for file in files for block in file.blocks)
         if unit == "rows" or not rest or heaviest * rows == available:  # All rows weigh the same.
             return Uses(rows, whole, round(Fraction(rest * rows, available)))
-        selection, order = selection_for(work.catalog, "train"), (self.seed, f"mix {name}")
-        return Uses(rows, whole, rows_weighing(rest, files, selection, order, work.runner))
+        selection, order = selection_for(data.catalog, "train"), (self.seed, f"mix {name}")
+        return Uses(rows, whole, rows_weighing(rest, files, selection, order, data.cache))
 
 
-def _unit(work: Preparation) -> str:
-    ids = work.catalog.schemas.output.columns.get("input_ids")
-    if work.options.mix_by == "tokens" and not (ids and ids.item):
+def _unit(data: Dataset) -> str:
+    ids = data.output.columns.get("input_ids")
+    if data.options.mix_by == "tokens" and not (ids and ids.item):
         message = "--mix-by tokens counts the list `input_ids`, which these rows do not have."
         raise UsageError(message, "Add --tokenize, or mix by rows or bytes.")
-    return work.options.mix_by or ("tokens" if ids and ids.item else "rows")
+    return data.options.mix_by or ("tokens" if ids and ids.item else "rows")
 
 
 def _amount(files: list[SourceFile], unit: str) -> int:

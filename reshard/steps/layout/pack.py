@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,10 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar.tokens import TokenReader, Tokens, best_fit
 from reshard.columnar.types import to_arrow
-from reshard.engine.step import Context, Preparation, ReadFile, Rows, Step
+from reshard.engine.rows import Rows
+from reshard.engine.step import Counting, Dataset, LayoutStep, ReadFile, Step, StepResult
 from reshard.errors import Finding, PlanError, UsageError
+from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
@@ -25,6 +28,7 @@ from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS, Packin
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
 from reshard.model.units import counted, listed
+from reshard.steps.columns.choice import ChoosingStep
 from reshard.steps.columns.loss import (
     DropPadding,
     TrainOnWholeRows,
@@ -38,6 +42,7 @@ from reshard.steps.layout.packed_sources import (
     WholeDocuments,
     keeps_tokens,
     shared_packing,
+    tokens_in,
     with_short_pieces_last,
 )
 
@@ -53,20 +58,15 @@ def window_tokens(length: int) -> int:
 
 
 @dataclass(frozen=True)
-class ChooseLists(Step):
+class ChooseLists(ChoosingStep):
     """It leaves out the columns that cannot be packed, so that no pass stores them first."""
-
-    name = ""
-    changes_rows = False
-    changes_values = False
-    uses_origin = False
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
         return [cls()] if options.pack else []
 
-    def prepare(self, work: Preparation) -> None:
-        options, output = work.options, work.catalog.schemas.output.columns
+    def prepare(self, data: Dataset) -> StepResult:
+        options, output = data.options, data.output.columns
         if INPUT_IDS not in output and not options.tokenize:
             raise UsageError(
                 f"--pack needs token ids in a column named `{INPUT_IDS}`, and the columns are: "
@@ -75,36 +75,68 @@ class ChooseLists(Step):
                 column=INPUT_IDS,
             )
         if not options.tokenize:  # Unusable labels are refused, and never left out.
-            loss_columns(work.catalog.schemas.output)
-            refuse_text_labels(work.catalog.schemas.output)
+            loss_columns(data.output)
+            refuse_text_labels(data.output)
         text = Columns(options).resolve(options.text_column, output) if options.tokenize else None
         kept = {
             name: kind
             for name, kind in output.items()
             if name in (INPUT_IDS, SEQ_LENGTHS, text) or (kind.item and not kind.feature)
         }
-        work.add(self, output=struct(kept), is_counted=True)
-        work.note(
-            *_dropped(
-                [name for name in output if name not in kept], "no list with a value for each token"
-            )
-        )
-
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        return batches
+        left_out = [name for name in output if name not in kept]
+        findings = list(_dropped(left_out, "no list with a value for each token"))
+        return StepResult(self, output=struct(kept), is_counted=True, findings=findings)
 
 
 @dataclass(frozen=True)
-class Pack(Step):
+class SurveyDocuments(Step):
+    """It has the documents checked and weighed, and then leads to the steps that they need."""
+
+    packing: Packing
+
+    def reads(self) -> list[str]:
+        return [INPUT_IDS, ATTENTION_MASK]
+
+    def prepare(self, data: Dataset) -> StepResult:
+        output = data.output
+        refuse_other_types("--pack", output)
+        if data.options.tokenize and list(output.columns) == [INPUT_IDS]:
+            return StepResult(then=[Pack(self.packing)])  # A tokenizer's ids need no check.
+        loss = loss_columns(output)
+        known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss)
+        others = tuple(name for name in output.columns if name not in known)
+        has_pieces = SEQ_LENGTHS in output.columns
+        step = CheckDocuments(others, has_pieces, loss, marks_padding(data), self.packing.length)
+        return StepResult(step, counting=Counting(self._with_steps, INPUT_IDS, is_read_again=True))
+
+    def _with_steps(self, data: Dataset, summaries: list[Any]) -> StepResult:
+        survey, steps = DocumentCounts(), list[Step]()
+        for summary in summaries:
+            survey.add(serial.from_plain(DocumentCounts, summary))
+        packing = _keeping_labelled_rows(self.packing, survey, data.options)
+        if survey.padding:
+            steps.append(DropPadding())
+        if survey.rows_with_gaps:
+            steps.append(TrainOnWholeRows())
+        then = [*steps, Pack(packing, survey=survey)]
+        return StepResult(figures={"largest_id": survey.largest_id}, then=then)
+
+
+@dataclass(frozen=True)
+class Pack(LayoutStep):
     name = "pack"
 
     packing: Packing
     columns: tuple[str, ...] = (INPUT_IDS,)  # Those that have a value for each token.
     has_pieces: bool = False  # Whether the documents have `seq_lengths`.
+    survey: DocumentCounts | None = None  # Only the driver needs it.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        return [cls(Packing(options.pack, options.pack_method or "concat"))] if options.pack else []
+        if not options.pack:
+            return []
+        packing = Packing(options.pack, options.pack_method or "concat")
+        return [WholeDocuments(), SurveyDocuments(packing)]
 
     def reads(self) -> list[str]:
         return [INPUT_IDS, ATTENTION_MASK]
@@ -112,41 +144,39 @@ class Pack(Step):
     def affects(self, file: SourceFile) -> bool:
         return bool(file.parts)
 
-    def prepare(self, work: Preparation) -> None:
-        WholeDocuments.add_if_needed(work)
-        survey = _surveyed(self.packing.length, work)
-        packing = _keeping_labelled_rows(self.packing, survey, work.options)
-        may_keep = keeps_tokens(work) and not survey.padding
-        if survey.padding:
-            DropPadding().add_to(work)
-        if survey.rows_with_gaps:
-            TrainOnWholeRows.add_to(work)
-        work.count(weight=INPUT_IDS)
-        output = work.catalog.schemas.output.columns
+    def prepare(self, data: Dataset) -> StepResult:
+        return StepResult(counting=Counting(self._with_rows, INPUT_IDS))
+
+    def _with_rows(self, data: Dataset, _: object) -> StepResult:
+        packing, survey = self.packing, self.survey or DocumentCounts()
+        may_keep = keeps_tokens(data) and not survey.padding
+        output = data.output.columns
         along = [name for name, column in survey.lists.items() if not column.other_rows]
-        if not (survey.labelled_rows or work.options.pack_method):
+        if not (survey.labelled_rows or data.options.pack_method):
             refuse_marks_under_other_names(along)
-        along += (INPUT_IDS, *loss_columns(work.catalog.schemas.output))
+        along += (INPUT_IDS, *loss_columns(data.output))
         step = Pack(packing, tuple(name for name in output if name in along), SEQ_LENGTHS in output)
-        before = work.catalog
-        tokens = {name: _tokens(files) for name, files in before.splits.items()}
+        before = data.catalog
+        tokens = {name: tokens_in(files) for name, files in before.splits.items()}
         documents = {name: before.rows(name) for name in before.splits}
-        cutter = _Cutter(packing, len(before.steps) + 1, *step._sizes(work, survey))
-        work.add(step, step._packed(work.columns), step._packed(before.schemas.output), True)
-        work.note(*step._findings(output, survey), documents=documents, tokens=tokens)
-        work.note(padding_tokens=survey.padding)
+        cutter = _Cutter(packing, len(before.steps) + 1, *step._sizes(data, survey))
+        result = StepResult(step, step._packed(data.columns), step._packed(data.output))
         splits: dict[str, list[SourceFile]] = {name: [] for name in before.splits}
         for name, files in before.splits.items():
-            for group in _groups(name, files, work.options):
+            for group in _groups(name, files, data.options):
                 is_packed = may_keep and shared_packing(group) == packing
                 splits[name] += group if is_packed else cutter.files(group)
             if packing.method == "best-fit":
-                splits[name] = _counted(work, name, splits[name])
-        work.set_splits(with_short_pieces_last(splits))
-        work.catalog = replace(work.catalog, packing=packing, tokens=tokens)
-
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        return batches  # Only rows that were packed in this way already get here.
+                splits[name] = _counted(data.after(result), name, splits[name])
+        return replace(
+            result,
+            splits=with_short_pieces_last(splits),
+            is_counted=True,
+            packing=packing,
+            tokens=tokens,
+            findings=list(step._findings(output, survey)),
+            figures={"documents": documents, "tokens": tokens, "padding_tokens": survey.padding},
+        )
 
     def assemble(self, file: SourceFile, blocks: Sequence[Block], read: ReadFile) -> Iterator[Rows]:
         """A block's `start` and `stop` count tokens from the start of the file's parts."""
@@ -172,14 +202,14 @@ class Pack(Step):
         columns = {name: DataType("list", item=schema.columns[name].item) for name in self.columns}
         return struct(columns | {SEQ_LENGTHS: DataType("list", item=_INT32)})
 
-    def _sizes(self, work: Preparation, survey: DocumentCounts) -> tuple[float, float, float]:
+    def _sizes(self, data: Dataset, survey: DocumentCounts) -> tuple[float, float, float]:
         """Estimate the decoded bytes that each token, each document and each packed row adds."""
-        files = [file for own in work.catalog.splits.values() for file in own]
-        output = work.catalog.schemas.output.columns
+        files = data.files
+        output = data.output.columns
         along = sum(survey.lists[name].bytes for name in self.columns if name in survey.lists)
         numbers = (to_arrow(output[name]) for name in self.columns if name not in survey.lists)
         token = sum(kind.value_type.bit_width + 1 for kind in numbers) / 8
-        token += along / max(1, _tokens(files) + survey.padding)
+        token += along / max(1, tokens_in(files) + survey.padding)
         pieces = max(1, survey.pieces / sum(file.rows for file in files))
         return token, pieces * _OFFSET_BYTES, (len(self.columns) + 2) * _OFFSET_BYTES + 1
 
@@ -204,19 +234,6 @@ def _dropped(names: list[str], content: str) -> Iterator[Finding]:
         spelt = listed([f"`{name}`" for name in names])
         message = f"--pack leaves out the columns that hold {content}: {spelt}."
         yield Finding("dropped-columns", "note", message)
-
-
-def _surveyed(length: int, work: Preparation) -> DocumentCounts:
-    """Check the columns and the documents, and weigh every block by its tokens."""
-    output = work.catalog.schemas.output
-    refuse_other_types("--pack", output)
-    if work.options.tokenize and list(output.columns) == [INPUT_IDS]:
-        return DocumentCounts()  # A tokenizer's ids need no check, which saves a pass.
-    loss = loss_columns(output)
-    known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss)
-    others = tuple(name for name in output.columns if name not in known)
-    has_pieces = SEQ_LENGTHS in output.columns
-    return CheckDocuments(others, has_pieces, loss, marks_padding(work), length).survey(work)
 
 
 def _keeping_labelled_rows(asked: Packing, survey: DocumentCounts, options: Options) -> Packing:
@@ -250,10 +267,6 @@ def _groups(split: str, files: Sequence[SourceFile], options: Options) -> list[l
     if split == "train" and options.mix:
         return [list(group) for _, group in groupby(filled, lambda file: file.source)]
     return [filled]
-
-
-def _tokens(files: Sequence[SourceFile]) -> int:
-    return sum(block.weight for file in files for block in file.blocks if block.rows)
 
 
 def _holding(order: Order, start: int, stop: int) -> range:
@@ -309,9 +322,9 @@ class _Cutter:
         )
 
 
-def _counted(work: Preparation, split: str, files: list[SourceFile]) -> list[SourceFile]:
+def _counted(data: Dataset, split: str, files: list[SourceFile]) -> list[SourceFile]:
     """Run best-fit to learn how many rows each window gives, and number those rows."""
-    measured = iter(work.measure(split, [file for file in files if file.parts]))
+    measured = iter(data.measure(split, [file for file in files if file.parts]))
     exact, first = [], 0
     for file in files:
         if file.parts:

@@ -1,6 +1,6 @@
 """Packed outputs as sources: their rows stay packed, and their short pieces stay out of train."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +11,13 @@ from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult, replaced_by
 from reshard.errors import DataError
 from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
-from reshard.model.schema import DataType
+from reshard.model.schema import NULL, DataType
 from reshard.steps.columns.loss import TrainOnWholeRows
 
 
@@ -24,58 +25,72 @@ from reshard.steps.columns.loss import TrainOnWholeRows
 class KeepPacking(Step):
     """It stands in for `Pack` where that is not asked for."""
 
-    name = ""
-
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
         return [] if options.pack else [cls()]
 
-    def prepare(self, work: Preparation) -> None:
-        files = [file for own in work.catalog.splits.values() for file in own]
-        if not any(file.packed for file in files):
-            return
-        output = work.catalog.schemas.output.columns
-        if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not work.options.max_tokens:
-            _refuse_unpacked(files)
-        if work.catalog.listing.earlier[1:] and INPUT_IDS in output:
-            TrainOnWholeRows.add_to(work)  # Only some of the outputs may have labels.
-        work.count()
-        if packing := shared_packing(files) if keeps_tokens(work) else None:
-            work.catalog = replace(work.catalog, packing=packing, tokens=_token_totals(work))
-        work.catalog = replace(work.catalog, splits=with_short_pieces_last(work.catalog.splits))
+    def prepare(self, data: Dataset) -> StepResult:
+        if not any(file.packed for file in data.files):
+            return StepResult()
+        output = data.output.columns
+        if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not data.options.max_tokens:
+            _refuse_unpacked(data.files)
+        may_lack_labels = data.catalog.listing.earlier[1:] and INPUT_IDS in output
+        result = TrainOnWholeRows().prepare(data) if may_lack_labels else StepResult()
+        packing = shared_packing(data.files) if keeps_tokens(data) else None
+        return replace(result, counting=Counting(lambda data, _: _as_packed(data, packing)))
+
+
+def _as_packed(data: Dataset, packing: Packing | None) -> StepResult:
+    """Take each split's tokens from the sources' manifests, unless some rows are left out."""
+    splits = with_short_pieces_last(data.catalog.splits)
+    if not packing:
+        return StepResult(splits=splits)
+    if not all(file.packed and file.packed.rows == file.rows for file in data.files):
+        return StepResult(splits=splits, packing=packing, counting=counting_tokens())
+    tokens = {k: sum(f.packed.tokens for f in v if f.packed) for k, v in splits.items()}
+    return StepResult(splits=splits, packing=packing, tokens=tokens)
+
+
+def counting_tokens() -> Counting:
+    """Count the tokens of each split, against which the shards are then checked."""
+
+    def totals(data: Dataset, _: object) -> StepResult:
+        return StepResult(tokens={k: tokens_in(v) for k, v in data.catalog.splits.items()})
+
+    return Counting(totals, weight=INPUT_IDS)
+
+
+def tokens_in(files: Sequence[SourceFile]) -> int:
+    return sum(block.weight for file in files for block in file.blocks if block.rows)
 
 
 @dataclass(frozen=True)
-class WholeDocuments(Step):
+class WholeDocuments(ColumnStep):
     """Beside packed sources, it makes one piece of each row that has no `seq_lengths`."""
 
-    name = ""
-    changes_rows = False
+    pieces: DataType = NULL  # The type of `seq_lengths`.
 
-    pieces: DataType  # The type of `seq_lengths`.
-
-    @classmethod
-    def add_if_needed(cls, work: Preparation) -> None:
-        files = [file for own in work.catalog.splits.values() for file in own]
-        ids, pieces = map(work.columns.columns.get, (INPUT_IDS, SEQ_LENGTHS))
-        is_mixed = len({bool(file.packed) for file in files}) > 1
+    def prepare(self, data: Dataset) -> StepResult:
+        ids, pieces = map(data.columns.columns.get, (INPUT_IDS, SEQ_LENGTHS))
+        is_mixed = len({bool(file.packed) for file in data.files}) > 1
         if is_mixed and ids and ids.item and pieces and pieces.holds_integers:
-            work.add(cls(pieces))
+            return StepResult(WholeDocuments(pieces))
+        return StepResult()
 
     def affects(self, file: SourceFile) -> bool:
         return not file.packed
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in batches:
-            given = rows.batch.column(SEQ_LENGTHS)
-            if given.null_count and self.affects(rows.file):
-                kind, own = to_arrow(self.pieces), np.arange(len(rows))
-                lengths = arrays.from_numpy(list_lengths(rows.batch.column(INPUT_IDS)))
-                whole = pa.FixedSizeListArray.from_arrays(lengths, 1).cast(kind)
-                chosen = arrays.from_numpy(own + len(rows) * arrays.valid_mask(given))
-                both = pa.concat_arrays([whole, conform(given, kind)])
-                rows = rows.with_column(SEQ_LENGTHS, both.take(chosen))
-            yield rows
+    def compute(self, rows: Rows, context: Context) -> Rows:
+        given = rows.batch.column(SEQ_LENGTHS)
+        if not (given.null_count and self.affects(rows.file)):
+            return rows
+        kind, own = to_arrow(self.pieces), np.arange(len(rows))
+        lengths = arrays.from_numpy(list_lengths(rows.batch.column(INPUT_IDS)))
+        whole = pa.FixedSizeListArray.from_arrays(lengths, 1).cast(kind)
+        chosen = arrays.from_numpy(own + len(rows) * arrays.valid_mask(given))
+        both = pa.concat_arrays([whole, conform(given, kind)])
+        return rows.with_column(SEQ_LENGTHS, both.take(chosen))
 
 
 def _refuse_unpacked(files: Sequence[SourceFile]) -> None:
@@ -98,19 +113,16 @@ def _packing_of(file: SourceFile) -> Packing | None:
     return None if is_ragged else file.packed.packing
 
 
-def keeps_tokens(work: Preparation) -> bool:
+def keeps_tokens(data: Dataset) -> bool:
     """Return whether the steps so far leave `input_ids` and `seq_lengths` as sources have them."""
-    names, output = {INPUT_IDS, SEQ_LENGTHS}, work.catalog.schemas.output.columns
+    names, output = {INPUT_IDS, SEQ_LENGTHS}, data.output.columns
     return (
         all(name in output and output[name].holds_integers for name in names)
-        and names.isdisjoint(work.options.rename)
-        and not work.options.max_tokens
-        and not any(_may_change(step, names) for step in work.steps)
+        and names.isdisjoint(data.options.rename)
+        and not data.options.max_tokens
+        and not data.options.map
+        and names.isdisjoint(replaced_by(data.steps))
     )
-
-
-def _may_change(step: Step, columns: set[str]) -> bool:
-    return (step.runs_user_code and step.changes_values) or not columns.isdisjoint(step.replaces())
 
 
 def with_short_pieces_last(
@@ -125,13 +137,3 @@ def with_short_pieces_last(
         )
         for name, files in splits.items()
     }
-
-
-def _token_totals(work: Preparation) -> dict[str, int]:
-    """Take each split's tokens from the sources' manifests, unless some rows are left out."""
-    splits = work.catalog.splits
-    files = [file for own in splits.values() for file in own]
-    if all(file.packed and file.packed.rows == file.rows for file in files):
-        return {k: sum(f.packed.tokens for f in v if f.packed) for k, v in splits.items()}
-    work.count(weight=INPUT_IDS)
-    return {k: sum(b.weight for f in v for b in f.blocks) for k, v in work.catalog.splits.items()}

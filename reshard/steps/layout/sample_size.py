@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from reshard.caching.cache import Cache
 from reshard.columnar.permutation import Permutation
 from reshard.engine.pipeline import Pipeline
 from reshard.engine.sharing import TASK_BYTES
 from reshard.model.catalog import SourceFile
-from reshard.model.selection import Selection
+from reshard.model.selection import Selection, only_for_reading
 from reshard.model.slices import Order, Run, label_of, size_of
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, task
 
 WINDOW = 1 << 18
 
@@ -40,7 +41,7 @@ def rows_weighing(
     files: list[SourceFile],
     selection: Selection,
     seed: tuple[int, str],
-    runner: Runner,
+    cache: Cache,
 ) -> int:
     """Return the count of first rows whose weight is nearest to `target`."""
     order = Order(files)
@@ -52,12 +53,16 @@ def rows_weighing(
         start = max(low, min(guess - WINDOW // 2, high - WINDOW))
         stop = min(high, start + WINDOW)
         requests = [
-            WindowTask(runs, selection, (rows, *seed), start, stop)
+            WindowTask(runs, only_for_reading(selection), (rows, *seed), start, stop)
             for runs in order.batched(TASK_BYTES)
         ]
-        tasks = [task(weigh_window, r, label_of(r.runs), size_of(r.runs)) for r in requests]
+        tasks = []
+        for request in requests:
+            entry = cache.small_entry("mix", request, [run.file for run in request.runs])
+            label, size = label_of(request.runs), size_of(request.runs)
+            tasks.append(task(weigh_window, request, label, size, entry=entry))
         weights = np.zeros(stop - start + 1, np.int64)
-        for found in runner.run("mix", tasks, WindowWeights, keep=True):
+        for found in cache.results("mix", tasks, WindowWeights):
             weights[0] += found.before
             weights[np.array(found.places, np.int64) - start + 1] = found.weights
         totals = np.cumsum(weights)

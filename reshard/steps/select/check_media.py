@@ -1,29 +1,32 @@
 """`--check-media` decodes every image, sound and video."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 import numpy as np
+import pyarrow as pa
 
 from reshard.columnar.media_cells import MediaCell, media_cells
 from reshard.columnar.media_faults import decoding_fault
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Mask, Rows
+from reshard.engine.step import Dataset, SelectStep, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.columns import Columns
 from reshard.model.options import Inputs, Options
 from reshard.model.schema import DataType
 
 _DECODED = ("Image", "Audio", "Video")
+_FAULT = pa.list_(pa.string())
 
 
 @dataclass(frozen=True)
-class CheckMedia(Step):
+class CheckMedia(SelectStep):
     """A row with an image, a sound or a video that does not decode is a bad row."""
 
     name = "check media"
-    changes_values = False
     is_costly = True
+    has_memo = True
     libraries = ("pillow", "av")
 
     columns: dict[str, DataType] = field(default_factory=dict)
@@ -45,26 +48,30 @@ class CheckMedia(Step):
     def reads(self) -> list[str]:
         return list(self.columns)
 
-    def prepare(self, work: Preparation) -> None:
-        if columns := _holding(work.columns, _DECODED):
-            self.add_for(columns, work)
-        elif set(Columns(work.options).features.values()) <= {"label"}:
-            message = "--check-media has nothing to check: no column holds images, audio or video."
-            fix = "Name a column of paths or bytes, as in --type COLUMN=image."
-            work.note(Finding("broken-media", "warning", message, fix))
+    def prepare(self, data: Dataset) -> StepResult:
+        """It takes all columns of media, unless it is made for those that a step has computed."""
+        if columns := self.columns or _holding(data.columns, _DECODED):
+            return StepResult(ScanMedia(columns) if data.is_scan else CheckMedia(columns))
+        if set(Columns(data.options).features.values()) - {"label"}:
+            return StepResult()
+        message = "--check-media has nothing to check: no column holds images, audio or video."
+        fix = "Name a column of paths or bytes, as in --type COLUMN=image."
+        return StepResult(findings=[Finding("broken-media", "warning", message, fix)])
 
-    @staticmethod
-    def add_for(columns: dict[str, DataType], work: Preparation) -> None:
-        work.add(ScanMedia(columns) if work.is_scan else CheckMedia(columns))
-        if not work.is_scan:
-            work.count()
-
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+    def keep(self, rows: Rows, context: Context) -> Mask:
         def fault(cell: MediaCell) -> str | None:
             context.report(0)
             return decoding_fault(cell.data, cell.feature) if cell.feature in _DECODED else None
 
-        return (without_broken(rows, self.columns, fault, context) for rows in batches)
+        def verdicts(own: Rows) -> pa.Array:
+            found = faults_in(own, self.columns, fault)
+            return pa.array([found.get(index) for index in range(len(own))], _FAULT)
+
+        if not len(rows):
+            return np.zeros(0, np.bool_)
+        cells = rows.batch.select(list(self.columns)).to_struct_array()
+        faults = enumerate(context.memo.by_row(rows, cells, verdicts).to_pylist())
+        return rejecting(rows, {index: own for index, own in faults if own}, context)
 
 
 @dataclass(frozen=True)
@@ -82,19 +89,21 @@ def _holding(columns: DataType, features: Container[str | None]) -> dict[str, Da
     }
 
 
-def without_broken(
-    rows: Rows,
-    columns: dict[str, DataType],
-    fault: Callable[[MediaCell], str | None],
-    context: Context,
-) -> Rows:
-    """Reject each row that has a cell with a fault, and return the others."""
-    found: dict[int, tuple[str, str]] = {}
+def faults_in(
+    rows: Rows, columns: dict[str, DataType], fault: Callable[[MediaCell], str | None]
+) -> dict[int, list[str]]:
+    """Return the reason and the detail for each row that has a cell with a fault, by its index."""
+    found: dict[int, list[str]] = {}
     for cell in media_cells(rows.batch, columns):
         if problem := fault(cell):
-            found.setdefault(cell.row, (f"{cell} {problem}", cell.detail))
+            found.setdefault(cell.row, [f"{cell} {problem}", cell.detail])
+    return found
+
+
+def rejecting(rows: Rows, faults: dict[int, list[str]], context: Context) -> Mask:
+    """Reject the rows that have a fault, and return whether each row stays."""
     keep = np.ones(len(rows), np.bool_)
-    for index, (reason, detail) in sorted(found.items()):
+    for index, (reason, detail) in sorted(faults.items()):
         context.reject(rows, index, reason, detail)
         keep[index] = False
-    return rows.only(keep)
+    return keep

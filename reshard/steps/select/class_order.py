@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from reshard.columnar.hashing import Hashes, row_hashes
-from reshard.engine.column_reading import ColumnReading, only_columns, sample_of
-from reshard.engine.step import Preparation, Step
+from reshard.engine.column_reading import rows_of, sample_of
+from reshard.engine.step import ColumnReading, Dataset, Step, StepResult
 from reshard.errors import DataError, Finding
 from reshard.model.columns import Columns
 from reshard.model.options import Options
-from reshard.model.schema import struct
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report
 from reshard.scanner.catalog import errors_of
 
 BATCH = 32  # The rows of the batches that are judged.
@@ -24,14 +23,12 @@ _POOR = 0.7  # A batch should hold this share of the classes that it would hold 
 class CheckClassOrder(Step):
     """It reads a sample of the label columns in the sources, and never joins the pipeline."""
 
-    name = ""
-
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
         return [] if options.shuffle else [cls()]
 
-    def prepare(self, work: Preparation) -> None:
-        catalog, columns = work.catalog, Columns(work.options)
+    def prepare(self, data: Dataset) -> StepResult:
+        catalog, columns = data.catalog, Columns(data.options)
         is_whole_job = not catalog.options.needs.is_one_of_several
         if (
             catalog.careful
@@ -39,24 +36,21 @@ class CheckClassOrder(Step):
             or "train" not in catalog.splits
             or errors_of(catalog)
         ):
-            return
+            return StepResult()
         named = {path for path, pin in columns.features.items() if pin == "label"}
-        named |= {columns.target(work.options.stratify or "")}
-        labels = {
-            name: kind
-            for name, kind in work.columns.fields
+        named |= {columns.target(data.options.stratify or "")}
+        labels = [
+            name
+            for name, kind in data.columns.fields
             if kind.feature_name == "ClassLabel" or (name in named and not kind.item)
-            if name in catalog.schemas.output.columns
-        }
+            if name in data.output.columns
+        ]
         if not labels:
-            return
-        sample = tuple(sample_of(catalog.splits["train"], 8 * BATCH))
-        reading = ColumnReading(sample, only_columns(catalog, "train", struct(labels)))
-        size = sum(file.bytes for file in sample)
-        (found,) = work.runner.run(
-            "read labels", [task(judge_order, reading, "train", size)], list[str]
-        )
-        work.note(*(Finding("sorted-by-class", "warning", m, "Add --shuffle.") for m in found))
+            return StepResult()
+        reading = data.sample("train", list(sample_of(catalog.splits["train"], 8 * BATCH)), labels)
+        (found,) = data.survey("read labels", judge_order, [reading], list[str])
+        warnings = [Finding("sorted-by-class", "warning", each, "Add --shuffle.") for each in found]
+        return StepResult(findings=warnings)
 
 
 def judge_order(reading: ColumnReading, report: Report) -> list[str]:
@@ -65,7 +59,7 @@ def judge_order(reading: ColumnReading, report: Report) -> list[str]:
     every = -(-sum(file.rows for file in reading.files) * len(parts) // _MOST_ROWS)
     seen = 0
     with suppress(DataError):  # Damage is reported by the pass that counts or writes the rows.
-        for rows in reading.rows(report):
+        for rows in rows_of(reading, report):
             is_taken = np.arange(seen, seen + len(rows)) // BATCH % every == 0
             seen += len(rows)
             for name, own in parts.items():

@@ -11,12 +11,14 @@ from functools import partial
 from itertools import chain, repeat
 
 import numpy as np
+import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.masks import MaskingStep, Search, dropped, dropped_type
-from reshard.engine.numbering import Stretch
-from reshard.engine.step import Preparation, Rows, Step
+from reshard.engine.numbering import SIZE, Stretch, sizes_in
+from reshard.engine.rows import Rows
+from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.exchange import spill
 from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled, Target
@@ -72,21 +74,22 @@ class Decontaminate(MaskingStep):
     def row_type(self) -> DataType:
         return _DROPPED
 
-    def prepare(self, work: Preparation) -> None:
-        refuse_without_text(work)
-        self.add_with_masks(work)
+    def prepare(self, data: Dataset) -> StepResult:
+        refuse_without_text(data)
+        return super().prepare(data)
 
     def search(self, search: Search) -> list[Bucket]:
-        work, path = search.work, storage.join(search.folder, "spill", "index")
+        data, path = search.data, storage.join(search.folder, "index")
+        data.cache.count_rows(self.name, 0, self.rows_searched(data.catalog))
         catalogs = [
-            benchmarks.catalog_of(location, identity, work.runner)
-            for location, identity in zip(work.inputs.benchmarks, self.benchmarks, strict=True)
+            benchmarks.catalog_of(location, identity, search.runner)
+            for location, identity in zip(data.inputs.benchmarks, self.benchmarks, strict=True)
         ]
         sources = tuple((selection_for(each, "train"), each.splits["train"]) for each in catalogs)
         names = tuple(file.name for _, files in sources for file in files)
         request = IndexTask(sources, self.length, path)
         indexing = task(write_index, request, listed(names), 0, memory=768 * MIB)
-        (index,) = work.runner.run(self.name, [indexing], IndexFigures)
+        (index,) = search.runner.run(self.name, [indexing], IndexFigures)
         if not index.words:
             message = f"--decontaminate finds no text in {listed(names)}, so no row could match."
             raise UsageError(message, "Name files that hold the benchmark's questions as text.")
@@ -99,7 +102,7 @@ class Decontaminate(MaskingStep):
         tasks = [partial(matching, stretch) for stretch in search.numbering.stretches("train")]
         buckets = search.collect(tasks, _DROPPED)
         counting = task(count_runs, [b for b in buckets if b.weight], "the matched runs", 0)
-        (most,) = work.runner.run(self.name, [counting], list[tuple[str, int]])
+        (most,) = search.runner.run(self.name, [counting], list[tuple[str, int]])
         search.figures = {
             "benchmark_words": index.words,
             "benchmark_runs": index.runs,
@@ -143,18 +146,27 @@ def scatter_matches(request: MatchTask, report: Report) -> list[int]:
 
 def _contaminated(request: MatchTask, report: Report) -> Iterator[Spilled]:
     index, alphabet = BenchmarkIndex(request.index_path), Alphabet()
-    batches = request.stretch.read(None, lambda rows: arrays.row_sizes(rows.batch), report)
-    for rows, numbers, sizes in batches:
-        if not (matches := _first_matches(rows, request.length, index, alphabet, report)):
-            continue
-        lines = []
-        for row, (_, digest) in matches.items():
+
+    def matches_in(rows: Rows) -> pa.RecordBatch:
+        matches = _first_matches(rows, request.length, index, alphabet, report)
+        lines, runs = [""] * len(rows), [""] * len(rows)
+        for row, (run, digest) in matches.items():
             file, position = index.origin(digest)
             matched = {"file": request.file_names[file], "row": position}
             place = {"file": rows.file.name, "row": rows.position(row)}
-            lines.append(json.dumps({**place, "reason": "contaminated", "matched": matched}) + "\n")
-        found, runs = list(matches), arrays.from_texts([run for run, _ in matches.values()])
-        yield dropped(numbers[found], sizes[found], line=arrays.from_texts(lines), run=runs)
+            lines[row] = json.dumps({**place, "reason": "contaminated", "matched": matched}) + "\n"
+            runs[row] = run
+        sizes = arrays.from_numpy(arrays.row_sizes(rows.batch).astype(np.int64))
+        return pa.record_batch(
+            {SIZE: sizes, "line": arrays.from_texts(lines), "run": arrays.from_texts(runs)}
+        )
+
+    for batch, numbers in request.stretch.read(None, matches_in, report):
+        if (is_matched := np.diff(arrays.offsets_of(batch["line"])) > 0).any():
+            found = batch.filter(arrays.from_numpy(is_matched))
+            yield dropped(
+                numbers[is_matched], sizes_in(found), line=found["line"], run=found["run"]
+            )
 
 
 def _first_matches(

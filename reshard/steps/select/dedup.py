@@ -18,13 +18,15 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.key_hashes import key_hashes
 from reshard.engine.masks import MaskingStep, Search, dropped
-from reshard.engine.numbering import Stretch
+from reshard.engine.numbering import SIZE, Stretch, sizes_in, with_kept_columns
 from reshard.engine.paths import values_at
+from reshard.engine.rows import Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Preparation, Rows, Step
+from reshard.engine.step import Dataset, Step, StepResult
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import ROW_OVERHEAD, Bucket, Spilled, Target
 from reshard.model import serial
+from reshard.model.catalog import Catalog
 from reshard.model.options import Options
 from reshard.model.schema import DataType, struct
 from reshard.model.tasks import Report, Task, task
@@ -56,15 +58,18 @@ class Dedup(MaskingStep):
     def reads(self) -> list[str]:
         return list(self.columns)
 
-    def prepare(self, work: Preparation) -> None:
-        self._keys(work)  # A wrong name is refused before any row is read.
-        self.add_with_masks(work)
+    def prepare(self, data: Dataset) -> StepResult:
+        self._keys(data)  # A wrong name is refused before any row is read.
+        return super().prepare(data)
 
-    def _keys(self, work: Preparation) -> tuple[Key, ...]:
-        return tuple(Key.named("--dedup", column, work) for column in self.columns)
+    def rows_searched(self, catalog: Catalog) -> int:
+        return sum(map(catalog.rows, catalog.splits))
+
+    def _keys(self, data: Dataset) -> tuple[Key, ...]:
+        return tuple(Key.named("--dedup", column, data) for column in self.columns)
 
     def search(self, search: Search) -> list[Bucket]:
-        work, catalog, keys = search.work, search.work.catalog, self._keys(search.work)
+        data, catalog, keys = search.data, search.data.catalog, self._keys(search.data)
         splits = sorted(catalog.splits, key=lambda name: name == "train")
         rows = sum(map(catalog.rows, splits))
         first = catalog.rows("train") - rows
@@ -78,12 +83,12 @@ class Dedup(MaskingStep):
         tasks = [
             partial(hashing, stretch, start)
             for split, start in zip(splits, starts, strict=False)
-            for stretch in search.numbering.stretches(split)
+            for stretch in with_kept_columns(search.numbering.stretches(split), self, data.cache)
         ]
         edges = [(index << _PLACE_BITS) // count for index in range(count + 1)]
-        buckets = search.exchange("keys", edges, _KEY, size).run(tasks, work.runner)
+        buckets = search.exchange("keys", edges, _KEY, size).run(tasks, search.runner)
         if has_repeats(catalog):  # The copies of a row that has no key all stay.
-            search.figures = {"rows_without_key": rows_without(keys, work)}
+            search.figures = {"rows_without_key": rows_without(keys, data)}
 
         files = [(file, split) for split in splits for file in catalog.splits[split]]
         origins = _Origins(
@@ -91,7 +96,7 @@ class Dedup(MaskingStep):
             [json.dumps(file.name) for file, _ in files],
             [json.dumps(split) for _, split in files],
         )
-        path = storage.join(search.folder, "spill", "origins")
+        path = storage.join(search.folder, "origins")
         storage.store_for(path).write(path, serial.seal(origins), sync=False)
 
         def comparing(own: list[Bucket], target: Target) -> Task:
@@ -116,22 +121,28 @@ def scatter_keys(request: HashTask, report: Report) -> list[int]:
 
 
 def _hashed(request: HashTask, report: Report) -> Iterator[Spilled]:
-    def measure(rows: Rows) -> Ints:
-        values = [values_at(rows.batch, key.path) for key in request.keys]
-        return arrays.row_sizes(pa.record_batch(values, [""] * len(values)))
-
     columns = [key.path[0] for key in request.keys]
-    for rows, numbers, sizes in request.stretch.read(columns, measure, report):
-        parts = [key.values(rows.batch) for key in request.keys]
-        positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
-        has_key = has_any(parts)
-        hashes = key_hashes(parts)[has_key]
-        fields = [*hashes.view(np.int64).T, numbers[has_key] + request.first]
-        fields = [*map(arrays.from_numpy, [*fields, positions[has_key].astype(np.int64)])]
-        places = (hashes[:, 0] >> np.uint64(64 - _PLACE_BITS)).view(np.int64)
-        yield Spilled(
-            pa.StructArray.from_arrays(fields, list(_KEY.columns)), places, sizes[has_key]
-        )
+    for batch, numbers in request.stretch.read(columns, partial(_hashes, request.keys), report):
+        numbered = batch.append_column("number", arrays.from_numpy(numbers + request.first))
+        keyed = numbered.filter(batch["has key"])
+        places = arrays.bytes_of(keyed["high"]).view(np.uint64) >> np.uint64(64 - _PLACE_BITS)
+        fields = keyed.select(list(_KEY.columns)).to_struct_array()
+        yield Spilled(fields, places.view(np.int64), sizes_in(keyed))
+
+
+def _hashes(keys: tuple[Key, ...], rows: Rows) -> pa.RecordBatch:
+    values = [values_at(rows.batch, key.path) for key in keys]
+    parts = [key.values(rows.batch) for key in keys]
+    high, low = key_hashes(parts).view(np.int64).T
+    positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
+    columns = {
+        "high": high,
+        "low": low,
+        "position": positions.astype(np.int64),
+        "has key": has_any(parts),
+        SIZE: arrays.row_sizes(pa.record_batch(values, [""] * len(values))).astype(np.int64),
+    }
+    return pa.record_batch({name: arrays.from_numpy(each) for name, each in columns.items()})
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from reshard.engine.step import Context, Preparation, Rows, Step
-from reshard.model.options import Inputs, Options, Resource
-from reshard.model.schema import NULL, DataType
+import numpy as np
+
+from reshard.columnar import arrays
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
+from reshard.engine.user_step import UserStep
+from reshard.model.options import Inputs, Options
 from reshard.steps.user_code.running import called, identities, shared_code
 
 
 @dataclass(frozen=True)
-class Filter(Step):
+class Filter(UserStep, SelectStep):
     name = "filter"
-    changes_values = False
-    is_costly = True
-    runs_user_code = True
-
-    index: int  # Which of the job's filters it is.
-    function: Resource
-    batch_size: int
-    format: str
-    columns: DataType = NULL
-    code_path: str = ""
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -32,22 +26,16 @@ class Filter(Step):
     def identify(cls, options: Options, inputs: Inputs) -> Options:
         return replace(options, filter=identities("--filter", options.filter, inputs.filters))
 
-    def reads(self) -> None:
-        return None
-
-    def window(self) -> int:
-        return self.batch_size
-
-    def prepare(self, work: Preparation) -> None:
-        path = shared_code("--filter", work.inputs.filters[self.index], self.function, work)
-        work.add(replace(self, columns=work.columns, code_path=path))
-        work.note(function=self.function.name)
-        work.count()
+    def prepare(self, data: Dataset) -> StepResult:
+        path = shared_code("--filter", data.inputs.filters[self.index], self.function, data)
+        return StepResult(
+            replace(self, columns=data.columns, code_path=path),
+            figures={"function": self.function.name},
+            counting=Counting(window=self.batch_size),
+        )
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         from reshard.steps.user_code.calling import UserFunction
 
-        name = self.function.name
-        function = UserFunction(self.code_path, name, self.columns, self.format == "arrow")
-        for rows, keep in called(batches, function.verdicts, name, self.batch_size, context):
-            yield rows.only(keep)
+        for rows, verdicts in called(batches, UserFunction(self, context).verdicts, self, context):
+            yield rows.only(arrays.bytes_of(verdicts.column(0)).astype(np.bool_))

@@ -9,12 +9,13 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
-from reshard.engine import sharing
-from reshard.engine.column_reading import ColumnReading, only_columns
+from reshard.engine.column_reading import rows_of
 from reshard.engine.paths import find_path, values_at
-from reshard.engine.step import Mask, Preparation
-from reshard.model.schema import DataType, struct
-from reshard.model.tasks import Report, task
+from reshard.engine.rows import Mask
+from reshard.engine.step import ColumnReading, Dataset
+from reshard.model import serial
+from reshard.model.schema import DataType
+from reshard.model.tasks import Report
 
 
 @dataclass(frozen=True)
@@ -25,17 +26,11 @@ class Key:
     type: DataType
 
     @classmethod
-    def named(cls, flag: str, name: str, work: Preparation) -> "Key":
-        return cls(*find_path(flag, name, work))
+    def named(cls, flag: str, name: str, data: Dataset) -> "Key":
+        return cls(*find_path(flag, name, data))
 
     def values(self, batch: pa.RecordBatch) -> pa.Array:
         return _comparable(conform(values_at(batch, self.path), to_arrow(self.type)), self.type)
-
-
-@dataclass(frozen=True)
-class KeysTask:
-    reading: ColumnReading
-    keys: tuple[Key, ...]
 
 
 def has_any(parts: list[pa.Array]) -> Mask:
@@ -45,21 +40,16 @@ def has_any(parts: list[pa.Array]) -> Mask:
     )
 
 
-def rows_without(keys: tuple[Key, ...], work: Preparation) -> int:
+def rows_without(keys: tuple[Key, ...], data: Dataset) -> int:
     """Count the rows of train that have none of these keys."""
-    columns = struct({key.path[0]: work.columns.columns[key.path[0]] for key in keys})
-    selection = only_columns(work.catalog, "train", columns)
-    tasks = [
-        task(count_without, KeysTask(reading, keys), share.label, share.bytes)
-        for share in sharing.by_blocks(dict(enumerate(work.catalog.splits["train"])))
-        for reading in [ColumnReading(tuple(share.files.values()), selection)]
-    ]
-    return sum(work.runner.run("count keys", tasks, int))
+    readings = data.readings("train", [key.path[0] for key in keys], keys)
+    return sum(data.survey("count keys", count_without, readings, int))
 
 
-def count_without(request: KeysTask, report: Report) -> int:
-    batches = (rows.batch for rows in request.reading.rows(report))
-    return sum(int(np.sum(~has_any([key.values(b) for key in request.keys]))) for b in batches)
+def count_without(reading: ColumnReading, report: Report) -> int:
+    keys = serial.from_plain(list[Key], reading.setting)
+    batches = (rows.batch for rows in rows_of(reading, report))
+    return sum(int(np.sum(~has_any([key.values(each) for key in keys]))) for each in batches)
 
 
 def _comparable(values: pa.Array, kind: DataType) -> pa.Array:

@@ -7,7 +7,8 @@ import numpy as np
 
 from reshard.columnar.token_columns import true_counts, unpadded
 from reshard.columnar.tokens import integers, list_lengths
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Counting, Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
@@ -34,36 +35,39 @@ class MaxTokens(ShorteningStep):
     def reads(self) -> list[str]:
         return [INPUT_IDS, ATTENTION_MASK]
 
-    def prepare(self, work: Preparation) -> None:
-        if INPUT_IDS not in work.columns.columns:
+    def prepare(self, data: Dataset) -> StepResult:
+        if INPUT_IDS not in data.columns.columns:
             fix = f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}."
-            if work.catalog.options.needs.is_one_of_several:
+            if data.catalog.options.needs.is_one_of_several:
                 fix = "A source's own options come before --tokenize, so give this one to the job."
             raise UsageError(
                 f"--max-tokens counts the list `{INPUT_IDS}`, and the columns are: "
-                f"{listed(work.catalog.column_names(work.columns), 60)}.",
+                f"{listed(data.column_names, 60)}.",
                 fix,
                 column=INPUT_IDS,
             )
-        refuse_other_types("--max-tokens", work.columns)
-        has_pieces = {INPUT_IDS, SEQ_LENGTHS} <= work.catalog.schemas.output.columns.keys()
-        step = replace(self, has_padding=marks_padding(work), has_pieces=has_pieces)
-        if has_pieces:
-            WholeDocuments.add_if_needed(work)
-            work.add(CheckDocuments((), has_pieces))
-            step.add_to(work)
-        else:
-            work.add(step)
-        is_packed = bool(work.options.pack)  # Weighing the rows now spares packing a pass.
-        totals = work.count(is_read_again=is_packed, weight=INPUT_IDS if is_packed else None)
+        refuse_other_types("--max-tokens", data.columns)
+        has_pieces = {INPUT_IDS, SEQ_LENGTHS} <= data.output.columns.keys()
+        if has_pieces and not self.has_pieces:
+            again = replace(self, has_pieces=True)
+            return StepResult(then=[WholeDocuments(), CheckDocuments((), has_pieces), again])
+        step = replace(self, has_padding=marks_padding(data))
+        counting = Counting(self._with_figures)
+        if data.options.pack:  # Weighing the rows now spares packing a pass.
+            counting = replace(counting, weight=INPUT_IDS, is_read_again=True)
+        result = ShorteningStep.prepare(step, data) if has_pieces else StepResult(step)
+        return replace(result, counting=counting)
+
+    def _with_figures(self, data: Dataset, totals: list[tuple[int, int]]) -> StepResult:
         too_long = sum(count for count, _ in totals)
-        work.note(too_long=too_long, tokens=sum(count for _, count in totals))
-        if too_long:
-            message = (
-                f"--max-tokens leaves out {counted(too_long, 'document')} of more than "
-                f"{self.most:,} tokens."
-            )
-            work.note(Finding("too-long", "note", message))
+        message = (
+            f"--max-tokens leaves out {counted(too_long, 'document')} of more than "
+            f"{self.most:,} tokens."
+        )
+        return StepResult(
+            findings=[Finding("too-long", "note", message)] if too_long else [],
+            figures={"too_long": too_long, "tokens": sum(count for _, count in totals)},
+        )
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         too_long = tokens = 0

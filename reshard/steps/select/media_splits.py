@@ -6,13 +6,14 @@ Each of those splits then lists the metadata file, and this step leaves it only 
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from reshard.columnar.media import holds_media
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Mask, Rows
+from reshard.engine.step import Dataset, SelectStep, Step, StepResult
 from reshard.errors import DataError
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
@@ -22,10 +23,7 @@ _REST = "/"  # This key gives the split of the rows that name no listed file.
 
 
 @dataclass(frozen=True)
-class SplitByMedia(Step):
-    name = ""
-    changes_values = False
-
+class SplitByMedia(SelectStep):
     column: str = ""
     # For each metadata file, the splits of the folders and files that its rows may name.
     splits: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -40,38 +38,35 @@ class SplitByMedia(Step):
     def affects(self, file: SourceFile) -> bool:
         return file.name in self.splits
 
-    def prepare(self, work: Preparation) -> None:
-        listed = [file for file in work.catalog.listing.files if file.spans_splits]
-        if not listed or work.catalog.readings:  # Sources with their own options are split already.
-            return
-        media = [name for name, kind in work.columns.fields if holds_media(kind)]
+    def prepare(self, data: Dataset) -> StepResult:
+        listed = [file for file in data.catalog.listing.files if file.spans_splits]
+        if not listed or data.catalog.readings:  # Sources with their own options are split already.
+            return StepResult()
+        media = [name for name, kind in data.columns.fields if holds_media(kind)]
         if not media:
             message = f"{listed[0].name} names no media files, so its rows' splits are unknown."
             raise DataError(message, "Write each file's path in `file_name`.", code="missing-file")
-        main = Columns(work.options).renamed("file_name")
+        main = Columns(data.options).renamed("file_name")
         column = main if main in media else media[0]
         step = SplitByMedia(column, {f.name: _splits_by_name(f) for f in listed})
-        work.add(step, is_counted=True)
-        splits = defaultdict(list)
-        for own in work.catalog.splits.values():
-            for file in own:
-                if not step.affects(file):
-                    splits[file.split].append(file)
-                    continue
-                for split in dict.fromkeys([file.split, *step.splits[file.name].values()]):
-                    splits[split] += work.measure(split, [file.but(split=split)])
+        splits, split_data = defaultdict(list), data.after(StepResult(step))
+        for file in data.files:
+            if not step.affects(file):
+                splits[file.split].append(file)
+                continue
+            for split in dict.fromkeys([file.split, *step.splits[file.name].values()]):
+                splits[split] += split_data.measure(split, [file.but(split=split)])
         filled = [name for name, files in splits.items() if any(file.rows for file in files)]
         filled.sort(key=lambda name: name != "train")
-        work.catalog = replace(work.catalog, splits={name: tuple(splits[name]) for name in filled})
+        return StepResult(
+            step, splits={name: tuple(splits[name]) for name in filled}, is_counted=True
+        )
 
-    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        for rows in batches:
-            if (splits := self.splits.get(rows.file.name)) is None:
-                yield rows
-                continue
-            cells = rows.batch.column(self.column).to_pylist()
-            keep = [_split_of(cell, splits) == rows.file.split for cell in cells]
-            yield rows.only(np.array(keep, np.bool_))
+    def keep(self, rows: Rows, context: Context) -> Mask:
+        if (splits := self.splits.get(rows.file.name)) is None:
+            return np.ones(len(rows), np.bool_)
+        cells = rows.batch.column(self.column).to_pylist()
+        return np.array([_split_of(cell, splits) == rows.file.split for cell in cells], np.bool_)
 
 
 def _split_of(cell: Any, splits: dict[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Telling whether reshard itself has put some rows into train more than once."""
 
 from reshard import storage
-from reshard.engine.step import Preparation
+from reshard.engine.step import Dataset
 from reshard.errors import PlanError
 from reshard.model.catalog import Catalog
 from reshard.model.history import EarlierOutput, mix_repeats
@@ -11,20 +11,20 @@ def has_repeats(catalog: Catalog) -> bool:
     return mix_repeats(catalog.counts) or bool(_outputs_with_repeats(catalog))
 
 
-def cause_of_repeats(work: Preparation) -> str | None:
+def cause_of_repeats(data: Dataset) -> str | None:
     """Say why train has repeated rows, unless it has none or `--dedup` has removed them."""
-    for output in _outputs_with_repeats(work.catalog):
+    for output in _outputs_with_repeats(data.catalog):
         return f"a mix has repeated some rows of {storage.show(output.folder)}"
     return None
 
 
-def may_differ_between_copies(column: str, work: Preparation) -> bool:
+def may_differ_between_copies(column: str, data: Dataset) -> bool:
     """Return whether a column was made after the rows were repeated, other than by SQL."""
-    outputs = _outputs_with_repeats(work.catalog)
+    outputs = _outputs_with_repeats(data.catalog)
     later = (job for output in outputs for job in output.jobs if not mix_repeats(job.steps))
-    if column in (work.options.source_column, *(job.options.get("source_column") for job in later)):
+    if column in (data.options.source_column, *(job.options.get("source_column") for job in later)):
         return True
-    return bool(work.options.map) and column not in work.catalog.source_columns
+    return bool(data.options.map) and column not in data.catalog.source_columns
 
 
 def shared_rows_error(cause: str) -> PlanError:

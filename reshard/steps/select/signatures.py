@@ -7,23 +7,26 @@ It then meets them as it writes, and the read-back looks at the row groups that 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from reshard.columnar.media import holds_media
 from reshard.columnar.media_cells import Doubts, MediaCell, with_base_names
 from reshard.columnar.media_faults import certain_fault
-from reshard.engine.step import Context, Preparation, Rows, Step
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import DataType
-from reshard.steps.select.check_media import without_broken
+from reshard.steps.select.check_media import faults_in, rejecting
 
 
 @dataclass(frozen=True)
-class CheckSignatures(Step):
+class CheckSignatures(SelectStep):
+    """It also cuts paths. The read-back refuses a copied row group in which it would cut one."""
+
     name = "check signatures"
-    changes_values = False  # The read-back refuses a copy in which this step would change one.
 
     columns: dict[str, DataType] = field(default_factory=dict)
     is_counted_first: bool = False
@@ -38,22 +41,19 @@ class CheckSignatures(Step):
     def affects(self, file: SourceFile) -> bool:
         return self.is_counted_first
 
-    def prepare(self, work: Preparation) -> None:
-        is_kept, options = Columns(work.options).is_kept, work.options
+    def prepare(self, data: Dataset) -> StepResult:
+        is_kept, options = Columns(data.options).is_kept, data.options
         computed = {column for column, _ in options.add}
         columns = {
             name: kind
-            for name, kind in work.catalog.schemas.output.fields
+            for name, kind in data.output.fields
             if holds_media(kind) and (is_kept(name) or name in computed)
         }
         if not columns:
-            return
-        work.add(CheckSignatures(columns, work.is_scan or options.on_error == "skip"))
-        if work.is_scan:  # `convert` has its doubts from the read-back.
-            doubts = Doubts()
-            for summary in work.count():
-                doubts.add(serial.from_plain(Doubts, summary))
-            work.note(*doubts.warnings())
+            return StepResult()
+        step = CheckSignatures(columns, data.is_scan or options.on_error == "skip")
+        # `convert` has its doubts from the read-back.
+        return StepResult(step, counting=Counting(_with_doubts) if data.is_scan else None)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         context.summary = doubts = Doubts()
@@ -66,7 +66,16 @@ class CheckSignatures(Step):
         for rows in batches:
             # A pass that only counts may have left these columns unread.
             columns = {k: v for k, v in self.columns.items() if k in rows.batch.schema.names}
-            rows = without_broken(rows, columns, partial(fault, rows), context)
+            rows = rows.only(
+                rejecting(rows, faults_in(rows, columns, partial(fault, rows)), context)
+            )
             for name, kind in columns.items():
                 rows = rows.with_column(name, with_base_names(rows.batch.column(name), kind))
             yield rows
+
+
+def _with_doubts(data: Dataset, summaries: list[Any]) -> StepResult:
+    doubts = Doubts()
+    for summary in summaries:
+        doubts.add(serial.from_plain(Doubts, summary))
+    return StepResult(findings=doubts.warnings())

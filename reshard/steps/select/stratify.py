@@ -18,13 +18,13 @@ from reshard.columnar.hashing import Hashes, mix, row_hashes
 from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.permutation import seed_key
 from reshard.engine import sharing
-from reshard.engine.column_reading import ColumnReading, only_columns
+from reshard.engine.column_reading import rows_of
+from reshard.engine.rows import Mask, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Mask, Preparation, Rows, Step
-from reshard.errors import PlanError, UsageError
+from reshard.engine.step import ColumnReading, Dataset, Step
+from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import SourceFile
 from reshard.model.options import Options
-from reshard.model.schema import struct
 from reshard.model.tasks import Report, task
 from reshard.steps.select.keys import Key
 from reshard.steps.select.validation import Validation, block_starts
@@ -47,36 +47,34 @@ class Stratified(Validation):
         share, column = options.validation, options.stratify
         return [cls(share, column, options.seed)] if share and column else []
 
-    def with_key(self, work: Preparation) -> "Stratified":
-        key = Key.named("--stratify", str(self.key), work)
+    def with_key(self, data: Dataset) -> "Stratified":
+        key = Key.named("--stratify", str(self.key), data)
         if (kind := key.type).item or kind.fields:
             message = f"--stratify needs one class for each row, and `{self.key}` is {kind}."
             raise UsageError(message, "Compute a class with --add.", column=self.key)
         return replace(self, found_key=key)
 
-    def drawn(self, files: list[SourceFile], work: Preparation) -> tuple[Validation, list[int]]:
-        column = self.found_key.path[0]
-        selection = only_columns(
-            work.catalog, "train", struct({column: work.columns.columns[column]})
-        )
-        folder, tasks, paths = storage.join(work.folder, "ranks"), [], list[str]()
+    def warnings(self) -> Iterator[Finding]:
+        return iter(())  # Its key is meant to be a column of classes.
+
+    def drawn(self, files: list[SourceFile], data: Dataset) -> tuple[Validation, list[int]]:
+        whole = data.sample("train", (), self.found_key.path[:1])
+        folder, tasks, paths = data.cache.own_entry("ranks"), [], list[str]()
         for share in sharing.by_blocks(dict(enumerate(files))):
             paths.append(storage.join(folder, str(len(paths))))
-            request = RankTask(
-                self, ColumnReading(tuple(share.files.values()), selection), paths[-1]
-            )
+            request = RankTask(self, replace(whole, files=tuple(share.files.values())), paths[-1])
             tasks.append(task(write_ranks, request, share.label, share.bytes))
-        work.runner.run("read labels", tasks, int)
+        data.cache.runner.run("read labels", tasks, int)
         choice = ThresholdTask(self, tuple(paths), tuple(block_starts(files)))
-        (found,) = work.runner.run(
+        (found,) = data.cache.runner.run(
             "read labels", [task(find_thresholds, choice, "train", 0)], Thresholds
         )
         storage.store_for(folder).remove_tree(folder)
         if not found.classes:
             message = f"--stratify takes up to {MOST_CLASSES:,} classes, and `{self.key}` has more."
             raise PlanError(message, "Group them with --add, or leave out --stratify.")
-        data = _records(np.array(found.classes, np.uint64), np.array(found.ranks))
-        path = work.share(f"thresholds-{xxhash.xxh3_128_hexdigest(data)}", data)
+        table = _records(np.array(found.classes, np.uint64), np.array(found.ranks))
+        path = data.share(f"thresholds-{xxhash.xxh3_128_hexdigest(table)}", table)
         return replace(self, thresholds=path), found.rows_by_block
 
     def sampler(self) -> Callable[[Rows, Ints], Mask]:
@@ -111,7 +109,7 @@ def write_ranks(request: RankTask, report: Report) -> int:
     """Write each row's class and rank to a file, and return its size."""
     step, store = request.step, storage.store_for(request.path)
     with store.create(request.path, sync=False) as scratch, open(scratch, "wb") as file:
-        for rows, numbers in step.numbered(request.reading.rows(report)):
+        for rows, numbers in step.numbered(rows_of(request.reading, report)):
             file.write(_records(step.classes_of(rows.batch), step.order(numbers)))
         return file.tell()
 

@@ -12,7 +12,8 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
-from reshard.engine.step import Context, Mask, Preparation, Rows, Step
+from reshard.engine.rows import Context, Mask, Rows
+from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
 from reshard.errors import Finding, PlanError
 from reshard.model import shell
 from reshard.model.catalog import Block, Catalog, SourceFile
@@ -30,9 +31,8 @@ _USUAL_NAMES = ("validation", "valid", "val", "dev")
 
 
 @dataclass(frozen=True)
-class Validation(Step):
+class Validation(SelectStep):
     name = "validation"
-    changes_values = False
 
     share: int | float
     key: str | None
@@ -53,28 +53,30 @@ class Validation(Step):
     def reads(self) -> list[str]:
         return [self.key] if self.key else []
 
-    def prepare(self, work: Preparation) -> None:
-        step = self.with_key(work)
-        if cause := cause_of_repeats(work):
-            if not work.options.validation_key:
+    def prepare(self, data: Dataset) -> StepResult:
+        step = self.with_key(data)
+        if cause := cause_of_repeats(data):
+            if not data.options.validation_key:
                 raise shared_rows_error(cause)
-            if may_differ_between_copies(step.found_key.path[0], work):
+            if may_differ_between_copies(step.found_key.path[0], data):
                 raise shared_rows_error(f"{cause}, and `{self.key}` was made after that")
             step = replace(step, has_repeats=True)
-        work.count(is_read_again=True)
-        _refuse_other_splits(work.catalog, work.options)
-        step = replace(step, population=work.catalog.rows("train"))
+        counting = Counting(step._with_splits, is_read_again=True)
+        return StepResult(findings=list(step.warnings()), counting=counting)
+
+    def _with_splits(self, data: Dataset, _: object) -> StepResult:
+        _refuse_other_splits(data.catalog, data.options)
+        step = replace(self, population=data.catalog.rows("train"))
         if step.size >= step.population:
             message = f"--validation would take all {step.population:,} rows of train."
-            is_text = any(file.format == "text" for file in work.catalog.splits["train"])
+            is_text = any(file.format == "text" for file in data.catalog.splits["train"])
             fix = "Ask for fewer" + (", or divide the text with --sample-by." if is_text else ".")
             raise PlanError(message, fix)
-        files = work.catalog.numbered("train", self.name)
-        step, counts = step.drawn(files, work)
-        work.add(step, is_counted=True)
+        files = data.catalog.numbered("train", self.name)
+        step, counts = step.drawn(files, data)
         is_weighed = any(block.weight for file in files for block in file.blocks)
         if counts is None or is_weighed:
-            held = work.measure("validation", files)
+            held = data.after(StepResult(step)).measure("validation", files)
         else:
             held = _with_rows(files, iter(counts))
         if not 0 < (count := sum(file.rows for file in held)) < step.population:
@@ -86,26 +88,26 @@ class Validation(Step):
             file.but(blocks=tuple(map(_without, file.blocks, taken.blocks)))
             for file, taken in zip(files, held, strict=True)
         )
-        splits = {"train": tuple(rest), "validation": tuple(held)}
-        work.catalog = replace(work.catalog, splits=work.catalog.splits | splits)
-        work.note(validation_rows=count)
+        splits = data.catalog.splits | {"train": tuple(rest), "validation": tuple(held)}
+        return StepResult(step, splits=splits, is_counted=True, figures={"validation_rows": count})
 
-    def with_key(self, work: Preparation) -> "Validation":
+    def with_key(self, data: Dataset) -> "Validation":
         """Check the column that decides the sample, if there is one, and note where it is."""
         if not self.key:
             return self
-        key = Key.named("--validation-key", self.key, work)
-        if key.type.feature_name == "ClassLabel":
+        return replace(self, found_key=Key.named("--validation-key", self.key, data))
+
+    def warnings(self) -> Iterator[Finding]:
+        if self.key and self.found_key.type.feature_name == "ClassLabel":
             message = (
                 f"--validation-key keeps each class of `{self.key}` in one split, so train will "
                 "lack the classes that validation has."
             )
             fix = f"For a share of each class, use {shell.flag('--stratify', self.key)} instead."
-            work.note(Finding("class-label", "warning", message, fix, column=self.key))
-        return replace(self, found_key=key)
+            yield Finding("class-label", "warning", message, fix, column=self.key)
 
     def drawn(
-        self, files: list[SourceFile], work: Preparation
+        self, files: list[SourceFile], data: Dataset
     ) -> "tuple[Validation, list[int] | None]":
         """Return the finished step, and each block's sampled rows unless a pass must count them."""
         if self.key:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.failures import by_halves
-from reshard.engine.step import Context, Mask, Preparation, Rows, Step
+from reshard.engine.rows import Context, Mask, Rows
+from reshard.engine.step import Dataset, SelectStep, Step, StepResult
 from reshard.errors import UsageError
 from reshard.model.columns import sql_names
 from reshard.model.options import Options
@@ -17,9 +18,8 @@ from reshard.model.schema import NULL, DataType
 
 
 @dataclass(frozen=True)
-class Where(Step):
+class Where(SelectStep):
     name = "where"
-    changes_values = False
     uses_origin = False
     libraries = ("polars",)
 
@@ -34,15 +34,15 @@ class Where(Step):
     def reads(self) -> list[str]:
         return sql_names(self.condition)
 
-    def prepare(self, work: Preparation) -> None:
+    def prepare(self, data: Dataset) -> StepResult:
         from reshard.steps.sql.expressions import Expression  # polars is slow to import.
 
-        expression = Expression("--where", self.condition, work.options, work.columns)
-        result = expression.prepare(work)
+        expression = Expression("--where", self.condition, data.options, data.columns)
+        result = expression.prepare(data)
         if result not in (pa.bool_(), pa.null()):
             message = f"--where gives {str(result).removeprefix('large_')}, not true or false."
             raise UsageError(message, 'Write a condition, such as "score > 0.5".')
-        work.add(Where(self.condition, work.columns, expression.seen_as))
+        return StepResult(Where(self.condition, data.columns, expression.seen_as))
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         """A row is left out if the condition is null, as in SQL, and is bad if it overflows."""

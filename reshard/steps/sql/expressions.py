@@ -10,7 +10,7 @@ import pyarrow as pa
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
 from reshard.engine.paths import type_at
-from reshard.engine.step import Preparation
+from reshard.engine.step import Dataset
 from reshard.errors import UsageError
 from reshard.formats.base import first_line
 from reshard.formats.json.convert import Misfit
@@ -56,9 +56,9 @@ class Expression:
         column, *fields = words[1:] if words[1:] and words[0] == "self" else words
         return type_at(self._types[self._names[column]], fields) if column in self._names else None
 
-    def prepare(self, work: Preparation) -> pa.DataType:
+    def prepare(self, data: Dataset) -> pa.DataType:
         """As `check`. If it is not valid on JSON text, the text's objects are seen as structs."""
-        all_names = work.catalog.column_names(work.columns)
+        all_names = data.column_names
         try:
             return self.check(all_names)
         except UsageError:
@@ -66,7 +66,7 @@ class Expression:
             holding = {k: v for k, v in named.items() if _holds_json(v)}
             if not holding:
                 raise
-        self.seen_as = json_fields.with_structs(struct(holding), work)
+        self.seen_as = json_fields.with_structs(struct(holding), data)
         return self.check(all_names)
 
     def check(self, all_names: list[str]) -> pa.DataType:

@@ -7,35 +7,43 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from reshard.caching.dependencies import Observer
+from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import Unsupported, storable, to_arrow
 from reshard.engine.pil_images import with_jpegs
 from reshard.engine.python_values import Column, from_python, to_python
+from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Mask
+from reshard.engine.user_step import UserStep
 from reshard.errors import Finding, UsageError
+from reshard.model import serial
 from reshard.model.schema import NULL, DataType
 from reshard.model.units import counted, listed
-from reshard.steps.user_code.loading import load
+from reshard.steps.user_code.loading import Code, load
 from reshard.steps.user_code.running import FunctionFailed
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_TYPES = b"reshard.types"
 
 
 class UserFunction:
-    """The loaded function. It gets `columns` as Python values, or else as an Arrow table."""
+    """A step's function, which is loaded when it is first called."""
 
-    def __init__(self, code_path: str, name: str, columns: DataType, takes_arrow: bool) -> None:
-        self._function, self._name = _loaded(code_path, name), name
-        self._types, self._takes_arrow = columns.columns, takes_arrow
+    def __init__(self, step: UserStep, context: Context) -> None:
+        self._path, self._name = step.code_path, step.function.name
+        self._types, self._takes_arrow = step.columns.columns, step.format == "arrow"
+        self._observer = context.memo.observer(_code_at(self._path).search_path)
 
-    def verdicts(self, batch: pa.RecordBatch) -> Mask:
+    def verdicts(self, rows: Rows) -> pa.RecordBatch:
         """Call a --filter. Raises FunctionFailed for a fault that may lie with one row."""
+        batch = rows.batch
         result, _ = self._call(batch)
         values = result.to_pylist() if isinstance(result, (pa.Array, pa.ChunkedArray)) else result
         fix = "It gets many rows at once, so return a list with True or False for each of them."
@@ -49,15 +57,18 @@ class UserFunction:
             if not isinstance(value, (bool, np.bool_)):
                 message = f"{self._name} returned {type(value).__name__} for a row, and not a bool."
                 raise UsageError(message, fix)
-        return np.array(values, np.bool_)
+        return pa.record_batch({"keep": arrays.from_numpy(np.array(values, np.bool_))})
 
     def _call(self, batch: pa.RecordBatch) -> tuple[Any, dict[str, list[Any]]]:
         """Return what the function returns, and the Python values that it was given."""
         lists = {} if self._takes_arrow else {k: self._values(batch, k) for k in self._types}
         # The function gets copies of the lists, since it may change them.
         given = {name: list(values) for name, values in lists.items()}
+        function = _loaded(self._path, self._name, self._observer)
+        argument = pa.Table.from_batches([batch]) if self._takes_arrow else given
         try:
-            result = self._function(pa.Table.from_batches([batch]) if self._takes_arrow else given)
+            with _watched(self._observer):
+                result = function(argument)
         except (MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -65,8 +76,9 @@ class UserFunction:
             raise FunctionFailed(reason, _first_line(error), _trace(error)) from None
         return result, lists
 
-    def columns(self, batch: pa.RecordBatch) -> dict[str, Column]:
+    def columns(self, rows: Rows) -> pa.RecordBatch:
         """Call a --map. Raises FunctionFailed for a fault that may lie with one row."""
+        batch = rows.batch
         result, lists = self._call(batch)
         media = {
             id(cell): self._types[name]
@@ -91,7 +103,17 @@ class UserFunction:
                 f"{self._name} returned columns of different lengths: {lengths}.",
                 "To change the number of rows, return only the columns that have the new number.",
             )
-        return columns
+        types = serial.encode([kind for kind, _ in columns.values()])
+        return pa.record_batch({k: v for k, (_, v) in columns.items()}, metadata={_TYPES: types})
+
+    @staticmethod
+    def columns_in(returned: pa.RecordBatch) -> dict[str, Column]:
+        """Return each column of a batch from `columns`, with its type."""
+        types = serial.decode(list[DataType], returned.schema.metadata[_TYPES])
+        return {
+            name: (kind, conform(returned[name], to_arrow(kind)))
+            for name, kind in zip(returned.schema.names, types, strict=True)
+        }
 
     def _values(self, batch: pa.RecordBatch, name: str) -> list[Any]:
         try:
@@ -166,12 +188,22 @@ def _is_from_pandas(value: Any, class_name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get("pandas"), class_name, ()))
 
 
+def _watched(observer: Observer | None) -> AbstractContextManager[None]:
+    return observer.watching() if observer else nullcontext()
+
+
+def _code_at(path: str) -> Code:
+    code: Code = pickle.loads(read_shared(path))
+    return code
+
+
 @functools.lru_cache(maxsize=1)
-def _loaded(code_path: str, name: str) -> Callable[[Any], Any]:
+def _loaded(code_path: str, name: str, observer: Observer | None) -> Callable[[Any], Any]:
     """A worker loads the function once, since its module may load a model."""
-    code = pickle.loads(read_shared(code_path))
+    code = _code_at(code_path)
     try:
-        function: Callable[[Any], Any] | None = load(code)
+        with _watched(observer):
+            function: Callable[[Any], Any] | None = load(code)
     except (Exception, SystemExit) as error:
         message = f"{name} cannot be loaded: {_summary(error)}."
         fix = "Correct it, and install what it imports wherever tasks run."
@@ -179,6 +211,8 @@ def _loaded(code_path: str, name: str) -> Callable[[Any], Any]:
         raise UsageError.of([finding]) from None
     if not callable(function):
         raise UsageError(f"{name} is not a function.", "Check its name.")
+    if observer and (paths := getattr(function, "reads", None)) is not None:
+        observer.declare([paths] if isinstance(paths, (str, os.PathLike)) else paths)
     return function
 
 

@@ -3,20 +3,20 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Any, TypeVar
+from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reshard import storage
 from reshard.engine.failures import by_halves
-from reshard.engine.step import Context, Preparation, Rows
+from reshard.engine.rows import Context, Rows
+from reshard.engine.step import Dataset
+from reshard.engine.user_step import UserStep
 from reshard.errors import DataError, Finding, ReshardError, UsageError
 from reshard.model.options import Resource
 from reshard.model.units import listed
-
-R = TypeVar("R")
 
 
 class FunctionFailed(Exception):
@@ -47,30 +47,30 @@ def identities(
     return tuple(identity_of(flag, function) for function in given)
 
 
-def shared_code(flag: str, given: Any, identity: Resource, work: Preparation) -> str:
+def shared_code(flag: str, given: Any, identity: Resource, data: Dataset) -> str:
     """Put the function where the workers can load it, and return its path."""
     from reshard.steps.user_code.loading import find
 
-    return work.share(f"function-{identity.xxh3_128}", pickle.dumps(find(flag, given)))
+    return data.share(f"function-{identity.xxh3_128}", pickle.dumps(find(flag, given)))
 
 
 def called(
     batches: Iterator[Rows],
-    function: Callable[[pa.RecordBatch], R],
-    name: str,
-    batch_size: int,
+    function: Callable[[Rows], pa.RecordBatch],
+    step: UserStep,
     context: Context,
-) -> Iterator[tuple[Rows, R]]:
+) -> Iterator[tuple[Rows, pa.RecordBatch]]:
     """Yield batches of rows with the function's results. A row that it fails on is a bad row."""
+    name = step.function.name
 
-    def call(rows: Rows) -> R:
+    def call(rows: Rows) -> pa.RecordBatch:
         context.report(0)
-        return function(rows.batch)
+        return context.memo.by_batch(rows, function)
 
     def reject(row: Rows, error: FunctionFailed) -> None:
         context.reject(row, 0, f"{name} {error}", error.detail, error.trace)
 
-    for rows in _windows(batches, batch_size):
+    for rows in _windows(batches, step.batch_size):
         try:
             results = list(by_halves(rows, call, FunctionFailed, reject))
         except FunctionFailed as error:
@@ -81,13 +81,7 @@ def called(
 
 def _windows(batches: Iterator[Rows], size: int) -> Iterator[Rows]:
     """Batch rows by fixed ranges of positions in their file, whatever pieces they were read in."""
-    pieces = (
-        rows.slice(start, stop)
-        for rows in batches
-        if len(rows)
-        for cuts in [(np.flatnonzero(np.diff(rows.positions // size)) + 1).tolist()]
-        for start, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True)
-    )
+    pieces = (piece for rows in batches if len(rows) for piece in _cut_at_windows(rows, size))
     for _, group in groupby(pieces, lambda rows: (rows.file.name, rows.positions[0] // size)):
         parts = list(group)
         batch = pa.concat_batches([part.batch for part in parts])
@@ -96,6 +90,11 @@ def _windows(batches: Iterator[Rows], size: int) -> Iterator[Rows]:
         )
         # An earlier function may have made several rows of one.
         yield from (whole.slice(start, start + size) for start in range(0, len(whole), size))
+
+
+def _cut_at_windows(rows: Rows, size: int) -> Iterator[Rows]:
+    cuts = (np.flatnonzero(np.diff(rows.positions // size)) + 1).tolist()
+    return (rows.slice(start, stop) for start, stop in pairwise([0, *cuts, len(rows)]))
 
 
 def _batch_failure(rows: Rows, failure: str, trace: str | None) -> ReshardError:

@@ -4,15 +4,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
-from reshard.engine.column_reading import ColumnReading, only_columns, sample_of
-from reshard.engine.step import Preparation
+from reshard.engine.column_reading import rows_of, sample_of
+from reshard.engine.step import ColumnReading, Dataset
 from reshard.errors import DataError, UsageError
 from reshard.model.catalog import SourceFile
-from reshard.model.schema import struct
-from reshard.model.tasks import Report, Task, task
+from reshard.model.tasks import Report
 from reshard.model.units import KIB, listed
 from reshard.steps.columns.tokenizer.libraries import Outline
 
@@ -22,12 +21,6 @@ _MOST_SERIES = 64
 _EDGE = 32 * KIB  # So many characters at each end of a document are searched.
 
 
-@dataclass(frozen=True)
-class SpellingTask:
-    reading: ColumnReading
-    tokens: tuple[str, ...]
-
-
 @dataclass
 class Spelling:
     sampled: int
@@ -35,19 +28,19 @@ class Spelling:
     tokens: list[str]  # The commonest of those tokens.
 
 
-def refuse_spelt_tokens(tokenizer: bytes, column: str, work: Preparation) -> None:
+def refuse_spelt_tokens(tokenizer: bytes, column: str, data: Dataset) -> None:
     added = Outline.of(tokenizer).added_tokens
     if not (tokens := tuple(t.content for t in added if t.special and t.content.strip())):
         return
-    columns, tasks = struct({column: work.columns.columns[column]}), dict[tuple[str, str], Task]()
-    for split, files in work.catalog.splits.items():
-        selection = only_columns(work.catalog, split, columns)
+    readings: dict[tuple[str, str], ColumnReading] = {}
+    for split, files in data.catalog.splits.items():
         for name, sample in _samples(files):
-            request = SpellingTask(ColumnReading(sample, selection), tokens)
-            tasks.setdefault((name, sample[0].split), task(count_spelling, request, split, 0))
-    results = work.runner.run("sample text", list(tasks.values()), Spelling)
-    wholes = {file.source for files in work.catalog.splits.values() for file in files}
-    for (name, _), found in zip(tasks, results, strict=True):
+            readings.setdefault(
+                (name, sample[0].split), data.sample(split, sample, [column], tokens)
+            )
+    results = data.survey("sample text", count_spelling, list(readings.values()), Spelling)
+    wholes = {file.source for file in data.files}
+    for (name, _), found in zip(readings, results, strict=True):
         if 2 * found.spelling > found.sampled and (name in wholes or found.sampled >= _FEWEST):
             raise UsageError(
                 f"{found.spelling:,} of {found.sampled:,} sampled documents"
@@ -71,16 +64,18 @@ def _samples(files: Sequence[SourceFile]) -> Iterator[tuple[str, tuple[SourceFil
     for name, own in sources.items():
         yield name, tuple(sample_of(own, _DOCUMENTS))
     largest = sorted(series.values(), key=lambda own: -sum(file.bytes for file in own))
-    for first, *_ in largest[:_MOST_SERIES] if len(files) > 1 else ():
-        yield first.name, (next(sample_of([first], _DOCUMENTS)),)
+    if len(files) > 1:
+        for first, *_ in largest[:_MOST_SERIES]:
+            yield first.name, (next(sample_of([first], _DOCUMENTS)),)
 
 
-def count_spelling(request: SpellingTask, report: Report) -> Spelling:
-    pattern = re.compile("|".join(map(re.escape, sorted(request.tokens, key=len, reverse=True))))
+def count_spelling(reading: ColumnReading, report: Report) -> Spelling:
+    """The reading's setting lists the special tokens."""
+    pattern = re.compile("|".join(map(re.escape, sorted(reading.setting, key=len, reverse=True))))
     found, tokens = Spelling(0, 0, []), Counter[str]()
     with suppress(DataError):  # Damage is reported by the pass that tokenizes the rows.
-        for file in request.reading.files:
-            batches = ColumnReading((file,), request.reading.selection).rows(lambda _: report(0))
+        for file in reading.files:
+            batches = rows_of(replace(reading, files=(file,)), lambda _: report(0))
             cells = (cell for rows in batches for cell in rows.batch.column(0))
             for text in islice(filter(None, (cell.as_py() for cell in cells)), _DOCUMENTS):
                 own = sorted({*pattern.findall(text, 0, _EDGE), *pattern.findall(text[-_EDGE:])})

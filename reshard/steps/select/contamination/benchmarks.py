@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from reshard import storage
+from reshard.caching.cache import Cache
 from reshard.discovery import discover
 from reshard.discovery.local_patterns import with_relative_patterns
 from reshard.errors import DataError, Finding, ReshardError
@@ -41,7 +42,7 @@ def catalog_of(location: str, identity: Benchmark, runner: Runner) -> Catalog:
         found, listing = _identity(location, identity.options)
         if found != identity:
             raise storage.changed(storage.show(location))
-        catalog = with_rejects(build_catalog(listing, options, runner, "plan"), ())
+        catalog = with_rejects(build_catalog(listing, options, Cache(runner), "plan"), ())
         _refuse_errors(catalog.findings)
         for name in (*options.columns, *options.drop_columns):
             if name not in catalog.source_columns:

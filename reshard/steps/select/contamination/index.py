@@ -9,8 +9,8 @@ from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes, mix
 from reshard.engine.pipeline import Pipeline
+from reshard.engine.rows import Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Rows
 from reshard.errors import UsageError
 from reshard.model import serial
 from reshard.model.catalog import SourceFile

@@ -12,7 +12,7 @@ import numpy as np
 
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
-from reshard.engine.step import Mask
+from reshard.engine.rows import Mask
 from reshard.steps.select.contamination import letters
 from reshard.steps.select.contamination.letters import (
     PUNCTUATION,

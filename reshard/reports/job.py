@@ -9,10 +9,10 @@ from reshard.model import loading
 from reshard.model.manifest import REJECTS, Manifest
 from reshard.model.units import counted
 from reshard.output.accounts import oversized
-from reshard.output.overview import job_in_words, source_shares
 from reshard.planner import loader as model
 from reshard.planner.fit import RANK_GROUPS, Ranks
 from reshard.planner.sizes import even_edges
+from reshard.reports.overview import job_in_words, source_shares
 from reshard.steps.layout.mix import MANY_REPEATS
 
 

@@ -11,8 +11,8 @@ from reshard.model.manifest import DROPPED, REJECTS, TOKENIZER, Manifest
 from reshard.model.origins import Credit
 from reshard.model.schema import DataType
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.output import overview, rebuilding
 from reshard.recipes import RECIPES, recipe_named, recipe_names
+from reshard.reports import overview, rebuilding
 
 MOST_LINES = 20  # The card lists at most this many entries of one kind.
 MOST_COLUMNS = 200
@@ -68,7 +68,10 @@ def _name_from_sources(manifest: Manifest) -> str:
 
 
 def _introduction(manifest: Manifest) -> Lines:
-    tokens, shuffled = overview.total_tokens(manifest), "shuffled " * manifest.is_shuffled
+    tokens, shuffled = (
+        overview.total_tokens(manifest),
+        ("shuffled " if manifest.is_shuffled else ""),
+    )
     size = counted(manifest.written_rows, "row") + (f" and {tokens:,} tokens" if tokens else "")
     lines = [f"{size}, in {shuffled}Parquet shards for {overview.job_in_words(manifest.options)}."]
     if tokenizer := manifest.tokenizer:
@@ -87,13 +90,13 @@ def _splits(manifest: Manifest) -> Lines:
         [
             _code(name),
             f"{split.rows:,}",
-            *[f"{split.tokens or 0:,}"] * is_packed,
+            *([f"{split.tokens or 0:,}"] if is_packed else []),
             f"{len(split.shards):,}",
             show_size(sum(shard.bytes for shard in split.shards)),
         ]
         for name, split in manifest.splits.items()
     )
-    return _table(["split", "rows", *["tokens"] * is_packed, "shards", "size"], rows)
+    return _table(["split", "rows", *(["tokens"] if is_packed else []), "shards", "size"], rows)
 
 
 def _columns(manifest: Manifest) -> Lines:
@@ -228,7 +231,7 @@ def _table(headings: Lines, rows: Iterable[Lines], left: Sequence[int] = (0,)) -
 
 
 def _rest(count: int, noun: str) -> Lines:
-    return ["", f"`manifest.json` lists {counted(count, f'more {noun}')}."] * (count > 0)
+    return ["", f"`manifest.json` lists {counted(count, f'more {noun}')}."] if count > 0 else []
 
 
 def _block(text: str, language: str) -> Lines:

@@ -87,7 +87,9 @@ def step_effect(step: StepCount) -> str:
     if step.step == "pack":
         effects.append(f"{counted(step.rows_in, 'row')} packed into {step.rows_out:,}")
     elif change < 0:
-        share = percent(-change / step.rows_in) + " of all sources" * ("source" in step.figures)
+        share = percent(-change / step.rows_in) + (
+            " of all sources" if "source" in step.figures else ""
+        )
         effects.append(f"{counted(-change, 'row')} taken out ({share})")
     elif change:
         effects.append(f"{counted(change, 'row')} added")
@@ -114,7 +116,7 @@ def total_tokens(manifest: Manifest) -> int | None:
 def job_in_words(options: Options) -> str:
     gpus = " or ".join(f"{count:,}" for count in options.target_gpus)
     job = "1 GPU" if gpus == "1" else f"{gpus} GPUs"
-    job += f" with {counted(options.workers, 'worker')}" + " each" * (gpus != "1")
+    job += f" with {counted(options.workers, 'worker')}" + (" each" if gpus != "1" else "")
     return job + (f", in batches of {options.batch_size:,}" if options.batch_size else "")
 
 

@@ -50,11 +50,14 @@ def files_of_places(manifest: Manifest) -> dict[str, list[str]]:
     A source that is spelt by the name of its only file is left out.
     """
     places = {}
-    for origin in manifest.origins if len(manifest.origins) <= MOST_SOURCES else ():
-        start = f"{origin.name}/" if origin.name else ""
-        names = [s.name.removeprefix(start) for s in manifest.sources if s.name.startswith(start)]
-        if names:
-            places[shell.path(origin.name) or SOURCE] = names
+    if len(manifest.origins) <= MOST_SOURCES:
+        for origin in manifest.origins:
+            start = f"{origin.name}/" if origin.name else ""
+            names = [
+                s.name.removeprefix(start) for s in manifest.sources if s.name.startswith(start)
+            ]
+            if names:
+                places[shell.path(origin.name) or SOURCE] = names
     return places
 
 
@@ -75,7 +78,7 @@ def _sources(manifest: Manifest) -> list[str]:
     if named := manifest.options.sources:
         return [word for s in named for word in ("--mix", _weighted(s))]
     if not 0 < len(manifest.origins) <= MOST_SOURCES and not manifest.named_splits:
-        return [SOURCE + "..." * bool(manifest.origins)]
+        return [SOURCE + ("..." if manifest.origins else "")]
     words = []
     for origin in manifest.origins:
         place = shell.path(origin.name) or SOURCE

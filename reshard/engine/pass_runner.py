@@ -1,0 +1,195 @@
+"""Running the tasks of a pass, or finding their results in the cache."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from reshard import storage
+from reshard.caching.cache import Cache, Folders
+from reshard.engine.memo import EarlierResults
+from reshard.engine.passes import PassResult, PassTask, run_pass
+from reshard.engine.pipeline import step_from
+from reshard.engine.sharing import Share
+from reshard.engine.user_step import runs_user_code
+from reshard.formats.tiny_files import is_tiny
+from reshard.model import serial
+from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.model.selection import only_for_reading
+from reshard.model.tasks import Runner, task
+from reshard.scanner.catalog import GuessingTasks
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a command keeps its work, and what that work is for."""
+
+    folder: str  # Every worker sees it, and a job that is run again finds what it left there.
+    results: str | None = None  # As in `Folders`.
+    shared: str | None = None  # The folder of --cache.
+    is_for_output: bool = False
+    is_for_scan: bool = False
+    keeps_rejected: bool = False  # Whether --keep-rejected wants the bad rows themselves.
+    guessing_tasks: GuessingTasks | None = None
+
+    @property
+    def serves_output(self) -> bool:
+        """Whether shards may follow, now or later. They need logs, and gain by stored streams."""
+        return self.is_for_output or bool(self.shared)
+
+
+Work = Sequence[tuple[PassTask, Share]]  # Each task, as yet without files, and the rows for it.
+
+
+class Finished(NamedTuple):
+    share: Share
+    request: PassTask
+    result: PassResult
+    is_reused: bool
+
+
+class PassRunner:
+    def __init__(self, runner: Runner, space: Workspace) -> None:
+        self.space = space
+        self.cache = Cache(runner, Folders(space.folder, space.results, space.shared))
+
+    def run(
+        self,
+        stage: str,
+        work: Work,
+        catalog: Catalog,
+        memos: dict[int, EarlierResults] | None = None,
+    ) -> list[Finished]:
+        planned = self._planned(stage, work, catalog)
+        tasks = []
+        receipts = self.cache.find(stage, [entry for _, entry in planned])
+        for (_, share), (request, entry), receipt in zip(work, planned, receipts, strict=True):
+            if entry:
+                request = replace(request, path=self.cache.files_of(entry))
+            if memos and not receipt:
+                is_kept = request.is_stored and entry and self.cache.is_shared(entry)
+                segment = request.path if is_kept else None
+                own = {
+                    index: each.for_task(request.files, segment) for index, each in memos.items()
+                }
+                request = replace(request, memos=own)
+            stack_path = f"{request.path}.stack" if _runs_user_code(request) else None
+            tasks.append(
+                task(
+                    run_pass, request, share.label, share.bytes, stack_path=stack_path, entry=entry
+                )
+            )
+        results = self.cache.run(stage, tasks, PassResult)
+        return [
+            Finished(share, request, result, is_reused)
+            for (_, share), (request, _), (result, is_reused) in zip(
+                work, planned, results, strict=True
+            )
+        ]
+
+    def missing(self, stage: str, work: Work, catalog: Catalog) -> list[Share]:
+        """Return the rows of the tasks that `run` would have to run."""
+        entries = [entry for _, entry in self._planned(stage, work, catalog)]
+        receipts = self.cache.find(stage, entries)
+        return [share for (_, share), found in zip(work, receipts, strict=True) if not found]
+
+    def outlined(self, work: Work, catalog: Catalog) -> list[Finished]:
+        """Return the blocks that tasks for temporary segments give, and run only the unknown ones.
+
+        The segments of the others do not exist until `run` makes them.
+        """
+        planned = self._planned("read", work, catalog)
+        entries = [self.cache.small_entry("read", each, each.files) for each, _ in planned]
+        receipts = self.cache.find("read", entries)
+        unknown = [pair for pair, found in zip(work, receipts, strict=True) if not found]
+        computed, outlines = iter(self.run("read", unknown, catalog)), []
+        for index, (request, own) in enumerate(planned):
+            if receipt := receipts[index]:
+                result = replace(serial.from_plain(PassResult, receipt.result), segment=own)
+                outlines.append(Finished(work[index][1], request, result, True))
+                continue
+            outlines.append(next(computed))
+            # Other rows may come from a file whose version is unknown, so its blocks are not kept.
+            if (entry := entries[index]) and (self.cache.is_shared(entry) or not self.space.shared):
+                self.cache.save(entry, replace(outlines[-1].result, segment=None, hashes={}))
+        return outlines
+
+    def has_room(self, decoded_bytes: int) -> bool:
+        """Storing a stream only saves time, so it must leave room for a spill and the shards."""
+        folder = self.space.shared or self.space.folder
+        free = storage.store_for(folder).free_bytes(folder)
+        return free is None or free > 3 * decoded_bytes
+
+    def _planned(
+        self, stage: str, work: Work, catalog: Catalog
+    ) -> list[tuple[PassTask, str | None]]:
+        """Return each whole task and its entry. A task that has none writes nothing."""
+        planned, may_estimate = [], _may_estimate(catalog)
+        for blank, share in work:
+            request = replace(
+                blank,
+                files=tuple(share.files.values()),
+                selection=only_for_reading(blank.selection),
+                start=share.start,
+                stop=share.stop,
+                may_estimate=may_estimate,
+                keeps_rejected=self.space.keeps_rejected,
+            )
+            entry = None
+            if self.space.shared and not (request.is_temporary or _runs_user_code(request)):
+                entry = self.cache.shared_entry(stage, request, request.files)
+            if not entry and (request.is_stored or self.space.serves_output):
+                entry = self.cache.own_entry(request)
+            planned.append((request, entry))
+        return planned
+
+
+def is_slow_to_read(file: SourceFile) -> bool:
+    """Return whether storing the file's rows costs less than reading the file once more."""
+    return file.is_stream or is_tiny(file)
+
+
+def _may_estimate(catalog: Catalog) -> bool:
+    """Return whether passes may estimate sizes, which needs a job that never stores a file.
+
+    `convert` stores slow files if it has room, and `plan` does not. Their tasks then hold other
+    files and take other samples, so only exact sizes give both the same shards.
+    """
+    files = (file for own in catalog.splits.values() for file in own)
+    return not any(file.segment or is_slow_to_read(file) for file in files)
+
+
+def _runs_user_code(request: PassTask) -> bool:
+    new = request.selection.steps[max(request.first_new, 0) :]
+    return any(runs_user_code(step_from(settings)) for settings in new)
+
+
+def updated(
+    files: Sequence[SourceFile], found: Iterable[Finished], is_kept: bool = False
+) -> list[SourceFile]:
+    """Give files the blocks that tasks found. A stored file becomes one entry for each segment.
+
+    `is_kept` says that there is a cache, whose keys need the versions of the stored rows.
+    """
+    segments: dict[int, list[SourceFile]] = {}
+    measured: dict[int, dict[int, Block]] = {}
+    for share, request, result, _ in found:
+        for number, (index, blocks) in enumerate(zip(share.files, result.blocks, strict=True)):
+            if request.is_stored:
+                # Temporary rows may still name media files, which a later step reads.
+                is_known = files[index].version or not request.is_temporary
+                stored = files[index].but(
+                    blocks=tuple(blocks),
+                    segment=result.segment,
+                    steps_done=len(request.selection.steps),
+                    version=result.versions.get(number, "empty") if is_known and is_kept else "",
+                )
+                segments.setdefault(index, []).append(stored)
+            else:
+                measured.setdefault(index, {}).update((block.start, block) for block in blocks)
+    changed = []
+    for index, file in enumerate(files):
+        if (own := measured.get(index)) is not None:
+            blocks = [own.get(b.start, b.with_rows(0)) if b.rows else b for b in file.blocks]
+            file = file.but(blocks=tuple(blocks))
+        changed += segments.get(index, [file])
+    return changed

@@ -1,0 +1,104 @@
+"""The batches of rows that pass from step to step, and what a step may use as it works on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from reshard import storage
+from reshard.caching.dependencies import Observer
+from reshard.columnar import arrays
+from reshard.columnar.arrays import Ints
+from reshard.model.catalog import Block, SourceFile
+from reshard.model.selection import Selection
+from reshard.model.tasks import Report
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of one block, as they pass from step to step."""
+
+    file: SourceFile
+    block: Block
+    batch: pa.RecordBatch
+    # The number that each row has in its source file. Without `file.has_positions` they only rise.
+    positions: Ints
+    weights: Ints | None = None  # What each row weighs under `--balance`, set after the last step.
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def position(self, index: int) -> int | None:
+        """Return the number that a row has in its source file, or None if that is unknown."""
+        return int(self.positions[index]) if self.file.has_positions else None
+
+    def place(self, index: int) -> str:
+        """Return the file and the number of a row, for a message."""
+        path, position = storage.show(self.file.path), self.position(index)
+        return f"{path}, " + ("a row that --map made" if position is None else f"row {position:,}")
+
+    def only(self, keep: Mask) -> "Rows":
+        if keep.all():
+            return self
+        batch = self.batch.filter(arrays.from_numpy(keep))
+        return replace(self, batch=batch, positions=self.positions[keep])
+
+    def slice(self, start: int, stop: int) -> "Rows":
+        return replace(self, batch=self.batch[start:stop], positions=self.positions[start:stop])
+
+    def with_column(self, name: str, values: pa.Array) -> "Rows":
+        """Replace the column of this name, or else add it at the end."""
+        index = self.batch.schema.get_field_index(name)
+        if index < 0:
+            return replace(self, batch=self.batch.append_column(name, values))
+        return replace(self, batch=self.batch.set_column(index, name, values))
+
+
+class Memo:
+    """Where a costly step computes its results. Under `--cache`, `memo.py` keeps them."""
+
+    def by_row(
+        self, rows: Rows, values: pa.Array, compute: Callable[[Rows], pa.Array], column: str = ""
+    ) -> pa.Array:
+        """Return a result for each row, where that depends only on the row's own value.
+
+        A costly step that yields these very rows with the results in a `column` names it, and they
+        are then stored only once.
+        """
+        return compute(rows)
+
+    def by_batch(self, rows: Rows, compute: Callable[[Rows], pa.RecordBatch]) -> pa.RecordBatch:
+        """Return a result that may depend on all the rows and columns of the batch."""
+        return compute(rows)
+
+    def observer(self, search_path: Sequence[str]) -> Observer | None:
+        """Return what must watch a user's function, whose imports are found in these folders."""
+        return None
+
+
+class Context(Protocol):
+    """What a step may use while a worker runs it."""
+
+    selection: Selection
+    summary: Any  # A step may set it to JSON data, which a `Counting` hands to its `then`.
+    memo: Memo
+
+    @property
+    def report(self) -> Report:
+        """A function to call with 0 as a sign of life during long work."""
+
+    def of(self, source: str) -> "Context":
+        """Return the context for a step that one source has to itself."""
+
+    def reject(
+        self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
+    ) -> None:
+        """Record a bad row, which the step then leaves out. It may raise DataError instead.
+
+        The `reason` goes into the output's log, so only the `detail` may quote a value or a path.
+        """
