@@ -19,12 +19,11 @@ import xxhash
 from reshard import storage
 from reshard.caching import layout
 from reshard.caching.receipts import Receipt, are_whole, note_use, read_receipt, write_receipt
-from reshard.caching.versions import are_known
+from reshard.caching.versions import are_known, own_code
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.history import Reuse
 from reshard.model.tasks import Runner, Task, task
-from reshard.version import __version__
 
 R = TypeVar("R")
 
@@ -47,7 +46,7 @@ class Cache:
     def __init__(self, runner: Runner, folders: Folders | None = None) -> None:
         self.runner, self.folders = runner, folders or Folders()
         self._writer = secrets.token_hex(8)
-        self._versions = [__version__, version("pyarrow")] if folders else []
+        self._versions = [own_code(), version("pyarrow")] if self.folders.shared else []
         self._found: dict[str, Receipt | None] = {}
         self._reused, self._computed = Counter[str](), Counter[str]()
 

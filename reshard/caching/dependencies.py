@@ -29,6 +29,7 @@ _TRANSPARENT = (
     *("numpy", "PIL", "regex", "orjson", "ujson", "simplejson", "msgspec", "yaml", "markupsafe"),
     *("xxhash", "zstandard", "charset_normalizer", "pydantic_core", "reshard"),
 )
+_OPAQUE_PARTS = {"PIL._imagingft", "PIL._imagingcms"}  # These parts of them do not.
 _UNSEEN = {
     **dict.fromkeys(("socket.connect", "socket.sendto"), "uses the network"),
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec"), "starts a process"),
@@ -51,6 +52,7 @@ class Observer:
         self.conditions: Conditions = {}
         self._search_path, self._obstacle, self._is_declared = search_path, "", False
         self._note("python", "")
+        self._note("script-folder", "")
 
     @property
     def obstacle(self) -> str:
@@ -70,11 +72,7 @@ class Observer:
         _add_audit_hook()
         before = set(sys.modules)
         with ExitStack() as stack:
-            for owner, name, see in (
-                (builtins, "__import__", self._see_import),
-                (os, "stat", lambda path, *_, **__: self._note_path("size", path)),
-                (type(os.environ), "__getitem__", lambda _, key: self._note("variable", key)),
-            ):
+            for owner, name, see in self._watched_calls():
                 stack.enter_context(patch.object(owner, name, _after(see, getattr(owner, name))))
             _watching.append(self)
             stack.callback(_watching.remove, self)
@@ -83,6 +81,17 @@ class Observer:
             finally:
                 for name in sys.modules.keys() - before:
                     self._see_import(name)
+                if "package PIL" in self.conditions and _OPAQUE_PARTS & sys.modules.keys():
+                    self._obstacle = self._obstacle or "may load fonts or colour profiles"
+
+    def _watched_calls(self) -> Iterator[tuple[object, str, Callable[..., None]]]:
+        """Yield the functions that raise no audit event, each with what takes note of a call."""
+        yield builtins, "__import__", self._see_import
+        for name in ("stat", "lstat", "readlink", "access"):
+            yield os, name, lambda path, *_, **__: self._note_path("file", path)
+        yield os, "getcwd", lambda: self._note("current-folder", "")
+        yield type(os.environ), "__getitem__", lambda _, key: self._note("variable", key)
+        yield type(os.environ), "__iter__", lambda _: self._note("variables", "")
 
     def see(self, event: str, arguments: tuple[Any, ...], is_import: bool) -> None:
         """What an import reads is covered by its package, and by the code that it then runs."""
@@ -119,7 +128,8 @@ class Observer:
         path = os.fsdecode(path)
         if not os.path.isabs(path):
             self._note("current-folder", "")
-        if not (path := os.path.abspath(path)).startswith(_SYSTEM):
+            path = os.path.join(os.getcwd(), path)
+        if not path.startswith(_SYSTEM):
             self._note(kind, path)
 
     def _note(self, kind: str, name: Any) -> None:
@@ -139,10 +149,11 @@ def _state(key: str, search_path: Sequence[str]) -> str:
     states: dict[str, Callable[[], object]] = {
         "python": lambda: sys.version,
         "current-folder": os.getcwd,
+        "script-folder": lambda: search_path[0],
         "variable": lambda: os.environ.get(name),
-        "size": lambda: _stamp(name)[:2],
+        "variables": lambda: sorted(os.environ),
         "file": lambda: _stamp(name),
-        "folder": lambda: sorted(os.listdir(name)),
+        "folder": lambda: [[n, _stamp(os.path.join(name, n))] for n in sorted(os.listdir(name))],
         "tree": lambda: [[path, _stamp(path)] for path in _files_below(name)],
         "package": lambda: [[path, _stamp(path)] for path in _module_files(name, search_path)],
     }
@@ -152,11 +163,14 @@ def _state(key: str, search_path: Sequence[str]) -> str:
         return type(error).__name__
 
 
-def _stamp(path: str) -> list[int]:
-    found = os.stat(path)
-    if stat.S_ISDIR(found.st_mode):
-        return []
-    return [stat.S_IFMT(found.st_mode), found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+def _stamp(path: str) -> list[object]:
+    """Describe what lies at a path. A folder has no times here, since any new file changes them."""
+    stamp: list[object] = [os.readlink(path) if os.path.islink(path) else None]
+    with suppress(FileNotFoundError, NotADirectoryError):
+        stamp.append((found := os.stat(path)).st_mode)
+        if not stat.S_ISDIR(found.st_mode):
+            stamp += (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    return stamp
 
 
 def _files_below(path: str) -> list[str]:

@@ -1,8 +1,12 @@
-"""Giving each source file a version, which changes whenever its rows may have."""
+"""The versions that keys hold: of each source file, and of reshard's own code."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import xxhash
 
 from reshard import storage
 from reshard.model import serial
@@ -10,7 +14,17 @@ from reshard.model.catalog import Listing, Member, SourceFile
 from reshard.storage.archive_index import MARK, Place
 
 
+@cache
+def own_code() -> str:
+    """Return a hash of this package, whose code may change while its version number stays."""
+    digest = xxhash.xxh3_128()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
 def with_versions(listing: Listing) -> Listing:
+    """Give each file a version, which changes whenever its rows may have."""
     return replace(listing, files=tuple(file.but(version=_version(file)) for file in listing.files))
 
 

@@ -174,6 +174,8 @@ class KeptResults(Memo):
     def by_row(
         self, rows: Rows, values: pa.Array, compute: Callable[[Rows], pa.Array], column: str = ""
     ) -> pa.Array:
+        if not len(rows):
+            return compute(rows)
         hashes = np.frombuffer(key_hashes([values]).tobytes(), _HASH)
         is_new, results, places = np.ones(len(rows), np.bool_), [], []
         for batch in self._found(rows, ""):
@@ -212,6 +214,8 @@ class KeptResults(Memo):
             self._write(rows, hashes.replace_schema_metadata({_IN_SEGMENT: place}), "")
 
     def by_batch(self, rows: Rows, compute: Callable[[Rows], pa.RecordBatch]) -> pa.RecordBatch:
+        if not len(rows):
+            return compute(rows)
         (values := Fingerprint()).update(rows.batch)
         digest = serial.digest(
             [values.hexdigest(), str(rows.batch.schema.types), rows.batch.schema.names]

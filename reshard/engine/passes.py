@@ -21,6 +21,7 @@ from reshard.engine.weights import weights_at
 from reshard.errors import DataError
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.blocks import size_run_bytes, size_runs_of
+from reshard.formats.media_files import member_name
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
@@ -230,6 +231,8 @@ class _Recorder(StepContext):
         if self._shown[file.name] <= SHOWN_REJECTS:
             self._tally.first_rejects.append((file.name, replace(reject, data=None)))
         place = {"file": file.name, "line": reject.line, "row": reject.row, "rows": reject.count}
+        if file.is_group and reject.row is not None:  # Its name only describes its media files.
+            place["member"] = member_name(file, file.members[reject.row])
         self._write(REJECTS, {**place, "reason": reject.reason})
         if self.keeps_rejected and reject.data is not None:
             self._write(RAW_ROWS, {**place, "base64": base64.b64encode(reject.data).decode()})

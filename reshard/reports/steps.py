@@ -5,14 +5,8 @@ from collections.abc import Iterator, Sequence
 from reshard.model.history import StepCount
 from reshard.model.units import counted
 
-# What these steps do to a row that they take out.
-_REMOVING = {
-    "where": "--where leaves out",
-    "filter": "--filter leaves out",
-    "max tokens": "--max-tokens leaves out",
-    "dedup": "--dedup drops",
-    "decontaminate": "--decontaminate drops",
-}
+_RESHAPING = ("map", "pack", "mix")  # Any other step can only take rows out.
+_DROPPING = ("dedup", "decontaminate")  # These list the rows in the log of dropped rows.
 
 
 def step_sentences(steps: Sequence[StepCount]) -> Iterator[str]:
@@ -31,12 +25,14 @@ def _sentences(step: StepCount) -> Iterator[str]:
         yield f"--validation moves {counted(moved, 'row')} out of train"
     if not (change := step.rows_out - rows_in):
         return
-    if step.step in _REMOVING:
-        yield f"{_REMOVING[step.step]} {counted(-change, 'row')}"
+    flag = f"--{step.step.replace(' ', '-')}"
+    if step.step not in _RESHAPING:
+        verb = "drops" if step.step in _DROPPING else "leaves out"
+        yield f"{flag} {verb} {counted(-change, 'row')}"
     elif "source" in figures:  # Its counts include the rows of the other sources.
-        yield f"--{step.step} {'adds' if change > 0 else 'takes out'} {counted(abs(change), 'row')}"
+        yield f"{flag} {'adds' if change > 0 else 'takes out'} {counted(abs(change), 'row')}"
     else:
-        subject = "The mix" if step.step == "mix" else f"--{step.step}"
+        subject = "The mix" if step.step == "mix" else flag
         yield f"{subject} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
 
 

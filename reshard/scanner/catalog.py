@@ -204,17 +204,10 @@ def _emptiness(empty: list[str], has_rows: bool, catalog: Catalog) -> Iterator[F
 
 
 def _what_drops_rows(catalog: Catalog) -> str:
-    options = catalog.options
-    given = {
-        "--where": options.where,
-        "--map": options.map,
-        "--filter": options.filter,
-        "--dedup": options.dedup,
-        "--decontaminate": options.decontaminate,
-        "--max-tokens": options.max_tokens,
-        "--sample-by": options.max_tokens
-        and any(f.format == "text" for f in catalog.listing.files),
-        "the bad rows": catalog.rejected,
-    }
-    causes = " and ".join(name for name, value in given.items() if value)
-    return f"If it should keep some, check {causes or 'the options that leave out rows'}."
+    steps = dict.fromkeys(count.step for count in catalog.counts if catalog.removed_by(count.step))
+    causes = [f"--{step.replace(' ', '-')}" for step in steps]
+    if "max tokens" in steps and any(file.format == "text" for file in catalog.listing.files):
+        causes.append("--sample-by")
+    if catalog.rejected:
+        causes.append("the bad rows")
+    return f"To keep some, check {' and '.join(causes) or 'the options that leave out rows'}."

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.common import codes, flip, published, read_rows, run_json, write_rows
-from support.media_sources import png
+from support.media_sources import png, write
 from support.small_tokenizers import END, expected_ids, texts, write_tokenizer
 
 import reshard
@@ -65,7 +65,7 @@ def test_another_tokenizer_or_library_tokenizes_again(job, tmp_path, out, monkey
     for module in (tokenize, pipeline):  # These ask for fastokens' version, and for tokenizers'.
         monkeypatch.setattr(module, "version", lambda _: "99")
         assert computed(reshard.convert(source, **job)) == {"scan": 0, "tokenize": 20}
-    monkeypatch.setattr(caches, "__version__", "99")
+    monkeypatch.setattr(caches, "own_code", lambda: "another")
     assert computed(reshard.convert(source, **job)) == {"scan": 20, "tokenize": 20}
     shutil.rmtree(tmp_path / "model")
     write_tokenizer(tmp_path / "model", "unigram")
@@ -204,3 +204,66 @@ def test_verify_takes_nothing_from_a_cache(job, tmp_path, out, monkeypatch):
     reshard.convert(source, **job, tokenize=write_tokenizer(tmp_path / "model"))
     monkeypatch.setenv("RESHARD_CACHE", str(unused := tmp_path / "unused"))
     assert reshard.verify(out, against=source).ok and not unused.exists()
+
+
+def test_a_function_runs_again_when_anything_else_that_it_saw_changes(
+    job, tmp_path, out, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "word").write_text(name)
+    (link := tmp_path / "current").symlink_to("one")
+
+    def relink():
+        link.unlink()
+        link.symlink_to("two")
+
+    changes = {
+        "(pathlib.Path('current').resolve() / 'word').read_text()": relink,
+        "len(glob.glob('t*/new'))": (tmp_path / "two" / "new").touch,
+        "os.access('absent', os.R_OK)": (tmp_path / "absent").touch,
+        "os.path.getmtime('absent')": lambda: os.utime("absent", (5, 5)),
+        "[each.stat().st_size for each in os.scandir('one')]": lambda: os.truncate("one/word", 1),
+        "os.environ.copy().get('A_MODE')": lambda: monkeypatch.setenv("A_MODE", "b"),
+        "pathlib.Path.cwd().name": lambda: monkeypatch.chdir("one"),
+    }
+    for body, change in changes.items():
+        Function(tmp_path, f"str({body})", "import glob, pathlib")
+        words = []
+        for action in (change, lambda: None):
+            reshard.convert(tmp_path / "raw", map=f"{tmp_path}/steps.py:f", **job)
+            words.append(read_rows(out)[0]["word"])
+            action()
+        assert words[0] != words[1], body
+
+
+def test_equal_scripts_in_two_folders_read_their_own_files(job, tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"n": 1}])
+    for name in ("en", "de"):
+        Function(tmp_path / name, "os.path.basename(os.path.dirname(__file__))")
+        script = (tmp_path / name / "steps.py").rename(tmp_path / name / "steps.v2.py")
+        reshard.convert(source, map=f"{script}:f", **job)
+        assert read_rows(out)[0]["word"] == name
+
+
+def test_a_callable_counts_by_the_keys_that_it_holds(job, tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"text": "en"}, {"text": "de"}])
+    for name in ("en", "de"):
+        keys = {name: 1}.keys()
+        reshard.convert(source, filter=lambda b, keys=keys: [t in keys for t in b["text"]], **job)
+        assert read_rows(out) == [{"text": name}]
+
+
+def test_a_benchmark_is_read_again_when_its_captions_or_its_card_change(job, tmp_path, out):
+    first, second = "The first of two questions", "And here is the other one"
+    source = write_rows(tmp_path / "a.jsonl", [{"text": first}, {"text": second}, {"text": "x"}])
+    for caption, stays in [(first, second), (second, first)]:
+        photos = write(tmp_path / "photos", {"1.png": png(1), "1.txt": caption.encode()})
+        reshard.convert(source, decontaminate=photos, **job)
+        assert [row["text"] for row in read_rows(out)] == [stays, "x"]
+    for option, stay in [("sep: ','", []), ("skiprows: 1", [first])]:
+        card = f"---\nconfigs:\n- config_name: default\n  data_files: t.csv\n  {option}\n---\n"
+        files = {"t.csv": f"q\n{first}\n{second}\n".encode(), "README.md": card.encode()}
+        reshard.convert(source, decontaminate=write(tmp_path / "quiz", files), **job)
+        assert [row["text"] for row in read_rows(out)] == [*stay, "x"]

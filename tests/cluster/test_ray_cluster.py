@@ -146,6 +146,16 @@ def test_a_job_with_every_costly_step_survives_the_death_of_a_node(cluster, buck
     cluster.add_node()
 
 
+def test_a_cache_in_a_bucket_serves_a_cluster(cluster, bucket, tmp_path):
+    whole, cache = WholeJob(bucket, tmp_path), ["--cache", f"{bucket.root}/cache", "--overwrite"]
+    for is_warm in (False, True):
+        with background(*whole.words(), *on(cluster), *cache) as job:
+            document, _ = ended(job)
+        assert hashes(document) == whole.local_hashes()
+        computed = [each["computed_rows"] for each in document["reuse"]]
+        assert len(computed) == 4 and not any(computed) if is_warm else all(computed)
+
+
 def test_a_cluster_that_has_lost_every_node_does_not_hang(cluster, tmp_path):
     """Last, since it uses the cluster up."""
     with joined(cluster, stall_timeout=1) as (executor, _):

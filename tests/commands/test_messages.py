@@ -87,7 +87,7 @@ def test_a_split_that_a_filter_empties_blames_the_filter(tmp_path):
     write_rows(tmp_path / "raw/test.jsonl", documents(3, start=100))
     found = finding(reshard.plan(tmp_path / "raw", target_gpus=1, where="id < 50"), "empty-file")
     assert found.message == "The split test is left out: none of its 3 rows remains."
-    assert found.fix == "If it should keep some, check --where."
+    assert found.fix == "To keep some, check --where."
 
 
 def test_balancing_by_a_column_that_packing_drops_says_so(tmp_path):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.common import published, read_rows, write_rows
-from support.media_sources import png
+from support.media_sources import png, write
 from support.outputs import hidden, inodes
 
 import reshard
@@ -112,3 +112,9 @@ def test_a_media_path_keeps_no_far_folder_and_no_credential(path, kept, tmp_path
     pq.write_table(pa.table({"image": [{"bytes": png(1), "path": path}]}), source)
     reshard.convert(source, output=out, target_gpus=1, type={"image": "image"})
     assert read_rows(out, "train")[0]["image"]["path"] == kept
+
+
+def test_the_log_names_a_broken_file_of_a_media_folder(tmp_path, out):
+    files = {"cat/1.png": png(1), "dog/1.png": png(2), "dog/2.png": b"<html>Not found</html>"}
+    reshard.convert(write(tmp_path / "raw", files), output=out, **SKIP)
+    assert json.loads((out / "_rejected.log").read_text())["member"] == "dog/2.png"

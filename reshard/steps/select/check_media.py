@@ -67,8 +67,6 @@ class CheckMedia(SelectStep):
             found = faults_in(own, self.columns, fault)
             return pa.array([found.get(index) for index in range(len(own))], _FAULT)
 
-        if not len(rows):
-            return np.zeros(0, np.bool_)
         cells = rows.batch.select(list(self.columns)).to_struct_array()
         faults = enumerate(context.memo.by_row(rows, cells, verdicts).to_pylist())
         return rejecting(rows, {index: own for index, own in faults if own}, context)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+import cloudpickle
 import xxhash
 
 from reshard.model.options import Resource
@@ -76,13 +77,14 @@ class _Describer(pickle.Pickler):
         return _wrapped(value)
 
     def reducer_override(self, value: Any) -> Any:
-        """An object that cannot be pickled, such as a lock, counts by its type."""
+        """An object that not even cloudpickle can send, such as a lock, counts by its type."""
         if type(value) in copyreg.dispatch_table:  # A compiled regular expression is among these.
             return NotImplemented
-        try:
+        with suppress(Exception):
             return value.__reduce_ex__(5)
-        except Exception:
-            return str, (type(value).__name__,)
+        with suppress(Exception):  # A view of a dict is among these.
+            return cloudpickle.Pickler.dispatch_table[type(value)](value)
+        return str, (type(value).__name__,)
 
     def _is_new(self, value: Any) -> bool:
         if isinstance(value, frozenset):

@@ -12,7 +12,7 @@ from reshard.discovery import discover
 from reshard.discovery.local_patterns import with_relative_patterns
 from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import serial
-from reshard.model.catalog import Catalog, Listing
+from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import unknown_column
 from reshard.model.option_kinds import BenchmarkLocation
 from reshard.model.options import Benchmark, Inputs, Options, Source
@@ -77,12 +77,21 @@ def _identity(location: str, own: dict[str, Any]) -> tuple[Benchmark, Listing]:
     listing = discover(Inputs((Source(str(location), "train"),)), options)
     _refuse_errors(listing.findings)
     files = listing.files
-    paths = [path for file in files for path in (file.path, *(m.path for m in file.members))]
+    paths = [path for file in files for path in _paths_of(file)]
     hashes = storage.side_by_side(lambda path: hash_file(path, lambda _: None), paths)
+    if any(file.card_options for file in files):  # A card has a say in which rows there are.
+        hashes = [serial.digest([hashes, [file.card_options for file in files]])]
     if len(paths) == 1:
         return Benchmark(files[0].name, hashes[0], own), listing
     name = storage.show(storage.store_for(location).resolve(location)).rstrip("/").split("/")[-1]
     return Benchmark(name, serial.digest([[file.name for file in files], hashes]), own), listing
+
+
+def _paths_of(file: SourceFile) -> Iterator[str]:
+    if not file.is_group:
+        yield file.path
+    for member in file.members:
+        yield from (member.path, *(caption.path for _, caption in member.captions))
 
 
 @contextmanager
