@@ -12,6 +12,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     RAY_USAGE_STATS_ENABLED="0",
 )
+os.environ.pop("RESHARD_CACHE", None)
 
 settings.register_profile(
     "seeded",

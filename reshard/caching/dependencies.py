@@ -16,7 +16,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from typing import Any
-from unittest.mock import patch
 
 from reshard.model import serial
 
@@ -73,7 +72,9 @@ class Observer:
         before = set(sys.modules)
         with ExitStack() as stack:
             for owner, name, see in self._watched_calls():
-                stack.enter_context(patch.object(owner, name, _after(see, getattr(owner, name))))
+                real = getattr(owner, name)
+                stack.callback(setattr, owner, name, real)
+                setattr(owner, name, _after(see, real))
             _watching.append(self)
             stack.callback(_watching.remove, self)
             try:

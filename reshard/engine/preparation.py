@@ -103,9 +103,11 @@ class _Engine:
             return self._count(counting)
         memo = EarlierResults(self._data.cache, self._data.steps[-1], self._data.files)
         if not (failure := memo.failure()):
+            before = self._data
             try:
                 return self._count(counting)
             except WorkerError as error:
+                self._data = before  # The failed pass has read only the files that it needed.
                 if not counting.fallback(failure := error.findings[0]):
                     raise
                 memo.note_failure(failure)

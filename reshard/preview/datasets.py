@@ -78,12 +78,13 @@ class Output:
         self.rows = {name: split.rows for name, split in manifest.splits.items()}
 
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
-        if count:
-            for shard in self.manifest.splits[split].shards:
-                for batch in self._read(shard, columns, count):
-                    yield batch.slice(0, count)
-                    if (count := count - len(batch)) <= 0:
-                        return
+        if not count:
+            return
+        for shard in self.manifest.splits[split].shards:
+            for batch in self._read(shard, columns, count):
+                yield batch.slice(0, count)
+                if (count := count - len(batch)) <= 0:
+                    return
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         shards, budget = self.manifest.splits[split].shards, SAMPLE_BYTES // len(self.rows)
@@ -196,16 +197,17 @@ class SampledSource:
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))
         kinds = {name: self.schema.columns[name] for name in columns}
-        if count:
-            for file in self._catalog.splits[split]:
-                if file.rows:
-                    for rows in pipeline.rows(file, file.blocks):
-                        wanted = rows.slice(0, min(count, len(rows)))
-                        for part in embedded(wanted, kinds, self._media_root, pipeline.context):
-                            yield part.batch.select(columns)
-                            count -= len(part)
-                        if count <= 0:
-                            return
+        if not count:
+            return
+        for file in self._catalog.splits[split]:
+            if file.rows:
+                for rows in pipeline.rows(file, file.blocks):
+                    wanted = rows.slice(0, min(count, len(rows)))
+                    for part in embedded(wanted, kinds, self._media_root, pipeline.context):
+                        yield part.batch.select(columns)
+                        count -= len(part)
+                    if count <= 0:
+                        return
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))

@@ -78,7 +78,8 @@ def show(
         sections = [(out, report), (notices, lines), (out, recipe)]
     filled = [(console, parts) for console, parts in sections if parts]
     for index, (console, parts) in enumerate(filled):
-        _print(console, ([_GAP] if index > 0 else []))
+        if index:
+            _print(console, [_GAP])
         _print(console, _single_spaced(flattened(parts)))
 
 

@@ -187,20 +187,15 @@ def _emptiness(empty: list[str], has_rows: bool, catalog: Catalog) -> Iterator[F
         if any(rows for rows, _ in catalog.tallies):
             fix = _what_drops_rows(catalog)
         yield Finding("empty-file", "error", "There are no rows to write.", fix)
-    if has_rows:
-        for name in empty:
-            files = zip(catalog.listing.files, catalog.tallies, strict=True)
-            if read := sum(rows for file, (rows, _) in files if file.split == name):
-                message = (
-                    f"The split {name} is left out: none of its {counted(read, 'row')} remains."
-                )
-                fix = _what_drops_rows(catalog)
-            else:
-                message, fix = (
-                    f"The split {name} has no rows, so it is left out.",
-                    "Check its files.",
-                )
-            yield Finding("empty-file", "warning", message, fix)
+        return
+    for name in empty:
+        files = zip(catalog.listing.files, catalog.tallies, strict=True)
+        if read := sum(rows for file, (rows, _) in files if file.split == name):
+            message = f"The split {name} is left out: none of its {counted(read, 'row')} remains."
+            fix = _what_drops_rows(catalog)
+        else:
+            message, fix = f"The split {name} has no rows, so it is left out.", "Check its files."
+        yield Finding("empty-file", "warning", message, fix)
 
 
 def _what_drops_rows(catalog: Catalog) -> str:

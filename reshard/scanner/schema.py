@@ -156,12 +156,13 @@ def _merged(
 def _mark_declared_media(files: list[Scanned], types: list[DataType], read: DataType) -> None:
     """A Parquet file's reader has looked for paths without bytes. Other files may have some."""
     media = {path for path, kind in read.walk() if kind.is_media}
-    if media:
-        for scanned, own in zip(files, types, strict=True):
-            is_new = any(
-                path in media and kind.fields and not kind.is_media for path, kind in own.walk()
-            )
-            scanned.external_media |= is_new and scanned.file.format != "parquet"
+    if not media:
+        return
+    for scanned, own in zip(files, types, strict=True):
+        is_new = any(
+            path in media and kind.fields and not kind.is_media for path, kind in own.walk()
+        )
+        scanned.external_media |= is_new and scanned.file.format != "parquet"
 
 
 def _conflicts(merged: DataType, kinds: dict[str, DataType], name: str) -> bool:
@@ -190,21 +191,22 @@ def _columns_of(scanned: Scanned) -> dict[str, DataType]:
 
 def _refuse_collisions(scanned: Scanned, columns: Columns) -> None:
     taken: dict[str, str] = {}
-    if columns.renames:
-        for name in scanned.non_null_columns or ():
-            if (other := taken.setdefault(columns.renamed(name), name)) != name:
-                path = storage.show(scanned.file.path)
-                cause, fix = "--rename", "Choose another name."
-                if (loaded := columns.as_loaded(name)) == columns.as_loaded(other):
-                    cause, key = "a media folder", other if name == loaded else name
-                    fix = f"Add {shell.flag('--rename', f'{key}={loaded}_file')}."
-                raise DataError(
-                    f"{path} has both `{other}` and `{name}`, which {cause} would make one column.",
-                    fix,
-                    code="schema-drift",
-                    path=path,
-                    column=name,
-                )
+    if not columns.renames:
+        return
+    for name in scanned.non_null_columns or ():
+        if (other := taken.setdefault(columns.renamed(name), name)) != name:
+            path = storage.show(scanned.file.path)
+            cause, fix = "--rename", "Choose another name."
+            if (loaded := columns.as_loaded(name)) == columns.as_loaded(other):
+                cause, key = "a media folder", other if name == loaded else name
+                fix = f"Add {shell.flag('--rename', f'{key}={loaded}_file')}."
+            raise DataError(
+                f"{path} has both `{other}` and `{name}`, which {cause} would make one column.",
+                fix,
+                code="schema-drift",
+                path=path,
+                column=name,
+            )
 
 
 def _refusal(

@@ -12,7 +12,7 @@ from support.small_tokenizers import END, expected_ids, texts, write_tokenizer
 
 import reshard
 from reshard.caching import cache as caches
-from reshard.engine import pipeline
+from reshard.engine import pipeline, sharing
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.tokenizer.libraries import Fastokens
 
@@ -75,7 +75,7 @@ def test_another_tokenizer_or_library_tokenizes_again(job, tmp_path, out, monkey
 def test_ids_of_a_library_that_once_differed_are_not_reused(job, tmp_path, out, monkeypatch):
     rows, real = [{"text": f"text {n}"} for n in range(9)], Fastokens.encode
     job["tokenize"] = model = write_tokenizer(tmp_path / "model")
-    reshard.convert(first := write_rows(tmp_path / "a.jsonl", rows), **job)
+    reshard.convert(first := write_rows(tmp_path / "a.jsonl.gz", rows), **job)
 
     def wrong_on_one(own, batch, parses):
         return [
@@ -267,3 +267,22 @@ def test_a_benchmark_is_read_again_when_its_captions_or_its_card_change(job, tmp
         files = {"t.csv": f"q\n{first}\n{second}\n".encode(), "README.md": card.encode()}
         reshard.convert(source, decontaminate=write(tmp_path / "quiz", files), **job)
         assert [row["text"] for row in read_rows(out)] == [*stay, "x"]
+
+
+def test_a_new_file_on_which_fastokens_differs_has_all_files_tokenized_again(
+    job, tmp_path, out, monkeypatch
+):
+    documents, real = [f"text {n}" for n in range(99)], Fastokens.encode
+    job |= {"sources": tmp_path / "raw", "tokenize": (model := write_tokenizer(tmp_path / "model"))}
+    write_rows(tmp_path / "raw" / "a.jsonl.gz", [{"text": text} for text in documents])
+    monkeypatch.setattr(sharing, "costly_task_bytes", lambda _: 300)  # Both jobs cut it alike.
+    reshard.convert(**job)
+
+    def wrong_on_one(own, batch, parses):
+        return [ids + (batch == ["odd"]) for ids in real(own, batch, parses)]
+
+    monkeypatch.setattr(Fastokens, "encode", wrong_on_one)
+    write_rows(tmp_path / "raw" / "b.jsonl", [{"text": "odd"}])
+    reshard.convert(**job)
+    ids = [row["input_ids"] for row in read_rows(out)]
+    assert ids == expected_ids(model, [*documents, "odd"], END["bpe"])
