@@ -180,7 +180,8 @@ def load(content: bytes, shown: str) -> Reference:
     """Load a tokenizer that a user named, refusing one that is damaged or gives random ids."""
     try:
         loaded, outline = Reference(content), Outline.of(content)
-        loaded.template()
+        if not outline.model.dropout:  # Random ids would make a good template look wrong.
+            loaded.template()
     except (Failure, msgspec.DecodeError) as error:
         raise UsageError(
             f"tokenizers {installed().__version__} cannot load {shown}: {error}",
