@@ -44,9 +44,8 @@ def sources_in(cache):
     return [step.source.rpartition("/")[2] for step in reshard.cache(cache).steps]
 
 
-@pytest.mark.parametrize(
-    "nth", [1, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 6, 8, 10))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("nth", [1, 2, 3, 4, 6, 8, 10])
 def test_a_kill_harms_neither_that_job_nor_one_that_runs_beside_it(nth, words, tmp_path, out):
     with Job(*words, tmp_path / "other", faults=[fault("pause", ENTRY, 1)]) as other:
         other.wait_for_pause()

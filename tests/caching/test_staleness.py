@@ -130,6 +130,7 @@ class Function:
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "body"),
     [

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.common import load, read_rows
@@ -42,6 +43,7 @@ def datasets(draw):
     return json.loads(json.dumps([{"id": n} | row for n, row in enumerate(rows)]))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(datasets(), st.integers(0, 20))
 def test_any_rows_come_out_unchanged_however_they_are_saved(tmp_path_factory, rows, cut):
@@ -72,6 +74,7 @@ def test_any_rows_load_unchanged(tmp_path_factory, rows):
         assert canonical([as_loaded(row, loaded.features) for row in loaded]) == canonical(rows)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(datasets(), st.data())
 def test_a_garbled_line_is_rejected_exactly_when_it_is_not_one_object(tmp_path_factory, rows, data):

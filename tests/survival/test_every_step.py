@@ -53,6 +53,7 @@ def sweep(command, out, action, earlier=None, steps=CHANGE):
         assert hidden(out) == CLEAN, job.trace[-1]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_nothing_that_loads_short_and_resumes(command, out):
     for job in sweep(command, out, "kill-all"):
         assert job.status == -signal.SIGKILL

@@ -1,6 +1,7 @@
 import re
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from support.common import load, read_table
@@ -83,6 +84,7 @@ def exactly(value):
     return [exactly(item) for item in value] if isinstance(value, list) else repr(value)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(tables(), st.sampled_from(FORMATS), st.integers(1, 8), st.integers(1, 3))
 def test_any_table_comes_out_unchanged(tmp_path_factory, table, name, batch_rows, gpus):

@@ -58,6 +58,7 @@ def test_a_wrong_value_among_the_held_out_rows_is_named(tmp_path, out):
     assert place_of(out, 10) in run("verify", out, "--against", source, status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--shuffle"]])
 def test_a_wrong_value_is_found_among_many_rows_and_tasks(tmp_path, out, options):
     ids, source = np.arange(1_200_000), tmp_path / "a.parquet"

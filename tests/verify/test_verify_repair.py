@@ -207,6 +207,7 @@ def test_the_manifests_schema_holds_where_another_version_inferred_it(raw, out, 
     assert published(out) == original
 
 
+@pytest.mark.slow
 def test_a_repair_that_is_killed_at_any_step_harms_nothing_and_can_be_run_again(converted, raw):
     original, shards = published(converted), shard_paths(converted)[:2]
     for number in range(1, 100):

@@ -163,6 +163,7 @@ def test_a_disk_that_the_segments_fill_does_not_fail_the_job(
     assert published(out) == published(from_sources)
 
 
+@pytest.mark.slow
 def test_a_block_that_grows_when_it_is_parsed_is_never_held_whole(tmp_path, out, monkeypatch):
     """A line of 17 bytes becomes a row of 800, since every row gets every column."""
     rows = [{f"k{index % 100}": index} for index in range(250_000)]
