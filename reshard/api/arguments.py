@@ -15,18 +15,11 @@ from reshard.discovery.local_patterns import with_relative_patterns
 from reshard.errors import UsageError
 from reshard.model import option_kinds as kinds
 from reshard.model import serial, shell
+from reshard.model.actions import Actions
 from reshard.model.declarations import Option, declared_in
 from reshard.model.formats import without_data_suffixes
 from reshard.model.in_memory import PLACE, InMemory, is_spooled
-from reshard.model.options import (
-    Actions,
-    Inputs,
-    Options,
-    Runtime,
-    Source,
-    SourceSettings,
-    options_of,
-)
+from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettings, options_of
 from reshard.model.packing import LONGEST_ROW
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name

@@ -16,7 +16,7 @@ from reshard.caching import upkeep
 from reshard.caching.upkeep import StoredEntry
 from reshard.errors import Finding, UsageError
 from reshard.model import option_kinds
-from reshard.model.options import Actions
+from reshard.model.actions import Actions
 from reshard.model.units import show_size
 from reshard.reports.records import CachedStep
 

@@ -20,9 +20,9 @@ from reshard.discovery import discover
 from reshard.discovery.own_output import is_manifest
 from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import loading
+from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
 from reshard.model.manifest import MANIFEST, Manifest, parse_manifest
-from reshard.model.options import Actions
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import MIB, listed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reshard.engine.step import Step
-from reshard.model.options import Resource
+from reshard.model.declarations import Resource
 from reshard.model.schema import NULL, DataType
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reshard.model import option_kinds as kinds
-from reshard.model.file_options import FILES
+from reshard.model.headings import FILES
 
 
 @dataclass(frozen=True)

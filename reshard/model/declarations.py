@@ -48,6 +48,17 @@ class Heading:
         return field(default=default, metadata=metadata)
 
 
+@dataclass(frozen=True)
+class Resource:
+    """Code or data that a step takes from outside. Only its content identifies it."""
+
+    name: str = field(compare=False)
+    xxh3_128: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (hash {self.xxh3_128[:8]})"
+
+
 def recorded_for(flag: str, default: Any) -> Any:
     """Declare a field of `Options` that identifies what an option of `Inputs` points to."""
     return field(default=default, metadata={"recorded_for": flag})

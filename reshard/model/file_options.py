@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import READING, Heading
 from reshard.model.formats import FORMAT_CHOICES
-
-FILES = Heading("Files", (*READING, "show"))
+from reshard.model.headings import FILES
 
 
 @kinds.kind("str | int")

@@ -9,11 +9,12 @@ from reshard.errors import VerificationError
 from reshard.model import serial, stored_options
 from reshard.model.history import EarlierJob, StepCount
 from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
-from reshard.model.options import Options, Tokenizer
+from reshard.model.options import Options
 from reshard.model.origins import Origin
 from reshard.model.packing import Packing
 from reshard.model.plan import REMAINDER
 from reshard.model.schema import DataType
+from reshard.model.token_options import Tokenizer
 from reshard.model.units import counted
 
 MANIFEST = "manifest.json"

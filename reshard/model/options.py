@@ -11,47 +11,36 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
+from reshard.model.actions import Actions
 from reshard.model.csv_options import CsvOptions
+from reshard.model.curation_options import CurationOptions
 from reshard.model.declarations import (
     COMMANDS,
     EVERY_COMMAND,
     PLANNING,
     READING,
-    Heading,
     Option,
+    Resource,
     declared_in,
     recorded_for,
 )
-from reshard.model.file_options import FILES, FileOptions
-from reshard.model.units import MIB
-
-_SCAN, _PLAN = Heading("Scan", ("scan",)), Heading("Plan", ("plan",))
-_OUTPUT, _VERIFY = Heading("Output", ("convert",)), Heading("Verify", ("verify",))
-_JOB, _SHARDS = Heading("Training job"), Heading("Shards")
-_SHOW, _CACHE = Heading("Show", ("show",)), Heading("Pruning", ("cache",))
-_READING, _MIXING = Heading("Bad rows and types"), Heading("Mixing", PLANNING)
-_ROWS, _ORDER = Heading("Rows and columns"), Heading("Shuffling, validation and balance", PLANNING)
-_TOKENS = Heading("Tokens")
-_RUNNING, _REPORTING = Heading("Running", EVERY_COMMAND), Heading("Reporting", EVERY_COMMAND)
-
-HEADINGS = (
-    _SCAN,
-    _PLAN,
-    _OUTPUT,
-    _VERIFY,
-    _SHOW,
-    _CACHE,
-    _JOB,
-    _SHARDS,
+from reshard.model.file_options import FileOptions
+from reshard.model.headings import (
+    BAD_ROWS,
+    CURATION,
     FILES,
-    _READING,
-    _ROWS,
-    _TOKENS,
-    _MIXING,
-    _ORDER,
-    _RUNNING,
-    _REPORTING,
+    HEADINGS,
+    JOB,
+    MIXING,
+    OUTPUT,
+    ROWS,
+    RUNNING,
+    SHARDS,
+    TOKENS,
 )
+from reshard.model.order_options import OrderOptions
+from reshard.model.token_options import TokenOptions
+from reshard.model.units import MIB
 
 
 @dataclass(frozen=True)
@@ -84,7 +73,7 @@ class Inputs:
         commands=COMMANDS,
         is_resolved=True,
     )
-    functions: tuple[Any, ...] = _ROWS(
+    functions: tuple[Any, ...] = ROWS(
         (),
         kinds.functions,
         "FILE.py:FUNCTION",
@@ -93,7 +82,7 @@ class Inputs:
         keyword="map",
         commands=EVERY_COMMAND,
     )
-    filters: tuple[Any, ...] = _ROWS(
+    filters: tuple[Any, ...] = ROWS(
         (),
         kinds.functions,
         "FILE.py:FUNCTION",
@@ -102,7 +91,7 @@ class Inputs:
         keyword="filter",
         commands=EVERY_COMMAND,
     )
-    benchmarks: tuple[str, ...] = _ROWS(
+    benchmarks: tuple[str, ...] = CURATION(
         (),
         kinds.benchmarks(lambda: benchmark_options()),
         "SOURCE",
@@ -110,7 +99,7 @@ class Inputs:
         keyword="decontaminate",
         commands=EVERY_COMMAND,
     )
-    tokenizer: str | None = _TOKENS(
+    tokenizer: str | None = TOKENS(
         None,
         kinds.tokenizer,
         "TOKENIZER",
@@ -119,7 +108,7 @@ class Inputs:
         keyword="tokenize",
         commands=EVERY_COMMAND,
     )
-    weighted: tuple[tuple[str, float], ...] = _MIXING(
+    weighted: tuple[tuple[str, float], ...] = MIXING(
         (),
         kinds.weighted_sources,
         "SOURCE=WEIGHT",
@@ -127,7 +116,7 @@ class Inputs:
         keyword="mix",
         commands=EVERY_COMMAND,
     )
-    spec: str | None = _MIXING(
+    spec: str | None = MIXING(
         None,
         kinds.location,
         "FILE.yaml",
@@ -158,39 +147,6 @@ class SourceSettings:
 
 
 @dataclass(frozen=True)
-class Resource:
-    """Code or data that a step takes from outside. Only its content identifies it."""
-
-    name: str = field(compare=False)
-    xxh3_128: str
-
-    def __str__(self) -> str:
-        return f"{self.name} (hash {self.xxh3_128[:8]})"
-
-
-@dataclass(frozen=True)
-class Benchmark(Resource):
-    options: dict[str, Any] = field(default_factory=dict)  # Fields of `Options`, as JSON data.
-
-    def __str__(self) -> str:
-        own = f" {json.dumps(self.options, sort_keys=True)}" if self.options else ""
-        return super().__str__() + own
-
-
-@dataclass(frozen=True)
-class Tokenizer(Resource):
-    """A tokenizer.json, with the end-of-sequence token that is appended to each document."""
-
-    eos: str | None
-    eos_id: int | None
-    vocabulary_size: int  # One more than its largest id.
-
-    def __str__(self) -> str:
-        end = "no end token" if self.eos is None else f"end token {self.eos}"
-        return f"{self.name} (hash {self.xxh3_128[:8]}, {end})"
-
-
-@dataclass(frozen=True)
 class Needs:
     """What the steps need from the readers. It follows from their declarations."""
 
@@ -203,27 +159,25 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Options(CsvOptions, FileOptions):
+class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptions):
     """Everything that decides the output's bytes. The manifest records it."""
 
     # Only `scan` may omit `target_gpus`. It then does not check how the files fit a training job.
-    target_gpus: tuple[int, ...] = _JOB(
+    target_gpus: tuple[int, ...] = JOB(
         (),
         kinds.world_sizes,
         "N[,N...]",
         "The number of GPUs in the training job. With a list, the shards fit a job of each size.",
     )
-    workers: int = _JOB(1, kinds.worker_count, "K", "DataLoader workers per GPU. [1]")
-    batch_size: int | None = _JOB(
+    workers: int = JOB(1, kinds.worker_count, "K", "DataLoader workers per GPU. [1]")
+    batch_size: int | None = JOB(
         None,
         kinds.whole(1),
         "B",
         "Batch size per GPU. With it, the shards give every rank the same number of steps.",
     )
-    drop_last: bool = _JOB(
-        False, kinds.switch, "", "Plan for a DataLoader that has drop_last=True."
-    )
-    remainder: Literal["auto", "spread", "hold-out"] = _JOB(
+    drop_last: bool = JOB(False, kinds.switch, "", "Plan for a DataLoader that has drop_last=True.")
+    remainder: Literal["auto", "spread", "hold-out"] = JOB(
         "auto",
         kinds.one_of("auto", "spread", "hold-out"),
         "HOW",
@@ -232,17 +186,17 @@ class Options(CsvOptions, FileOptions):
         "ranks could otherwise take unequal steps, at --batch-size or, without it, at any size]",
         commands=PLANNING,
     )
-    node_memory: int | None = _JOB(
+    node_memory: int | None = JOB(
         None,
         kinds.size,
         "SIZE",
         "The RAM that all DataLoader workers on a node may use together. Shards shrink to fit it.",
     )
-    gpus_per_node: int | None = _JOB(
+    gpus_per_node: int | None = JOB(
         None, kinds.whole(1), "N", "The GPUs in one node, for --node-memory. [up to 8]"
     )
 
-    name: str | None = _OUTPUT(
+    name: str | None = OUTPUT(
         None,
         kinds.text,
         "NAME",
@@ -250,27 +204,27 @@ class Options(CsvOptions, FileOptions):
         commands=PLANNING,
     )
 
-    max_shard_size: int = _SHARDS(
+    max_shard_size: int = SHARDS(
         256 * MIB, kinds.size, "SIZE", "The largest size of a shard, uncompressed. [256MiB]"
     )
-    row_group_size: int = _SHARDS(
+    row_group_size: int = SHARDS(
         32 * MIB,
         kinds.size,
         "SIZE",
         "The largest size of a Parquet row group, uncompressed. A reader loads one at a time. "
         "[32MiB]",
     )
-    num_shards: int | None = _SHARDS(
+    num_shards: int | None = SHARDS(
         None, kinds.whole(1), "N", "Write exactly this many shards of train.", commands=PLANNING
     )
-    compression: str = _SHARDS(
+    compression: str = SHARDS(
         "auto",
         kinds.compression,
         "CODEC",
         "auto, zstd, zstd:LEVEL, snappy or none. [auto]",
         commands=PLANNING,
     )
-    compat: bool = _SHARDS(
+    compat: bool = SHARDS(
         False,
         kinds.switch,
         "",
@@ -278,21 +232,21 @@ class Options(CsvOptions, FileOptions):
         commands=PLANNING,
     )
 
-    on_error: Literal["fail", "skip"] = _READING(
+    on_error: Literal["fail", "skip"] = BAD_ROWS(
         "fail",
         kinds.one_of("fail", "skip"),
         "fail|skip",
         "With skip, leave out and log the rows that cannot be read, and keep what is readable of a "
         "damaged file. [fail]",
     )
-    max_errors: str = _READING(
+    max_errors: str = BAD_ROWS(
         "1%",
         kinds.error_limit,
         "N|P%",
         "Fail if --on-error skip would leave out more bad rows than this. A damaged file counts as "
         "one bad row, however many it lost. [1%]",
     )
-    types: dict[str, str] = _READING(
+    types: dict[str, str] = BAD_ROWS(
         {},
         kinds.pins,
         "PATH=TYPE",
@@ -301,134 +255,46 @@ class Options(CsvOptions, FileOptions):
         "label turns values into a ClassLabel.",
         keyword="type",
     )
-    columns: tuple[str, ...] = _ROWS(
+    columns: tuple[str, ...] = ROWS(
         (), kinds.names, "A,B", "Keep only these columns.", commands=(*READING, "show")
     )
-    drop_columns: tuple[str, ...] = _ROWS((), kinds.names, "A,B", "Leave out these columns.")
-    rename: dict[str, str] = _ROWS({}, kinds.renames, "OLD=NEW", "Rename a column.")
-    source_column: str | None = _ROWS(
+    drop_columns: tuple[str, ...] = ROWS((), kinds.names, "A,B", "Leave out these columns.")
+    rename: dict[str, str] = ROWS({}, kinds.renames, "OLD=NEW", "Rename a column.")
+    source_column: str | None = ROWS(
         None,
         kinds.text,
         "NAME",
         "Add a column that names each row's source file and its position there.",
         commands=PLANNING,
     )
-    where: str | None = _ROWS(
+    where: str | None = ROWS(
         None, kinds.text, "SQL", 'Keep only the rows for which this is true, as in "score > 0.5".'
     )
-    add: tuple[tuple[str, str], ...] = _ROWS(
+    add: tuple[tuple[str, str], ...] = ROWS(
         (), kinds.expressions, "NAME=SQL", 'Add or replace a column, as in "chars=length(text)".'
     )
-    segments: Literal["cut", "whole"] | None = _ROWS(
+    segments: Literal["cut", "whole"] | None = ROWS(
         None,
         kinds.one_of("cut", "whole"),
         "cut|whole",
         "Where a row gives an offset and a duration in an audio file, embed only that segment, or "
         "the whole file.",
     )
-    check_media: bool = _ROWS(
+    check_media: bool = ROWS(
         False, kinds.switch, "", "Decode all images, audio and video. A broken one is a bad row."
     )
     map: tuple[Resource, ...] = recorded_for("--map", ())
     filter: tuple[Resource, ...] = recorded_for("--filter", ())
-    map_batch_size: int = _ROWS(
+    map_batch_size: int = ROWS(
         1000, kinds.whole(1), "N", "The most rows that --map and --filter get at once. [1000]"
     )
-    map_format: Literal["python", "arrow"] = _ROWS(
+    map_format: Literal["python", "arrow"] = ROWS(
         "python",
         kinds.one_of("python", "arrow"),
         "python|arrow",
         "Give --map and --filter a dict of lists, or a pyarrow Table. [python]",
     )
-    dedup: tuple[str, ...] = _ROWS(
-        (),
-        kinds.names,
-        "A,B",
-        "Drop exact duplicates from train: rows that match an earlier row, or a row of another "
-        "split, in these columns.",
-    )
-    decontaminate: tuple[Benchmark, ...] = recorded_for("--decontaminate", ())
-    ngram: int = _ROWS(
-        13,
-        kinds.whole(1),
-        "N",
-        "How many consecutive words must match for --decontaminate to drop a row. [13]",
-    )
-
-    tokenize: Tokenizer | None = recorded_for("--tokenize", None)
-    text_column: str = _TOKENS("text", kinds.text, "NAME", "The column to tokenize. [text]")
-    eos: str | None = _TOKENS(
-        None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
-    )
-    parse_special_tokens: bool | None = _TOKENS(
-        None,
-        kinds.switch,
-        "",
-        "Give special tokens in the text, such as <|im_start|>, their own ids, as rendered chats "
-        "need, or spell them out. [spell them out, but ask if most documents have some]",
-    )
-    max_tokens: int | None = _TOKENS(
-        None, kinds.whole(1), "N", "Leave out documents whose input_ids have more than N tokens."
-    )
-    pack: int | None = _TOKENS(
-        None,
-        kinds.whole(1),
-        "N",
-        "Pack the documents' input_ids into rows of N tokens.",
-        commands=PLANNING,
-    )
-    pack_method: Literal["concat", "best-fit"] | None = _TOKENS(
-        None,
-        kinds.one_of("concat", "best-fit"),
-        "concat|best-fit",
-        "concat joins all documents and cuts every N tokens. best-fit cuts only documents of more "
-        "than N tokens, so rows may be shorter than N. [best-fit for rows with labels or a loss "
-        "mask, and otherwise concat]",
-        commands=PLANNING,
-    )
-
     sources: tuple[SourceSettings, ...] = recorded_for("the list of sources", ())
-    mix_by: Literal["rows", "bytes", "tokens"] | None = _MIXING(
-        None,
-        kinds.one_of("rows", "bytes", "tokens"),
-        "UNIT",
-        "What weights and --total count: rows, bytes or tokens. [tokens if there are any, or rows]",
-    )
-    total: int | None = _MIXING(
-        None,
-        kinds.amount,
-        "N",
-        "The size of train, such as 500k or 10B. Sources are sampled or repeated to meet it. "
-        "[the largest size at which no row is repeated]",
-    )
-
-    shuffle: bool = _ORDER(
-        False, kinds.switch, "", "Shuffle the rows of each split, across all its files."
-    )
-    seed: int = _ORDER(0, kinds.whole(0), "S", "The seed of every random choice. [0]")
-    validation: int | float | None = _ORDER(
-        None,
-        kinds.share,
-        "F|N",
-        "Move random rows of train to a validation split: a fraction such as 0.01, or a count.",
-    )
-    validation_key: str | None = _ORDER(
-        None,
-        kinds.text,
-        "COLUMN",
-        "Rows with the same value in this column all go to train or all to validation.",
-    )
-    stratify: str | None = _ORDER(
-        None, kinds.text, "COLUMN", "Give validation the same share of each class in this column."
-    )
-    balance: str = _ORDER(
-        "rows",
-        kinds.text,
-        "BY",
-        "Give every shard the same amount of this: rows, bytes, or a column's total. A column of "
-        "numbers, such as duration, is added up. In a column of lists, such as input_ids, the "
-        "items are counted. [rows]",
-    )
 
     # Only the copy of the options that the readers get has this set.
     needs: Needs = Needs()
@@ -441,7 +307,7 @@ class Options(CsvOptions, FileOptions):
         """Return the options for one source: its own, the job's way of reading, and --ngram."""
         from reshard.model import serial  # `--help` does without its imports.
 
-        plain, reading = serial.to_plain(replace(self)), (_JOB, _SHARDS, FILES, _READING)
+        plain, reading = serial.to_plain(replace(self)), (JOB, SHARDS, FILES, BAD_ROWS)
         titles = [heading.title for heading in reading]
         inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
         inherited |= {"ngram": self.ngram, "segments": self.segments}
@@ -475,20 +341,20 @@ class Options(CsvOptions, FileOptions):
 class Runtime:
     """Where and how fast the work runs. It never changes the output's bytes."""
 
-    jobs: int | None = _RUNNING(
+    jobs: int | None = RUNNING(
         None, kinds.whole(1), "N", "Tasks to run at once. [what the cores and memory allow]"
     )
-    stall_timeout: float = _RUNNING(
+    stall_timeout: float = RUNNING(
         600, kinds.seconds, "SECONDS", "Fail if a task makes no progress for this long. [600]"
     )
-    tmp_dir: str | None = _RUNNING(
+    tmp_dir: str | None = RUNNING(
         None,
         kinds.location,
         "DIR",
         "The folder for temporary files, such as a shuffle's. [inside the output]",
         is_resolved=True,
     )
-    cache: str | None = _RUNNING(
+    cache: str | None = RUNNING(
         None,
         kinds.location,
         "DIR",
@@ -497,120 +363,22 @@ class Runtime:
         commands=READING,
         is_resolved=True,
     )
-    executor: str = _RUNNING(
+    executor: str = RUNNING(
         "local",
         kinds.one_of("local", "ray", "slurm"),
         "WHERE",
         "Where the work runs: local, ray or slurm. [local]",
     )
-    ray_address: str | None = _RUNNING(
+    ray_address: str | None = RUNNING(
         None, kinds.text, "ADDRESS", "The Ray cluster to join. [RAY_ADDRESS, or a local one]"
     )
-    slurm_partition: str | None = _RUNNING(
-        None, kinds.text, "NAME", "The partition for Slurm jobs."
-    )
-    slurm_time: int | None = _RUNNING(
+    slurm_partition: str | None = RUNNING(None, kinds.text, "NAME", "The partition for Slurm jobs.")
+    slurm_time: int | None = RUNNING(
         None, kinds.whole(1), "MINUTES", "The time limit of each Slurm job."
     )
-    slurm_memory: int | None = _RUNNING(None, kinds.size, "SIZE", "The memory of each Slurm job.")
-    slurm_option: tuple[str, ...] = _RUNNING(
+    slurm_memory: int | None = RUNNING(None, kinds.size, "SIZE", "The memory of each Slurm job.")
+    slurm_option: tuple[str, ...] = RUNNING(
         (), kinds.texts, "NAME=VALUE", "Any long option of sbatch, such as account=lab or qos=low."
-    )
-
-
-@dataclass(frozen=True)
-class Actions:
-    """What one command does with the data, and how it reports."""
-
-    quick: bool = _SCAN(
-        False,
-        kinds.switch,
-        "",
-        "Read only the metadata of Parquet files. This is faster, but misses damage inside them.",
-    )
-    profile: bool = _SCAN(
-        False, kinds.switch, "", "Describe each column: its share of bytes, nulls and lengths."
-    )
-    save_plan: str | None = _PLAN(
-        None,
-        kinds.location,
-        "PLAN.json",
-        "Save the plan, for convert --plan.",
-        keyword="output",
-        is_resolved=True,
-    )
-    output: str | None = _OUTPUT(
-        None, kinds.location, "OUT", "The folder to write. [./<source name>-resharded]"
-    )
-    plan: str | None = _OUTPUT(
-        None, kinds.location, "PLAN.json", "Write the shards of a plan that `reshard plan` saved."
-    )
-    overwrite: bool = _OUTPUT(False, kinds.switch, "", "Replace an earlier output of reshard.")
-    keep_rejected: str | None = _OUTPUT(
-        None,
-        kinds.location,
-        "FILE",
-        "Write the rows that --on-error skip leaves out to this file, outside the output.",
-        is_resolved=True,
-    )
-    level: str = _VERIFY(
-        "bytes",
-        kinds.one_of("structure", "bytes", "rows"),
-        "LEVEL",
-        "structure checks each shard's size, row count and columns. bytes also checks its hash. "
-        "rows also reads every value. [bytes]",
-    )
-    against: tuple[str, ...] = _VERIFY(
-        (), kinds.sources, "SOURCE", "Compare every value with this source."
-    )
-    repair: bool = _VERIFY(
-        False, kinds.switch, "", "Rebuild damaged and missing shards from the --against sources."
-    )
-    n: int | None = _SHOW(
-        None, kinds.whole(0), "N", "The number of rows to show. [3; 12 on a page]"
-    )
-    shown_split: str | None = _SHOW(
-        None,
-        kinds.text,
-        "NAME",
-        "The split to show or count. [train; --count takes all]",
-        keyword="split",
-    )
-    count: str | None = _SHOW(
-        None,
-        kinds.text,
-        "COLUMN",
-        "Count how often each value of this column occurs in each split.",
-    )
-    html: str | None = _SHOW(
-        None,
-        kinds.location,
-        "FILE",
-        "Write one self-contained web page, with charts and sample rows.",
-        is_resolved=True,
-    )
-    recipe: str | None = _SHOW(
-        None,
-        kinds.one_of("stream", "epochs", "evaluate", "sampler", "train", "trainer"),
-        "NAME",
-        "Print a script that loads an output: stream, epochs (new batches in each), evaluate, "
-        "sampler (no streaming), or for packed rows train or trainer.",
-    )
-    prune: bool = _CACHE(
-        False, kinds.switch, "", "Delete entries, starting with those that were used longest ago."
-    )
-    older_than: float | None = _CACHE(
-        None, kinds.age, "AGE", "Prune the entries that no job has used for so long, such as 30d."
-    )
-    max_size: int | None = _CACHE(
-        None, kinds.room, "SIZE", "Prune entries until the cache is no larger than this."
-    )
-    strict: bool = _REPORTING(
-        False, kinds.switch, "", "Stop on a warning, before anything is written."
-    )
-    # The command line always shows progress, so it has no such flag.
-    progress: bool = _REPORTING(
-        False, kinds.switch, "", "Show progress on stderr.", commands=(*COMMANDS, "cache")
     )
 
 
@@ -626,7 +394,7 @@ def options_of(command: str) -> list[Option]:
 
 def source_options() -> list[Option]:
     """Return the options that a spec may give to a single source."""
-    titles = (FILES.title, _READING.title, _ROWS.title)
+    titles = (FILES.title, BAD_ROWS.title, ROWS.title, CURATION.title)
     taken = (o for o in options_of("convert") if o.heading in titles or o.keyword == "max_tokens")
     return [option for option in taken if option.keyword != "split"]
 

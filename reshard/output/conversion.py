@@ -8,9 +8,10 @@ from reshard import storage
 from reshard.engine.pass_runner import Workspace
 from reshard.errors import DataError, Finding, OutputError, StorageError, WorkerError
 from reshard.model import serial
+from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.manifest import LOGS, TOKENIZER, Manifest
-from reshard.model.options import Actions, Inputs, Runtime
+from reshard.model.options import Inputs, Runtime
 from reshard.model.plan import Plan
 from reshard.model.record import JobRecord
 from reshard.output import resume

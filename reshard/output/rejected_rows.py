@@ -5,8 +5,8 @@ import shutil
 from reshard import storage
 from reshard.engine.passes import RAW_ROWS
 from reshard.errors import OutputError
+from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog
-from reshard.model.options import Actions
 from reshard.model.tasks import Runner
 from reshard.output.logs import stage_logs
 from reshard.storage.hashing import hash_file

@@ -10,8 +10,9 @@ from reshard.model import serial
 from reshard.model.catalog import Catalog
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import TOKENIZER, Manifest
-from reshard.model.options import Inputs, Tokenizer
+from reshard.model.options import Inputs
 from reshard.model.packing import INPUT_IDS
+from reshard.model.token_options import Tokenizer
 from reshard.output.folder import OutputFolder
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.tokenizer import finding, libraries

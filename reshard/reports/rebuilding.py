@@ -8,9 +8,10 @@ from typing import Any
 import yaml
 
 from reshard.model import serial, shell
-from reshard.model.declarations import declared_in
+from reshard.model.curation_options import Benchmark
+from reshard.model.declarations import Resource, declared_in
 from reshard.model.manifest import Manifest
-from reshard.model.options import Benchmark, Options, Resource, SourceSettings
+from reshard.model.options import Options, SourceSettings
 
 SOURCE, SPEC = "SOURCE", "sources.yaml"
 MOST_SOURCES = 50

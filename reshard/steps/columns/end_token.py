@@ -15,8 +15,9 @@ from reshard.errors import UsageError
 from reshard.model import serial
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import TOKENIZER
-from reshard.model.options import Options, Tokenizer
+from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
+from reshard.model.token_options import Tokenizer
 from reshard.steps.columns.tokenizer import finding, libraries
 from reshard.steps.columns.tokenizer.delimiters import Delimiters
 

@@ -20,9 +20,10 @@ from reshard.errors import Finding, UsageError
 from reshard.model import shell
 from reshard.model.columns import Columns, unknown_column
 from reshard.model.formats import suggested_format
-from reshard.model.options import Inputs, Options, Tokenizer
+from reshard.model.options import Inputs, Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType, struct
+from reshard.model.token_options import Tokenizer
 from reshard.model.units import MIB, listed, show_size
 from reshard.steps.columns.tokenizer import checking, finding
 from reshard.steps.columns.tokenizer.delimiters import Delimiters

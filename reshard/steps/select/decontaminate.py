@@ -22,7 +22,8 @@ from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.exchange import spill
 from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled, Target
-from reshard.model.options import Benchmark, Inputs, Options
+from reshard.model.curation_options import Benchmark
+from reshard.model.options import Inputs, Options
 from reshard.model.schema import DataType
 from reshard.model.selection import selection_for
 from reshard.model.tasks import Report, Task, task

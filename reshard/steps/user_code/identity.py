@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 import xxhash
 
-from reshard.model.options import Resource
+from reshard.model.declarations import Resource
 from reshard.steps.user_code.imports import imported_by, own_sources
 from reshard.steps.user_code.loading import find, is_installed
 

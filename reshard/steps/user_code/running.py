@@ -15,7 +15,7 @@ from reshard.engine.rows import Context, Rows
 from reshard.engine.step import Dataset
 from reshard.engine.user_step import UserStep
 from reshard.errors import DataError, Finding, ReshardError, UsageError
-from reshard.model.options import Resource
+from reshard.model.declarations import Resource
 from reshard.model.units import listed
 
 

@@ -17,7 +17,7 @@ import xxhash
 from reshard import storage
 from reshard.errors import DataError, StorageError, UsageError
 from reshard.model.in_memory import InMemory, type_name
-from reshard.model.options import Tokenizer
+from reshard.model.token_options import Tokenizer
 from reshard.steps.columns.tokenizer import libraries
 from reshard.steps.columns.tokenizer.added_tokens import with_declared_tokens
 

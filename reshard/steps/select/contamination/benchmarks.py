@@ -14,8 +14,9 @@ from reshard.errors import DataError, Finding, ReshardError
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import unknown_column
+from reshard.model.curation_options import Benchmark
 from reshard.model.option_kinds import BenchmarkLocation
-from reshard.model.options import Benchmark, Inputs, Options, Source
+from reshard.model.options import Inputs, Options, Source
 from reshard.model.tasks import Runner
 from reshard.scanner.catalog import build_catalog
 from reshard.scanner.damage import with_rejects

@@ -1,0 +1,109 @@
+"""The options that say what a command does with the data. They never change the shards."""
+
+from dataclasses import dataclass
+
+from reshard.model import option_kinds as kinds
+from reshard.model.declarations import COMMANDS
+from reshard.model.headings import (
+    CACHE,
+    OUTPUT,
+    PLAN,
+    REPORTING,
+    SCAN,
+    SHOW,
+    VERIFY,
+)
+
+
+@dataclass(frozen=True)
+class Actions:
+    """What one command does with the data, and how it reports."""
+
+    quick: bool = SCAN(
+        False,
+        kinds.switch,
+        "",
+        "Read only the metadata of Parquet files. This is faster, but misses damage inside them.",
+    )
+    profile: bool = SCAN(
+        False, kinds.switch, "", "Describe each column: its share of bytes, nulls and lengths."
+    )
+    save_plan: str | None = PLAN(
+        None,
+        kinds.location,
+        "PLAN.json",
+        "Save the plan, for convert --plan.",
+        keyword="output",
+        is_resolved=True,
+    )
+    output: str | None = OUTPUT(
+        None, kinds.location, "OUT", "The folder to write. [./<source name>-resharded]"
+    )
+    plan: str | None = OUTPUT(
+        None, kinds.location, "PLAN.json", "Write the shards of a plan that `reshard plan` saved."
+    )
+    overwrite: bool = OUTPUT(False, kinds.switch, "", "Replace an earlier output of reshard.")
+    keep_rejected: str | None = OUTPUT(
+        None,
+        kinds.location,
+        "FILE",
+        "Write the rows that --on-error skip leaves out to this file, outside the output.",
+        is_resolved=True,
+    )
+    level: str = VERIFY(
+        "bytes",
+        kinds.one_of("structure", "bytes", "rows"),
+        "LEVEL",
+        "structure checks each shard's size, row count and columns. bytes also checks its hash. "
+        "rows also reads every value. [bytes]",
+    )
+    against: tuple[str, ...] = VERIFY(
+        (), kinds.sources, "SOURCE", "Compare every value with this source."
+    )
+    repair: bool = VERIFY(
+        False, kinds.switch, "", "Rebuild damaged and missing shards from the --against sources."
+    )
+    n: int | None = SHOW(None, kinds.whole(0), "N", "The number of rows to show. [3; 12 on a page]")
+    shown_split: str | None = SHOW(
+        None,
+        kinds.text,
+        "NAME",
+        "The split to show or count. [train; --count takes all]",
+        keyword="split",
+    )
+    count: str | None = SHOW(
+        None,
+        kinds.text,
+        "COLUMN",
+        "Count how often each value of this column occurs in each split.",
+    )
+    html: str | None = SHOW(
+        None,
+        kinds.location,
+        "FILE",
+        "Write one self-contained web page, with charts and sample rows.",
+        is_resolved=True,
+    )
+    recipe: str | None = SHOW(
+        None,
+        kinds.one_of("stream", "epochs", "evaluate", "sampler", "train", "trainer"),
+        "NAME",
+        "Print a script that loads an output: stream, epochs (new batches in each), evaluate, "
+        "sampler (no streaming), or for packed rows train or trainer.",
+    )
+    prune: bool = CACHE(
+        False, kinds.switch, "", "Delete entries, starting with those that were used longest ago."
+    )
+    older_than: float | None = CACHE(
+        None, kinds.age, "AGE", "Prune the entries that no job has used for so long, such as 30d."
+    )
+    max_size: int | None = CACHE(
+        None, kinds.room, "SIZE", "Prune entries until the cache is no larger than this."
+    )
+    strict: bool = REPORTING(
+        False, kinds.switch, "", "Stop on a warning, before anything is written."
+    )
+    # The command line always shows progress, so it has no such flag.
+    progress: bool = REPORTING(
+        False, kinds.switch, "", "Show progress on stderr.", commands=(*COMMANDS, "cache")
+    )

@@ -1,0 +1,23 @@
+"""The sections of the commands' help. Each option is declared under one of them."""
+
+from reshard.model.declarations import EVERY_COMMAND, PLANNING, READING, Heading
+
+HEADINGS = (
+    SCAN := Heading("Scan", ("scan",)),
+    PLAN := Heading("Plan", ("plan",)),
+    OUTPUT := Heading("Output", ("convert",)),
+    VERIFY := Heading("Verify", ("verify",)),
+    SHOW := Heading("Show", ("show",)),
+    CACHE := Heading("Pruning", ("cache",)),
+    JOB := Heading("Training job"),
+    SHARDS := Heading("Shards"),
+    FILES := Heading("Files", (*READING, "show")),
+    BAD_ROWS := Heading("Bad rows and types"),
+    ROWS := Heading("Rows and columns"),
+    CURATION := Heading("Curation"),
+    TOKENS := Heading("Tokens"),
+    MIXING := Heading("Mixing", PLANNING),
+    ORDERING := Heading("Shuffling, validation and balance", PLANNING),
+    RUNNING := Heading("Running", EVERY_COMMAND),
+    REPORTING := Heading("Reporting", EVERY_COMMAND),
+)

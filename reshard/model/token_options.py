@@ -1,0 +1,58 @@
+"""The options that turn text into tokens, and pack those into rows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reshard.model import option_kinds as kinds
+from reshard.model.declarations import PLANNING, Resource, recorded_for
+from reshard.model.headings import (
+    TOKENS,
+)
+
+
+@dataclass(frozen=True)
+class Tokenizer(Resource):
+    """A tokenizer.json, with the end-of-sequence token that is appended to each document."""
+
+    eos: str | None
+    eos_id: int | None
+    vocabulary_size: int  # One more than its largest id.
+
+    def __str__(self) -> str:
+        end = "no end token" if self.eos is None else f"end token {self.eos}"
+        return f"{self.name} (hash {self.xxh3_128[:8]}, {end})"
+
+
+@dataclass(frozen=True)
+class TokenOptions:
+    tokenize: Tokenizer | None = recorded_for("--tokenize", None)
+    text_column: str = TOKENS("text", kinds.text, "NAME", "The column to tokenize. [text]")
+    eos: str | None = TOKENS(
+        None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
+    )
+    parse_special_tokens: bool | None = TOKENS(
+        None,
+        kinds.switch,
+        "",
+        "Give special tokens in the text, such as <|im_start|>, their own ids, as rendered chats "
+        "need, or spell them out. [spell them out, but ask if most documents have some]",
+    )
+    max_tokens: int | None = TOKENS(
+        None, kinds.whole(1), "N", "Leave out documents whose input_ids have more than N tokens."
+    )
+    pack: int | None = TOKENS(
+        None,
+        kinds.whole(1),
+        "N",
+        "Pack the documents' input_ids into rows of N tokens.",
+        commands=PLANNING,
+    )
+    pack_method: Literal["concat", "best-fit"] | None = TOKENS(
+        None,
+        kinds.one_of("concat", "best-fit"),
+        "concat|best-fit",
+        "concat joins all documents and cuts every N tokens. best-fit cuts only documents of more "
+        "than N tokens, so rows may be shorter than N. [best-fit for rows with labels or a loss "
+        "mask, and otherwise concat]",
+        commands=PLANNING,
+    )
