@@ -24,8 +24,25 @@ class Tokenizer(Resource):
 
 
 @dataclass(frozen=True)
+class ChatTemplate(Resource):
+    """A chat template, with all that it reads besides a conversation. The hash is of its source.
+
+    The name is that of the file which `--chat-template` gave, and is empty for a model's own.
+    """
+
+    source: str
+    variables: dict[str, str]  # The model's special tokens, such as `bos_token`.
+    control_tokens: tuple[str, ...] | None = None  # Those that the model's config lists, if any.
+    date: str = "2025-01-01"  # What it gets for today's date, so that the bytes repeat.
+
+    def __str__(self) -> str:
+        return f"{self.name or 'that of the model'} (hash {self.xxh3_128[:8]})"
+
+
+@dataclass(frozen=True)
 class TokenOptions:
     tokenize: Tokenizer | None = recorded_for("--tokenize", None)
+    chat_template: ChatTemplate | None = recorded_for("--chat-template", None)
     text_column: str = TOKENS("text", kinds.text, "NAME", "The column to tokenize. [text]")
     eos: str | None = TOKENS(
         None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
