@@ -20,10 +20,9 @@ from reshard.model.declarations import Option, declared_in
 from reshard.model.formats import without_data_suffixes
 from reshard.model.in_memory import PLACE, InMemory, is_spooled
 from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettings, options_of
-from reshard.model.packing import LONGEST_ROW
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
-from reshard.steps.order import identified
+from reshard.steps.order import identified, steps_for
 
 CACHE_VARIABLE = "RESHARD_CACHE"
 
@@ -128,6 +127,7 @@ def _resolved(option: Option, value: Any) -> Any:
 
 
 def _refuse_contradictions(options: Options) -> None:
+    steps_for(options)  # Each step refuses the options that it cannot go with.
     if options.balance != "rows" and (options.batch_size or options.remainder == "hold-out"):
         other = "--batch-size" if options.batch_size else "--remainder hold-out"
         raise UsageError(
@@ -135,13 +135,6 @@ def _refuse_contradictions(options: Options) -> None:
             "counts, and balanced shards have unequal ones.",
             f"Use --balance if the loader packs sequences, and {other} if it batches rows.",
         )
-    if options.pack and options.pack > LONGEST_ROW:
-        raise kinds.wrong("--pack", options.pack, f"a number of tokens up to {LONGEST_ROW:,}")
-    if options.pack_method and not options.pack:
-        raise UsageError("--pack-method is a setting of --pack.", "Add --pack N, or leave it out.")
-    if options.pack and options.pack_method != "best-fit" and options.balance != "rows":
-        message = "--balance cannot go with --pack, whose rows all have the same number of tokens."
-        raise UsageError(message, "Leave out --balance, or add --pack-method best-fit.")
     if options.validation_key and not isinstance(options.validation, float):
         message = (
             "--validation-key moves whole groups of rows, so it needs a fraction and not a count."

@@ -31,8 +31,9 @@ from reshard.output.conversion import Conversion, Staged
 from reshard.output.folder import JOB, OutputFolder
 from reshard.output.identity import record_of
 from reshard.output.plan_file import SavedPlan, load_plan
-from reshard.planner import describe_fit, make_plan, tokens
+from reshard.planner import describe_fit, make_plan
 from reshard.recipes import recipe, recipe_named, recipe_names, trainer_recipe
+from reshard.reports import packing
 from reshard.reports.card import render_card
 
 
@@ -192,6 +193,6 @@ def _result(
         recipe=recipe(manifest, location.for_recipe(folder)),
         short_recipe=recipe_named("stream", manifest, location.for_recipe(folder)),
         recipe_names=tuple(recipe_names(manifest)),
-        packing=tokens.of_manifest(manifest),
+        packing=packing.of_manifest(manifest),
         trainer_recipe=trainer_recipe(manifest, location.for_recipe(folder)),
     )

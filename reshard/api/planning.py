@@ -20,8 +20,9 @@ from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.plan import SplitPlan
 from reshard.output.overlap import refuse_plan_file
 from reshard.output.plan_file import save_plan
-from reshard.planner import describe_fit, diagnose, make_plan, tokens
+from reshard.planner import describe_fit, diagnose, make_plan
 from reshard.preview.profile import profile
+from reshard.reports import packing
 from reshard.reports.records import PlannedShard, PlannedSplit, ScannedFile, ScannedSplit
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
@@ -91,7 +92,7 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             seconds = round(monotonic() - start)
         judge(catalog.findings, strict=False)
         made = make_plan(catalog, options)
-        totals = tokens.planned_tokens(made)
+        totals = packing.planned_tokens(made)
         result = PlanResult(
             findings=catalog.findings + made.findings,
             splits={name: _planned(split, totals.get(name)) for name, split in made.splits.items()},
@@ -106,7 +107,7 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             steps=catalog.named_counts,
             spill_bytes=spill_bytes(made),
             loader=describe_fit(catalog, options, made),
-            packing=tokens.of_plan(made),
+            packing=packing.of_plan(made),
             reuse=catalog.reuse,
             seconds_to_save=seconds if seconds >= SLOW_SECONDS and not space.shared else None,
         )

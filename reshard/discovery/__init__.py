@@ -45,7 +45,7 @@ def discover(inputs: Inputs, options: Options) -> Listing:
     one = partial(_listing, job=options, every=every)
     listing = named.discover_each(inputs, options, one) if options.sources else one(inputs, options)
     checks.refuse_duplicates(every)
-    own_output.refuse_unlike(listing.earlier, options)
+    own_output.refuse_unlike_tokenizers(listing.earlier)
     return replace(listing, findings=(*listing.findings, *splits.unread_folders(every)))
 
 
@@ -159,8 +159,7 @@ def _source_file(file: Candidate, has_captions: bool) -> SourceFile:
         else is_compressed_member(first),
         format=format_name,
         xxh3_128=file.xxh3_128,
-        packed=file.packed,
-        is_remainder=file.is_remainder,
+        listed=file.listed,
         rows_key=file.rows_key,
         card_options=file.card_options,
         lost=file.lost,

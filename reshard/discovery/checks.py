@@ -127,7 +127,7 @@ def readable(files: list[Candidate], notes: Notes, keep_lost: bool) -> list[Cand
 
 
 def _is_readable(file: Candidate, notes: Notes) -> bool:
-    size, expected = file.entry.size, file.listed_size
+    size, expected = file.entry.size, file.listed.bytes if file.listed else None
     if file.role == "media":  # One that is empty or missing is a bad row.
         return True
     if size > 0 and expected in (None, size) and not file.entry.is_folder:

@@ -12,8 +12,6 @@ from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, below
 from reshard.errors import DataError, ReshardError, VerificationError
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest, parse_manifest
-from reshard.model.options import Options
-from reshard.model.packing import PackedShard
 from reshard.model.plan import REMAINDER
 from reshard.storage import join, probe, show
 
@@ -59,8 +57,8 @@ def _earlier(root: str, manifest: Manifest, files: list[Candidate]) -> EarlierOu
     return EarlierOutput(root, shards, jobs, manifest.is_shuffled)
 
 
-def refuse_unlike(outputs: tuple[EarlierOutput, ...], options: Options) -> None:
-    """Refuse outputs whose tokens or packed rows cannot go into one dataset."""
+def refuse_unlike_tokenizers(outputs: tuple[EarlierOutput, ...]) -> None:
+    """Refuse outputs whose tokens cannot go into one dataset."""
     tokenizers = {
         tokenizer["xxh3_128"]: f"{show(output.folder)} has {tokenizer['name']}"
         for output in outputs
@@ -70,14 +68,6 @@ def refuse_unlike(outputs: tuple[EarlierOutput, ...], options: Options) -> None:
         message = f"The sources have different tokenizers: {', and '.join(tokenizers.values())}."
         fix = "The same id means other text in each, so tokenize them again with one tokenizer."
         raise DataError(message, fix, code="schema-drift")
-    lengths = {output.latest("pack"): show(output.folder) for output in outputs}
-    if len(lengths) > 1 and not options.pack:
-        spelt = (
-            f"{name} {f'has {n:,} tokens in a row' if n else 'is not packed'}"
-            for n, name in lengths.items()
-        )
-        message = f"The sources have different row lengths: {', and '.join(spelt)}."
-        raise DataError(message, "Add --pack N to give them one length.", code="schema-drift")
 
 
 def is_manifest(data: bytes) -> bool:
@@ -115,10 +105,7 @@ def _take_output(tree: Tree, folder: str, manifest: Manifest, notes: Notes) -> l
             entry = tree.look_up(path)
             if tree.files.pop(path, None) or entry.size == MISSING:
                 file = Candidate(tree, path, entry, split, MANIFEST, listed_by)
-                file.xxh3_128, file.listed_size = shard.xxh3_128, shard.bytes
-                if manifest.packing:
-                    file.packed = PackedShard(manifest.packing, shard.rows, shard.tokens or 0)
-                    file.is_remainder = name == REMAINDER and file.packed.has_short_piece
+                file.xxh3_128, file.listed = shard.xxh3_128, manifest.listed(name, shard)
                 files.append(file)
     notes.earlier.append(_earlier(tree.locate(folder), manifest, files))
     not_data.leave_out_unlisted(tree, {folder: MANIFEST}, notes)

@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from reshard.errors import DataError, Finding, Severity
 from reshard.model.catalog import Member
-from reshard.model.history import EarlierOutput
+from reshard.model.history import EarlierOutput, ListedShard
 from reshard.model.options import Source
-from reshard.model.packing import PackedShard
 from reshard.storage import Entry, Store, join, show, store_for
 
 MISSING = -1  # The size of a broken link, or of a file that is listed and not there.
@@ -88,9 +87,7 @@ class Candidate:
     listed_by: str = ""  # The file that lists it. Files of one list keep the list's order.
     members: tuple[Member, ...] = ()
     xxh3_128: str | None = None
-    packed: PackedShard | None = None
-    is_remainder: bool = False
-    listed_size: int | None = None
+    listed: ListedShard | None = None
     saved_to_disk: bool = False
     rows_key: str | None = None  # The key of a JSON file's list of rows, where a card sets `field`.
     card_options: dict[str, Any] | None = None  # As in `SourceFile`.

@@ -23,7 +23,6 @@ from reshard.model.catalog import Catalog, Listing, SourceFile, SourceReading, S
 from reshard.model.columns import Columns, unknown_column
 from reshard.model.history import StepCount
 from reshard.model.options import Options
-from reshard.model.packing import ATTENTION_MASK
 from reshard.model.schema import NULL, DataType, Schemas, struct
 from reshard.model.selection import without_idle_needs
 from reshard.model.units import listed
@@ -92,8 +91,11 @@ def naming(source: str) -> Iterator[None]:
         raise UsageError.of(named) from error
 
 
-def reading_options(own: Options, job: Options) -> Options:
-    """Return a source's options for the scan, which need not read what the job has no use for."""
+def reading_options(own: Options, job: Options, needed: Iterable[str]) -> Options:
+    """Return a source's options for the scan, which need not read what the job has no use for.
+
+    The source hands on the `needed` columns unless it drops them by name.
+    """
     job_columns = Columns(job)
     old_names = {
         name: [old for old, new in job.rename.items() if new == name]
@@ -104,7 +106,7 @@ def reading_options(own: Options, job: Options) -> Options:
         targets = map(job_columns.target, names)
         return tuple(name for target in targets for name in (target, *old_names.get(target, ())))
 
-    passed_on = (ATTENTION_MASK,) if job.pack and ATTENTION_MASK not in own.drop_columns else ()
+    passed_on = tuple(name for name in needed if name not in own.drop_columns)
     consulted = (*own.needs.columns, *passed_on)
     needs = replace(own.needs, is_one_of_several=True, columns=consulted, passed_on=passed_on)
     own = replace(own, compat=job.compat, needs=needs)
@@ -164,7 +166,7 @@ class _Splits(dict[str, list[SourceFile]]):
             )
 
     def in_order(self) -> dict[str, tuple[SourceFile, ...]]:
-        """Train comes first, and in it the short pieces of packed outputs come last."""
+        """Train comes first, and in it the files that a layout holds out come last."""
         names = sorted(self, key=lambda name: name != "train")
         return {name: tuple(sorted(self[name], key=lambda f: f.is_remainder)) for name in names}
 

@@ -40,7 +40,7 @@ class Step:
 
     @classmethod
     def wanted(cls, options: Options) -> "list[Step]":
-        """Return the steps of this class that the options ask for."""
+        """Return the steps of this class that the options ask for, or raise UsageError."""
         raise NotImplementedError
 
     @classmethod

@@ -15,10 +15,10 @@ from reshard.model.formats import (
     has_compression_suffix,
     suggested_format,
 )
-from reshard.model.history import EarlierOutput, Reuse, StepCount
+from reshard.model.history import EarlierOutput, ListedShard, Reuse, StepCount
 from reshard.model.options import Options
 from reshard.model.origins import Origin
-from reshard.model.packing import PackedShard, Packing
+from reshard.model.packing import Packing
 from reshard.model.schema import DataType, Schemas
 from reshard.model.units import MIB
 
@@ -119,9 +119,12 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     is_compressed_member: bool = False  # Whether it lies compressed in an archive.
     xxh3_128: str | None = None  # Set for a shard of our own, from its manifest.
     content_hash: str | None = None  # Set for a spool of data in memory, which it identifies.
-    packed: PackedShard | None = None  # Set for a shard of a packed output, from its manifest.
-    # Whether it holds the short pieces that packing left. They come last, and stay out of train.
-    is_remainder: bool = False
+    listed: ListedShard | None = (
+        None  # Set for a shard of our own, unless a layout remade its rows.
+    )
+    is_remainder: bool = (
+        False  # A layout sets it on the last files of train, to have them held out.
+    )
     rows_key: str | None = None  # The key of a JSON file's list of rows: `--field`, or a card's.
     # The fields of `Options` that a dataset card sets for a CSV or plain text file.
     card_options: dict[str, Any] | None = None
@@ -347,7 +350,7 @@ class Catalog:
         return sum(file.rows for file in self.splits[split])
 
     def shuffled_rows(self, split: str) -> int:
-        """Return the rows that a shuffle moves, which are all but the short pieces at the end."""
+        """Return the rows that a shuffle moves, which are all but the remainder at the end."""
         return sum(file.rows for file in self.splits[split] if not file.is_remainder)
 
     def bytes(self, split: str) -> int:

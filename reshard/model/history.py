@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from reshard.model.packing import Packing
+
 
 @dataclass(frozen=True)
 class StepCount:
@@ -33,6 +35,17 @@ class EarlierJob:
     steps: tuple[StepCount, ...]
     versions: dict[str, str]
     has_repeats: bool = False  # Whether a mix had put some of its rows into train more than once.
+
+
+@dataclass(frozen=True)
+class ListedShard:
+    """What the manifest of an output says about a shard that is now a source."""
+
+    split: str
+    rows: int
+    bytes: int
+    tokens: int
+    packing: Packing | None
 
 
 @dataclass(frozen=True)

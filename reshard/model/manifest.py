@@ -7,7 +7,7 @@ from typing import Any
 
 from reshard.errors import VerificationError
 from reshard.model import serial, stored_options
-from reshard.model.history import EarlierJob, StepCount
+from reshard.model.history import EarlierJob, ListedShard, StepCount
 from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
 from reshard.model.options import Options
 from reshard.model.origins import Origin
@@ -114,6 +114,10 @@ class Manifest:
     @property
     def is_shuffled(self) -> bool:
         return self.options.shuffle or self.was_shuffled
+
+    def listed(self, split: str, shard: Shard) -> ListedShard:
+        """Return what a job that reads this shard as a source needs to know of it."""
+        return ListedShard(split, shard.rows, shard.bytes, shard.tokens or 0, self.packing)
 
     def jobs(self, name: str) -> tuple[EarlierJob, ...]:
         """Return every job that made these rows, ending with the one that wrote this folder."""

@@ -19,16 +19,3 @@ LONGEST_ROW = 2**24  # It counts tokens. Rows are assembled in memory, with 32-b
 class Packing:
     length: int  # The most tokens in a row. With `concat`, only a short piece has fewer.
     method: Literal["concat", "best-fit"]
-
-
-@dataclass(frozen=True)
-class PackedShard:
-    """What the manifest of a packed output says about a shard that is now a source."""
-
-    packing: Packing
-    rows: int
-    tokens: int
-
-    @property
-    def has_short_piece(self) -> bool:
-        return self.packing.method == "concat" and self.tokens < self.rows * self.packing.length

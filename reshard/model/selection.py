@@ -22,7 +22,6 @@ class Selection:
     # Verifying sets this, so that readers avoid the fast parsers that wrote the output.
     careful: bool = False
     readings: dict[str, SourceReading] = field(default_factory=dict)
-    is_packed: bool = False
 
     def of(self, source: str) -> "Selection":
         """Return the selection with a source's own options and schemas, if it has any."""
@@ -39,7 +38,6 @@ def selection_for(catalog: Catalog, split: str) -> Selection:
         catalog.weight,
         catalog.careful,
         catalog.readings,
-        bool(catalog.packing),
     )
 
 

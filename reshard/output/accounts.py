@@ -1,6 +1,7 @@
 """Building the manifest from the written shards, after checking that they hold the planned rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from reshard.columnar.media_cells import Doubts
 from reshard.errors import Finding
@@ -16,7 +17,8 @@ from reshard.writer.staging import Outcome, rows_changed
 def manifest_of(
     plan: Plan, shards: Sequence[Shard], versions: dict[str, str], logs: dict[str, str], named: bool
 ) -> Manifest:
-    catalog, by_path = plan.catalog, {shard.path: shard for shard in shards}
+    catalog = plan.catalog
+    by_path = {s.path: s if catalog.packing else replace(s, tokens=None) for s in shards}
     splits = {}
     for name, split in plan.splits.items():
         own = tuple(by_path[shard.path] for shard in split.shards)

@@ -148,7 +148,7 @@ def is_media_folder(files: Sequence[SourceFile]) -> bool:
 
 
 def _is_remainder(file: SourceFile) -> bool:
-    return file.xxh3_128 is not None and file.name.rpartition("/")[2].startswith(f"{REMAINDER}-")
+    return file.listed is not None and file.listed.split == REMAINDER
 
 
 def _shard_rows(split: SplitPlan, catalog: Catalog, options: Options) -> list[int]:

@@ -28,15 +28,12 @@ def make_plan(catalog: Catalog, options: Options) -> Plan:
     splits: dict[str, SplitPlan] = {}
     for name, files in catalog.splits.items():
         blocks = [b for file in files if not file.is_remainder for b in file.blocks if b.rows]
-        short = [b for file in files if file.is_remainder for b in file.blocks if b.rows]
-        if short:
-            _require_whole_rows(blocks, short, options)
+        held_out = [b for file in files if file.is_remainder for b in file.blocks if b.rows]
         cap = memory.shard_cap(catalog, name, options)
         plan_split = _even_rows if options.balance == "rows" else _even_weights
         planned, found = plan_split(name, blocks, cap, options)
-        if short:
-            planned[REMAINDER] = _with_short_pieces(planned, short)
-            found.append(remarks.short_pieces(sum(block.rows for block in short)))
+        if held_out:
+            planned[REMAINDER] = _with_last_shard(planned, held_out)
         if REMAINDER in planned and name == "train" and REMAINDER in catalog.splits:
             raise PlanError(
                 f"Leftover rows of train go to the split {REMAINDER}, but the source has one.",
@@ -101,27 +98,11 @@ def _remainder(sizing: Sizing, kept: int) -> SplitPlan:
     return SplitPlan("train", rows, _shards(REMAINDER, edges, sizing.actual.curve))
 
 
-def _require_whole_rows(blocks: list[Block], short: list[Block], options: Options) -> None:
-    if not blocks:
-        tokens = sum(block.weight for block in short)
-        raise PlanError(
-            f"train has {counted(tokens, 'token') if tokens else 'too few tokens'}, so packing "
-            "fills no row of it.",
-            "Use more data or a smaller --pack, or allow shorter rows with --pack-method best-fit.",
-            code="too-few-rows",
-        )
-    if options.balance != "rows":
-        raise PlanError(
-            f"--balance {options.balance} cannot be used on rows that were packed to one length.",
-            "Leave out --balance: all of train's rows have the same number of tokens.",
-        )
-
-
-def _with_short_pieces(planned: dict[str, SplitPlan], short: list[Block]) -> SplitPlan:
-    """Give the short pieces a last shard of their own, by which a later job knows them."""
+def _with_last_shard(planned: dict[str, SplitPlan], blocks: list[Block]) -> SplitPlan:
+    """Give the rows that a layout holds out their own shard, by which a later job knows them."""
     held = planned.get(REMAINDER, SplitPlan("train", 0, ()))
-    start, rows = planned["train"].rows + held.rows, sum(block.rows for block in short)
-    shards = [*held.shards, ShardPlan("", start, start + rows, sum(b.bytes for b in short))]
+    start, rows = planned["train"].rows + held.rows, sum(block.rows for block in blocks)
+    shards = [*held.shards, ShardPlan("", start, start + rows, sum(b.bytes for b in blocks))]
     named = (replace(s, path=shard_path(REMAINDER, i, len(shards))) for i, s in enumerate(shards))
     return SplitPlan("train", held.rows + rows, tuple(named))
 

@@ -92,14 +92,6 @@ def held_out(rows: int, count: int, options: Options) -> Finding:
     return Finding("held-out", "warning", message, wording.either(cures))
 
 
-def short_pieces(count: int) -> Finding:
-    message = (
-        f"Packing leaves {counted(count, 'short row')} of train, kept at the end of the split "
-        f"{REMAINDER} so that every row of train is full."
-    )
-    return Finding("short-piece", "note", message)
-
-
 def unbalanced(sizing: Sizing, count: int, heaviest: int, options: Options) -> Finding:
     start = f"{sizing.name} cannot be balanced by {options.balance}"
     if not sizing.total:

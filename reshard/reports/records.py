@@ -10,12 +10,12 @@ from reshard.model.history import Reuse, StepCount
 from reshard.model.manifest import Split
 from reshard.model.packing import Packing
 from reshard.planner import Fit
-from reshard.planner.tokens import PackedRows
 from reshard.preview.cells import Cell
 from reshard.preview.figures import Counts, Histogram
 from reshard.preview.profile import ColumnProfile
 from reshard.reports.job import Job
 from reshard.reports.overview import SourceShare
+from reshard.reports.packing import PackedRows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,10 +12,10 @@ from reshard.model import shell
 from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.planner.tokens import PackedRows
 from reshard.reports.chart import draw_fit
 from reshard.reports.highlight import Highlight
 from reshard.reports.mix import draw_mix
+from reshard.reports.packing import PackedRows
 from reshard.reports.profile import draw_profile
 from reshard.reports.records import (
     CacheReport,

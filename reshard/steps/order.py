@@ -24,8 +24,9 @@ from reshard.steps.columns.media import EmbedMedia
 from reshard.steps.columns.tokenize import Tokenize
 from reshard.steps.layout.balance import CheckBalance
 from reshard.steps.layout.mix import Mix
-from reshard.steps.layout.pack import ChooseLists, Pack
+from reshard.steps.layout.pack import ChooseLists, Pack, needed_to_pack
 from reshard.steps.layout.packed_sources import KeepPacking
+from reshard.steps.layout.short_pieces import CheckShortPieces, FindShortPieces
 from reshard.steps.layout.shuffle import ShuffleRows
 from reshard.steps.select.check_media import CheckMedia
 from reshard.steps.select.class_order import CheckClassOrder
@@ -41,6 +42,7 @@ from reshard.steps.select.where import Where
 
 # Columns are chosen ahead of the validation sample, so that one pass measures the final rows.
 ORDER: tuple[type[Step], ...] = (
+    FindShortPieces,
     CheckClassOrder,
     SplitByMedia,
     SetFeatures,
@@ -67,6 +69,7 @@ ORDER: tuple[type[Step], ...] = (
     Mix,
     KeepPacking,
     CheckBalance,
+    CheckShortPieces,
     ShuffleRows,
 )
 
@@ -120,7 +123,7 @@ def prepared_catalog(
     for source in options.sources:
         own, name = options.of_source(source), source.name
         with sources.naming(name):
-            reading = sources.reading_options(_for_readers(own), job)
+            reading = sources.reading_options(_for_readers(own), job, needed_to_pack(job))
             catalog = build_catalog(sources.listing_of(name, listing), reading, passes.cache, depth)
             parts[name] = prepared(catalog, own, inputs.of_source(name))
     return prepared(sources.joined(parts, listing, job), options, inputs)

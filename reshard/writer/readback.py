@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from reshard.columnar.arrays import row_sizes
+from reshard.columnar.arrays import is_list, row_sizes
 from reshard.columnar.hashing import Fingerprint
 from reshard.columnar.media_cells import Doubts, MediaCell, media_cells
 from reshard.columnar.media_faults import certain_fault
@@ -53,7 +53,6 @@ def read_back(
     written: Written,
     writer: ShardWriter,
     report: Report,
-    is_packed: bool = False,
 ) -> tuple[Shard, Doubts]:
     """Check that a shard holds just what was written. Return its record and its doubtful media."""
     with open_local(path, mapped=True) as source:
@@ -62,7 +61,7 @@ def read_back(
         if written.digest not in (None, digest):
             raise _mismatch(name, "has other bytes than those written")
         try:
-            found = _decode(data, name, written, writer, report, is_packed)
+            found = _decode(data, name, written, writer, report)
         except Exception as error:
             if not is_decode_error(error) and not isinstance(error, (EOFError, ThriftError)):
                 raise
@@ -72,7 +71,7 @@ def read_back(
         if (found.rows, found.encoded.hexdigest()) != (written.rows, written.encoded.hexdigest()):
             raise _mismatch(name, "has other values than those written")
         shard = Shard(name, found.rows, data.size, digest, found.bytes, found.whole.hexdigest())
-        return replace(shard, tokens=found.tokens) if is_packed else shard, found.doubts
+        return replace(shard, tokens=found.tokens), found.doubts
 
 
 def _opened(data: pa.Buffer, footer: Footer, is_spliced: bool) -> pq.ParquetFile:
@@ -92,7 +91,6 @@ def _decode(
     written: Written,
     writer: ShardWriter,
     report: Report,
-    is_packed: bool,
 ) -> _Found:
     source = pa.BufferReader(data)
     footer = Footer.read(source)
@@ -100,6 +98,7 @@ def _decode(
     metadata = parquet.metadata
     if not parquet.schema_arrow.equals(writer.schema):
         raise pa.ArrowInvalid("its schema changed")
+    has_ids = any(column.name == INPUT_IDS and is_list(column.type) for column in writer.schema)
     whole = Fingerprint()
     found = _Found(whole, Fingerprint() if written.has_copies else whole)
     for index, known_size in enumerate(written.group_bytes):
@@ -115,7 +114,7 @@ def _decode(
                     raise BadCopy
                 found.doubts.see(cell, lambda row: f"{name}, row {found.rows + row:,}")
             found.rows += batch.num_rows
-            if is_packed:
+            if has_ids:
                 found.tokens += int(list_lengths(batch.column(INPUT_IDS)).sum())
             whole.update(batch)
             if is_copy:

@@ -90,8 +90,7 @@ def _write_unchecked(
             with creation:
                 if not storage.is_remote(staging.folder):
                     start_sync(path)
-                is_packed = request.selection.is_packed
-                shard, doubts = read_back(path, plan.path, written, writer, report, is_packed)
+                shard, doubts = read_back(path, plan.path, written, writer, report)
                 shard = replace(shard, total=total)
                 _require_rows(shard, plan)
         except BadCopy:

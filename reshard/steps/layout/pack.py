@@ -23,8 +23,9 @@ from reshard.errors import Finding, PlanError, UsageError
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
+from reshard.model.option_kinds import wrong
 from reshard.model.options import Options
-from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS, Packing
+from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LONGEST_ROW, SEQ_LENGTHS, Packing
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
 from reshard.model.units import counted, listed
@@ -43,13 +44,18 @@ from reshard.steps.layout.packed_sources import (
     keeps_tokens,
     shared_packing,
     tokens_in,
-    with_short_pieces_last,
 )
+from reshard.steps.layout.short_pieces import with_short_pieces_last
 
 BATCH_TOKENS = 1 << 20
 WINDOWS_PER_FILE = 8  # At least so many are described together, with one list of their parts.
 _INT32 = DataType("int32")
 _OFFSET_BYTES = 33 / 8  # A 32-bit number with its validity bit, as `row_sizes` counts it.
+
+
+def needed_to_pack(options: Options) -> tuple[str, ...]:
+    """Return the columns that a source hands on for packing, even if its `columns` omit them."""
+    return (ATTENTION_MASK,) if options.pack else ()
 
 
 def window_tokens(length: int) -> int:
@@ -133,6 +139,7 @@ class Pack(LayoutStep):
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
+        _check_options(options)
         if not options.pack:
             return []
         packing = Packing(options.pack, options.pack_method or "concat")
@@ -229,6 +236,16 @@ class Pack(LayoutStep):
         yield from _dropped(others, f"lists whose lengths differ from those of `{INPUT_IDS}`")
 
 
+def _check_options(options: Options) -> None:
+    if options.pack and options.pack > LONGEST_ROW:
+        raise wrong("--pack", options.pack, f"a number of tokens up to {LONGEST_ROW:,}")
+    if options.pack_method and not options.pack:
+        raise UsageError("--pack-method is a setting of --pack.", "Add --pack N, or leave it out.")
+    if options.pack and options.pack_method != "best-fit" and options.balance != "rows":
+        message = "--balance cannot go with --pack, whose rows all have the same number of tokens."
+        raise UsageError(message, "Leave out --balance, or add --pack-method best-fit.")
+
+
 def _dropped(names: list[str], content: str) -> Iterator[Finding]:
     if names:
         spelt = listed([f"`{name}`" for name in names])
@@ -317,7 +334,7 @@ class _Cutter:
             parts=tuple(run.file for run in runs),
             steps_done=self.steps_done,
             segment=None,
-            packed=None,
+            listed=None,
             is_remainder=False,
         )
 

@@ -1,6 +1,6 @@
 """Packed outputs as sources: their rows stay packed, and their short pieces stay out of train."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,10 +15,12 @@ from reshard.engine.rows import Context, Rows
 from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult, replaced_by
 from reshard.errors import DataError
 from reshard.model.catalog import SourceFile
+from reshard.model.history import EarlierOutput
 from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
 from reshard.model.schema import NULL, DataType
 from reshard.steps.columns.loss import TrainOnWholeRows
+from reshard.steps.layout.short_pieces import has_short_piece, with_short_pieces_last
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class KeepPacking(Step):
         return [] if options.pack else [cls()]
 
     def prepare(self, data: Dataset) -> StepResult:
-        if not any(file.packed for file in data.files):
+        if not data.catalog.options.needs.is_one_of_several:
+            _refuse_unlike_lengths(data.catalog.listing.earlier)
+        if not any(map(is_packed, data.files)):
             return StepResult()
         output = data.output.columns
         if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not data.options.max_tokens:
@@ -46,9 +50,9 @@ def _as_packed(data: Dataset, packing: Packing | None) -> StepResult:
     splits = with_short_pieces_last(data.catalog.splits)
     if not packing:
         return StepResult(splits=splits)
-    if not all(file.packed and file.packed.rows == file.rows for file in data.files):
+    if not all(file.listed and file.listed.rows == file.rows for file in data.files):
         return StepResult(splits=splits, packing=packing, counting=counting_tokens())
-    tokens = {k: sum(f.packed.tokens for f in v if f.packed) for k, v in splits.items()}
+    tokens = {k: sum(f.listed.tokens for f in v if f.listed) for k, v in splits.items()}
     return StepResult(splits=splits, packing=packing, tokens=tokens)
 
 
@@ -73,13 +77,13 @@ class WholeDocuments(ColumnStep):
 
     def prepare(self, data: Dataset) -> StepResult:
         ids, pieces = map(data.columns.columns.get, (INPUT_IDS, SEQ_LENGTHS))
-        is_mixed = len({bool(file.packed) for file in data.files}) > 1
+        is_mixed = len(set(map(is_packed, data.files))) > 1
         if is_mixed and ids and ids.item and pieces and pieces.holds_integers:
             return StepResult(WholeDocuments(pieces))
         return StepResult()
 
     def affects(self, file: SourceFile) -> bool:
-        return not file.packed
+        return not is_packed(file)
 
     def compute(self, rows: Rows, context: Context) -> Rows:
         given = rows.batch.column(SEQ_LENGTHS)
@@ -93,8 +97,24 @@ class WholeDocuments(ColumnStep):
         return rows.with_column(SEQ_LENGTHS, both.take(chosen))
 
 
+def is_packed(file: SourceFile) -> bool:
+    """Return whether the file is a shard of a packed output."""
+    return bool(file.listed and file.listed.packing)
+
+
+def _refuse_unlike_lengths(outputs: Sequence[EarlierOutput]) -> None:
+    lengths = {output.latest("pack"): storage.show(output.folder) for output in outputs}
+    if len(lengths) > 1:
+        spelt = (
+            f"{name} has {length:,} tokens in a row" if length else f"{name} is not packed"
+            for length, name in lengths.items()
+        )
+        message = f"The sources have different row lengths: {', and '.join(spelt)}."
+        raise DataError(message, "Add --pack N to give them one length.", code="schema-drift")
+
+
 def _refuse_unpacked(files: Sequence[SourceFile]) -> None:
-    if unpacked := next((file for file in files if not file.packed), None):
+    if unpacked := next((file for file in files if not is_packed(file)), None):
         message = f"Some sources are packed, and {storage.show(unpacked.path)} is not."
         raise DataError(message, "Add --pack N to give them one length.", code="schema-drift")
 
@@ -107,10 +127,8 @@ def shared_packing(files: Sequence[SourceFile]) -> Packing | None:
 
 def _packing_of(file: SourceFile) -> Packing | None:
     """A shard that `--split` brings into train with a short piece among its rows does not count."""
-    if not file.packed:
-        return None
-    is_ragged = file.split == "train" and file.packed.has_short_piece and not file.is_remainder
-    return None if is_ragged else file.packed.packing
+    is_ragged = file.split == "train" and has_short_piece(file) and not file.is_remainder
+    return file.listed.packing if file.listed and not is_ragged else None
 
 
 def keeps_tokens(data: Dataset) -> bool:
@@ -123,17 +141,3 @@ def keeps_tokens(data: Dataset) -> bool:
         and not data.options.map
         and names.isdisjoint(replaced_by(data.steps))
     )
-
-
-def with_short_pieces_last(
-    splits: Mapping[str, Sequence[SourceFile]],
-) -> dict[str, tuple[SourceFile, ...]]:
-    """Move train's short pieces to its end. In any other split they are rows like the rest."""
-    return {
-        name: tuple(
-            sorted(files, key=lambda file: file.is_remainder)
-            if name == "train"
-            else (file.but(is_remainder=False) for file in files)
-        )
-        for name, files in splits.items()
-    }
