@@ -212,6 +212,8 @@ def convert_command(inputs: Inputs, options: Options) -> str:
             words += shell.with_value("--decontaminate", _shown(place))
     if inputs.tokenizer:
         words += shell.with_value("--tokenize", _shown(inputs.tokenizer))
+    if inputs.template_file:
+        words += shell.with_value("--chat-template", _shown(inputs.template_file))
     for flag, functions in (("--map", inputs.functions), ("--filter", inputs.filters)):
         words += [word for code in functions for word in shell.with_value(flag, _spelt(code))]
     return shell.command(*words, *shell.flags_of(options))

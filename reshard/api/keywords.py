@@ -39,6 +39,7 @@ class RunKeywords(TypedDict, total=False):
     filter: Function | Sequence[Function] | None
     decontaminate: Sources | Mapping[str, Any] | Sequence[Source | Mapping[str, Any]] | None
     tokenize: Location | Tokenizer | None
+    chat_template: Location | None
     mix: Mapping[Any, float] | Names | None
     spec: Location | None
     jobs: int | None

@@ -7,14 +7,14 @@ from typing import Any
 
 from reshard.errors import VerificationError
 from reshard.model import serial, stored_options
-from reshard.model.history import EarlierJob, ListedShard, StepCount
+from reshard.model.history import EarlierJob, ListedShard, StepCount, latest
 from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
 from reshard.model.options import Options
 from reshard.model.origins import Origin
 from reshard.model.packing import Packing
 from reshard.model.plan import REMAINDER
 from reshard.model.schema import DataType
-from reshard.model.token_options import Tokenizer
+from reshard.model.token_options import ChatTemplate, Tokenizer
 from reshard.model.units import counted
 
 MANIFEST = "manifest.json"
@@ -23,6 +23,7 @@ REJECTS = "_rejected.log"
 DROPPED = "_dropped.log"
 LOGS = {REJECTS: "rejected_xxh3_128", DROPPED: "dropped_xxh3_128"}  # The field with each hash.
 TOKENIZER = "_tokenizer.json"  # Loaders take no name that starts with `_` for data.
+CHAT_TEMPLATE = "_chat_template.jinja"
 WORK = ".reshard"
 GUARD = "--unfinished.parquet"  # It follows a split's name, and so sorts before the shards.
 SHARD_PATH = re.compile(r"data/\w+(\.\w+)*-\d{5,}-of-\d{5,}\.parquet")
@@ -114,6 +115,14 @@ class Manifest:
     @property
     def is_shuffled(self) -> bool:
         return self.options.shuffle or self.was_shuffled
+
+    @property
+    def chat_template(self) -> ChatTemplate | None:
+        """Return the template of the job that tokenized the chats. The folder holds a copy."""
+        earlier = latest(self.history, "chat_template") if self.tokenizer else None
+        if earlier and not self.options.chat_template:
+            return serial.from_plain(ChatTemplate, earlier)
+        return self.options.chat_template
 
     def listed(self, split: str, shard: Shard) -> ListedShard:
         """Return what a job that reads this shard as a source needs to know of it."""

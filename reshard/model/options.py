@@ -108,6 +108,14 @@ class Inputs:
         keyword="tokenize",
         commands=EVERY_COMMAND,
     )
+    template_file: str | None = TOKENS(
+        None,
+        kinds.location,
+        "FILE",
+        "Use this Jinja template for --chat. [the model's own]",
+        keyword="chat_template",
+        commands=EVERY_COMMAND,
+    )
     weighted: tuple[tuple[str, float], ...] = MIXING(
         (),
         kinds.weighted_sources,
