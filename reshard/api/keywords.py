@@ -96,7 +96,12 @@ class ScanKeywords(RunKeywords, total=False):
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
+    language: Names | None
+    quality: Names | None
+    quality_thresholds: Mapping[str, float | str] | Names | None
     dedup: Names | None
+    near_dedup: str | None
+    similarity: float | None
     ngram: int | None
     text_column: str | None
     eos: str | None
@@ -151,7 +156,12 @@ class PlanKeywords(RunKeywords, total=False):
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
+    language: Names | None
+    quality: Names | None
+    quality_thresholds: Mapping[str, float | str] | Names | None
     dedup: Names | None
+    near_dedup: str | None
+    similarity: float | None
     ngram: int | None
     text_column: str | None
     eos: str | None
@@ -219,7 +229,12 @@ class ConvertKeywords(RunKeywords, total=False):
     check_media: bool | None
     map_batch_size: int | None
     map_format: Literal["python", "arrow"] | None
+    language: Names | None
+    quality: Names | None
+    quality_thresholds: Mapping[str, float | str] | Names | None
     dedup: Names | None
+    near_dedup: str | None
+    similarity: float | None
     ngram: int | None
     text_column: str | None
     eos: str | None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
+from reshard.engine.drop_counts import DropTally, drop_figures
 from reshard.engine.numbering import Numbering
 from reshard.engine.rows import Context, Mask, Rows
 from reshard.engine.segments import read_shared
@@ -97,6 +98,7 @@ class MaskingStep(SelectStep):
     """A step whose choice of rows is costly, and is therefore made once and stored as masks."""
 
     is_costly = True
+    reason: ClassVar[str] = "dropped"  # What the log calls the rows that it drops.
 
     path: str = ""  # The path of each mask starts with this.
     key: str = ""  # A block that loses rows has its first row's number in `offsets` under this.
@@ -134,6 +136,7 @@ class MaskingStep(SelectStep):
             drops = _new_drops(self, data, cache.own_entry(content), cache.files_of(entry))
             cache.save(entry, drops, drops.hashes)
         step = replace(self, path=drops.path, key=cache.key(content)[:8])
+        tally = _tally(catalog, self.reason, drops)
         files = _masked(catalog.splits["train"], step.key, drops)
         if catalog.weight is not None:  # Weights must be exact, so an estimate will not do.
             files = data.after(StepResult(step)).measure("train", files)
@@ -143,7 +146,7 @@ class MaskingStep(SelectStep):
             is_counted=True,
             dropped=tuple(drops.log),
             findings=drops.findings,
-            figures=drops.figures,
+            figures=drops.figures | drop_figures([tally], catalog.listing),
         )
 
     def rows_searched(self, catalog: Catalog) -> int:
@@ -169,6 +172,18 @@ class MaskingStep(SelectStep):
             ]
             start = stop
             yield rows.only(~np.concatenate(parts))
+
+
+def _tally(catalog: Catalog, reason: str, drops: _Drops) -> DropTally:
+    tally, start = DropTally(), 0
+    for file in (file for files in catalog.splits.values() for file in files):
+        tally.see(file, file.rows)
+    for file in catalog.splits["train"]:
+        for block in file.blocks:
+            if block.rows and start in drops.rows:
+                tally.add(file, reason, drops.rows[start], drops.bytes[start])
+            start += block.rows
+    return tally
 
 
 def _bare(file: SourceFile) -> SourceFile:

@@ -60,6 +60,9 @@ class StepContext:
     def of(self, source: str) -> "StepContext":
         return StepContext(self.selection.of(source), self.report)
 
+    def log_dropped(self, lines: str) -> None:
+        """These rows were logged when they were counted."""
+
     def reject(
         self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
     ) -> None:

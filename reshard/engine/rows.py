@@ -95,6 +95,9 @@ class Context(Protocol):
     def of(self, source: str) -> "Context":
         """Return the context for a step that one source has to itself."""
 
+    def log_dropped(self, lines: str) -> None:
+        """Add lines to the log of dropped rows."""
+
     def reject(
         self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
     ) -> None:

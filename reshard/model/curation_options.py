@@ -1,14 +1,17 @@
 """The options that drop duplicates and other unwanted documents."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
+from reshard.errors import UsageError
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import Resource, recorded_for
-from reshard.model.headings import (
-    CURATION,
-)
+from reshard.model.headings import CURATION
+from reshard.model.quality_rules import RULE_SETS, THRESHOLDS
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,79 @@ class Benchmark(Resource):
         return super().__str__() + own
 
 
+@kinds.kind("Names", is_repeatable=True, write=kinds.names.write)
+def _rule_sets(value: Any, flag: str) -> tuple[str, ...]:
+    """Read names of sets of rules, and return them in the order in which they run."""
+    given = [kinds.one_of("web", *RULE_SETS)(name, flag) for name in kinds.names(value, flag)]
+    return tuple(name for name in RULE_SETS if name in given or "web" in given)
+
+
+@kinds.kind("Mapping[str, float | str] | Names", is_repeatable=True)
+def _thresholds(value: Any, flag: str) -> dict[str, str]:
+    found = {}
+    for rule, threshold in kinds.pairs(value, flag, "RULE=VALUE, as in gopher.min_words=20"):
+        if rule not in THRESHOLDS:
+            nearest = " or ".join(get_close_matches(rule, THRESHOLDS, 3, cutoff=0))
+            raise UsageError(f"{flag} has no rule {rule}.", f"Did you mean {nearest}?")
+        if threshold != "off" and not _is_between(threshold, 0, math.inf):
+            raise kinds.wrong(f"{flag} {rule}", threshold, "a number of at least 0, or off")
+        found[rule] = "off" if threshold == "off" else str(float(threshold)).removesuffix(".0")
+    return dict(sorted(found.items()))
+
+
+@kinds.kind("float")
+def _similarity(value: Any, flag: str) -> float:
+    if not _is_between(value, 0.5, 1):
+        raise kinds.wrong(flag, value, "a number from 0.5 to 1")
+    return float(value)
+
+
+def _is_between(value: Any, least: float, most: float) -> bool:
+    with suppress(TypeError, ValueError):
+        return least <= float(value) <= most and not isinstance(value, bool)
+    return False
+
+
 @dataclass(frozen=True)
 class CurationOptions:
+    language: tuple[str, ...] = CURATION(
+        (),
+        kinds.names,
+        "CODE[,CODE]",
+        "Keep only the rows whose text is in one of these languages, such as en or de,fr.",
+    )
+    quality: tuple[str, ...] = CURATION(
+        (),
+        _rule_sets,
+        "NAME[,NAME]",
+        "Drop the rows whose text fails these published rules for English web pages: gopher, "
+        "repetition, c4, fineweb, or web for all four. c4 also removes lines.",
+    )
+    quality_thresholds: dict[str, str] = CURATION(
+        {},
+        _thresholds,
+        "RULE=VALUE",
+        "Change a threshold of --quality, as in gopher.min_words=20 or c4.max_curly_brackets=off.",
+    )
     dedup: tuple[str, ...] = CURATION(
         (),
         kinds.names,
         "A,B",
         "Drop exact duplicates from train: rows that match an earlier row, or a row of another "
         "split, in these columns.",
+    )
+    near_dedup: str | None = CURATION(
+        None,
+        kinds.text,
+        "COLUMN",
+        "Drop near-duplicates from train: rows whose text in this column is similar to that of an "
+        "earlier row that is kept, or of a row of another split.",
+    )
+    similarity: float = CURATION(
+        0.75,
+        _similarity,
+        "S",
+        "The Jaccard index of word 5-grams from which --near-dedup drops a row. [0.75]",
     )
     decontaminate: tuple[Benchmark, ...] = recorded_for("--decontaminate", ())
     ngram: int = CURATION(

@@ -3,27 +3,39 @@
 from collections.abc import Iterator, Sequence
 
 from reshard.model.history import StepCount
-from reshard.model.units import counted
+from reshard.model.units import counted, show_size
+from reshard.reports.chats import chat_sentences
+from reshard.reports.drops import has_drop_table
 
 _RESHAPING = ("map", "pack", "mix")  # Any other step can only take rows out.
 _DROPPING = ("dedup", "decontaminate")  # These list the rows in the log of dropped rows.
 
 
 def step_sentences(steps: Sequence[StepCount]) -> Iterator[str]:
+    """Leave out what the table of dropped rows says, if there is one."""
+    has_table = has_drop_table(steps)
     for step in steps:
         source = f" in the source {name}" if (name := step.figures.get("source")) else ""
-        yield from (f"{sentence}{source}." for sentence in _sentences(step))
+        is_in_table = has_table and "dropped" in step.figures
+        yield from (f"{sentence}{source}." for sentence in _sentences(step, is_in_table))
 
 
-def _sentences(step: StepCount) -> Iterator[str]:
+def _sentences(step: StepCount, is_in_table: bool) -> Iterator[str]:
     figures, rows_in = step.figures, step.rows_in - step.rejected_rows
+    if "chats" in figures:
+        yield from chat_sentences(figures)
+    if short := figures.get("short_rows"):
+        yield f"--language keeps {counted(short, 'row')} with too little text to judge"
+    if changed := figures.get("changed_rows"):
+        size = show_size(figures["removed_bytes"])
+        yield f"--quality c4 changes the text of {counted(changed, 'row')}, and removes {size}"
     if "end_tokens" in figures:
         yield _delimiters(figures.get("start_tokens"), figures["end_tokens"])
     if padding := figures.get("padding_tokens"):
         yield f"--pack leaves out {counted(padding, 'token')} that attention_mask marks as padding"
     if moved := figures.get("validation_rows"):
         yield f"--validation moves {counted(moved, 'row')} out of train"
-    if not (change := step.rows_out - rows_in):
+    if is_in_table or not (change := step.rows_out - rows_in):
         return
     flag = f"--{step.step.replace(' ', '-')}"
     if step.step not in _RESHAPING:

@@ -49,6 +49,7 @@ _DROPPED = dropped_type("run")
 @dataclass(frozen=True)
 class Decontaminate(MaskingStep):
     name = "decontaminate"
+    reason = "contaminated"
 
     benchmarks: tuple[Benchmark, ...]
     length: int  # The words in a run.

@@ -4,21 +4,18 @@ The hashes of the keys go through the exchange, which brings equal keys to one b
 splits are sent first, and a bucket keeps that order, so a key's first row in it is the one to keep.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
-from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.key_hashes import key_hashes
 from reshard.engine.masks import MaskingStep, Search, dropped
-from reshard.engine.numbering import SIZE, Stretch, sizes_in, with_kept_columns
+from reshard.engine.numbering import SIZE, Stretch, sizes_in
 from reshard.engine.paths import values_at
 from reshard.engine.rows import Rows
 from reshard.engine.segments import read_shared
@@ -30,6 +27,7 @@ from reshard.model.catalog import Catalog
 from reshard.model.options import Options
 from reshard.model.schema import DataType, struct
 from reshard.model.tasks import Report, Task, task
+from reshard.steps.select import matches
 from reshard.steps.select.keys import Key, has_any, rows_without
 from reshard.steps.select.repeats import has_repeats
 
@@ -37,17 +35,15 @@ BUCKET_ROWS = 2**17
 _LINES_AT_ONCE = 2**14
 _PLACE_BITS = 32  # A key's place in the exchange is so many bits of its hash.
 
-# Train's rows are numbered from 0, and those of the other splits come before that, below 0.
 _KEY = struct(dict.fromkeys(["high", "low", "number", "position"], DataType("int64")))
 _KEY_BYTES = 8 * len(_KEY.fields) + ROW_OVERHEAD
 _HIGH, _LOW, _NUMBER, _POSITION, _SIZE = range(5)  # The same fields in a matrix, and the weight.
-
-_UNKNOWN = -1  # It stands for the position of a row that --map made.
 
 
 @dataclass(frozen=True)
 class Dedup(MaskingStep):
     name = "dedup"
+    reason = "duplicate"
 
     columns: tuple[str, ...]
 
@@ -63,41 +59,27 @@ class Dedup(MaskingStep):
         return super().prepare(data)
 
     def rows_searched(self, catalog: Catalog) -> int:
-        return sum(map(catalog.rows, catalog.splits))
+        return matches.all_rows(catalog)
 
     def _keys(self, data: Dataset) -> tuple[Key, ...]:
         return tuple(Key.named("--dedup", column, data) for column in self.columns)
 
     def search(self, search: Search) -> list[Bucket]:
         data, catalog, keys = search.data, search.data.catalog, self._keys(search.data)
-        splits = sorted(catalog.splits, key=lambda name: name == "train")
-        rows = sum(map(catalog.rows, splits))
-        first = catalog.rows("train") - rows
+        rows = matches.all_rows(catalog)
         count, size = -(-rows // BUCKET_ROWS), rows * _KEY_BYTES
 
         def hashing(stretch: Stretch, start: int, target: Target) -> Task:
             request = HashTask(stretch, keys, start, target)
             return task(scatter_keys, request, stretch.label, stretch.bytes)
 
-        starts = accumulate(map(catalog.rows, splits), initial=first)
-        tasks = [
-            partial(hashing, stretch, start)
-            for split, start in zip(splits, starts, strict=False)
-            for stretch in with_kept_columns(search.numbering.stretches(split), self, data.cache)
-        ]
+        tasks = [partial(hashing, *each) for each in matches.numbered_stretches(search, self)]
         edges = [(index << _PLACE_BITS) // count for index in range(count + 1)]
         buckets = search.exchange("keys", edges, _KEY, size).run(tasks, search.runner)
         if has_repeats(catalog):  # The copies of a row that has no key all stay.
             search.figures = {"rows_without_key": rows_without(keys, data)}
 
-        files = [(file, split) for split in splits for file in catalog.splits[split]]
-        origins = _Origins(
-            list(accumulate((file.rows for file, _ in files), initial=first)),
-            [json.dumps(file.name) for file, _ in files],
-            [json.dumps(split) for _, split in files],
-        )
-        path = storage.join(search.folder, "origins")
-        storage.store_for(path).write(path, serial.seal(origins), sync=False)
+        path = matches.share_origins(search)
 
         def comparing(own: list[Bucket], target: Target) -> Task:
             request = CompareTask(tuple(own), path, target)
@@ -134,24 +116,14 @@ def _hashes(keys: tuple[Key, ...], rows: Rows) -> pa.RecordBatch:
     values = [values_at(rows.batch, key.path) for key in keys]
     parts = [key.values(rows.batch) for key in keys]
     high, low = key_hashes(parts).view(np.int64).T
-    positions = rows.positions if rows.file.has_positions else np.full(len(rows), _UNKNOWN)
     columns = {
         "high": high,
         "low": low,
-        "position": positions.astype(np.int64),
+        "position": matches.positions_of(rows),
         "has key": has_any(parts),
         SIZE: arrays.row_sizes(pa.record_batch(values, [""] * len(values))).astype(np.int64),
     }
     return pa.record_batch({name: arrays.from_numpy(each) for name, each in columns.items()})
-
-
-@dataclass(frozen=True)
-class _Origins:
-    """Which file each row's number belongs to."""
-
-    starts: list[int]  # The number of each file's first row.
-    names: list[str]  # As JSON text, like `splits`.
-    splits: list[str]
 
 
 @dataclass(frozen=True)
@@ -163,12 +135,15 @@ class CompareTask:
 
 def scatter_duplicates(request: CompareTask, report: Report) -> list[int]:
     def duplicates() -> Iterator[Spilled]:
-        origins = serial.decode(_Origins, read_shared(request.origins_path))
+        origins = serial.decode(matches.RowOrigins, read_shared(request.origins_path))
         for bucket in request.buckets:
             for later, first in _repeats(bucket, report):
                 for start in range(0, later.shape[1], _LINES_AT_ONCE):
                     own, kept = (keys[:, start : start + _LINES_AT_ONCE] for keys in (later, first))
-                    yield dropped(own[_NUMBER], own[_SIZE], line=_lines(own, kept, origins))
+                    located = matches.Located(own[_NUMBER], own[_POSITION])
+                    matched = matches.Located(kept[_NUMBER], kept[_POSITION])
+                    lines = matches.log_lines(Dedup.reason, located, matched, origins)
+                    yield dropped(own[_NUMBER], own[_SIZE], line=lines)
 
     return spill.scatter(duplicates(), request.target, lambda _: report(0))
 
@@ -188,27 +163,3 @@ def _repeats(bucket: Bucket, report: Report) -> Iterator[tuple[Ints, Ints]]:
         firsts = keys.compress(is_first, axis=1)
         if len(later := np.flatnonzero(~is_first & (keys[_NUMBER] >= 0))):
             yield keys.take(later, axis=1), firsts.take(np.cumsum(is_first)[later] - 1, axis=1)
-
-
-def _lines(later: Ints, first: Ints, origins: _Origins) -> pa.Array:
-    """Return the lines of the log. There may be billions, so Arrow joins them and not Python."""
-    import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
-
-    def spelt(keys: Ints, template: str) -> pa.Array:
-        files = np.searchsorted(origins.starts, keys[_NUMBER], "right") - 1
-        used, indices = np.unique(files, return_inverse=True)
-        texts = [template.format(origins.names[i], origins.splits[i]) for i in used]
-        return arrays.from_texts(texts).take(arrays.from_numpy(indices))
-
-    def position(keys: Ints) -> pa.Array:
-        numbers = arrays.from_numpy(keys[_POSITION]).cast(pa.large_string())
-        is_unknown = arrays.from_numpy(keys[_POSITION] == _UNKNOWN)
-        return pc.if_else(is_unknown, arrays.from_texts(["null"])[0], numbers)
-
-    return pc.binary_join_element_wise(
-        spelt(later, '{{"file": {0}, "row": '),
-        position(later),
-        spelt(first, ', "reason": "duplicate", "matched": {{"split": {1}, "file": {0}, "row": '),
-        position(first),
-        *arrays.from_texts(["}}\n", ""]),  # The last one is the separator.
-    )

@@ -4,6 +4,7 @@ Each character is reduced on its own, so a table can do it for a whole array at 
 """
 
 import unicodedata
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,11 @@ _UNSPACED_SCRIPTS = (
 )
 
 
+def letter_symbol(letter: str) -> int:
+    is_word = unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS) and not letter.isdecimal()
+    return ord(letter) + UNSPACED if is_word else ord(letter)
+
+
 def _symbols_of(character: str) -> list[int]:
     """Accents are left out, since their order is all that still differs between Unicode forms."""
     symbols = []
@@ -32,8 +38,7 @@ def _symbols_of(character: str) -> list[int]:
         if unicodedata.combining(part) or category == "Cf" or "VARIATION SELECTOR" in name:
             continue
         if category[0] in "LMN":
-            is_word = name.startswith(_UNSPACED_SCRIPTS) and category != "Nd"
-            symbols.append(ord(part) + UNSPACED * is_word)
+            symbols.append(letter_symbol(part))
         else:
             symbols.append(SPACE if part.isspace() else PUNCTUATION)
     return symbols
@@ -42,7 +47,8 @@ def _symbols_of(character: str) -> list[int]:
 class Alphabet:
     """The symbols of each character, looked up in Unicode's tables when it is first met."""
 
-    def __init__(self) -> None:
+    def __init__(self, symbols_of: Callable[[str], list[int]] = _symbols_of) -> None:
+        self._symbols_of = symbols_of
         self._single = np.zeros(_CODE_POINTS, np.uint32)
         # A character that gives no symbol, or several, has a range of `_others`.
         self._starts, self._counts = np.zeros((2, _CODE_POINTS), np.int32)
@@ -69,7 +75,7 @@ class Alphabet:
     def _learn(self, codes: list[int]) -> None:
         others: list[int] = []
         for code in codes:
-            symbols = _symbols_of(chr(code))
+            symbols = self._symbols_of(chr(code))
             self._single[code] = symbols[0] if len(symbols) == 1 else _NOT_ONE
             if len(symbols) != 1:
                 self._starts[code] = len(self._others) + len(others)

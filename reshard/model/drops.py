@@ -1,0 +1,27 @@
+"""How many rows each rule dropped from each source, as a step's entry in the manifest holds it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from reshard.model.history import StepCount
+
+CURATING = ("language", "quality", "near dedup")  # The steps whose choices are a judgement.
+
+
+@dataclass(frozen=True)
+class DropCount:
+    source: str  # It is empty for a job's only source.
+    reason: str  # As in the log of dropped rows.
+    rows: int
+    bytes: int  # Of the values that the rule looked at.
+    of_rows: int  # All the rows of the source that reached the step.
+    step: str = ""
+
+
+def drop_counts(steps: Iterable[StepCount]) -> list[DropCount]:
+    """Return the counts by source. In each, `of_rows` is from the first step that dropped any."""
+    by_source: dict[str, list[DropCount]] = {}
+    for step in steps:
+        for plain in step.figures.get("dropped", ()):
+            by_source.setdefault(plain["source"], []).append(DropCount(**plain, step=step.step))
+    return [replace(each, of_rows=own[0].of_rows) for own in by_source.values() for each in own]

@@ -1,0 +1,109 @@
+"""`--language` keeps the rows whose text is in one of some languages.
+
+The detector reads only the first 1,000 bytes of what it is given, so a text is judged by the votes
+of passages from all over it.
+"""
+
+import importlib
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.engine.rows import Rows
+from reshard.engine.step import Step
+from reshard.errors import UsageError
+from reshard.model.options import Inputs, Options
+from reshard.steps.select.text.screening import ScreeningStep, TaskTotals
+
+PASSAGE_BYTES = 1000
+MOST_PASSAGES = 9
+FEWEST_BYTES = 20  # A shorter text is never judged.
+ENOUGH_BYTES = 100  # A shorter text is judged only if the detector is sure of it.
+UNKNOWN = "und"  # The vote of a passage that is in none of the detector's languages.
+
+
+@dataclass(frozen=True)
+class Language(ScreeningStep):
+    name = "language"
+    libraries = ("eldc",)
+
+    codes: tuple[str, ...]
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return [cls(options.text_column, options.language)] if options.language else []
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        for code in options.language:
+            if code not in _detector().LANGUAGES:
+                raise _unknown_code(code)
+        return options
+
+    def judge(self, texts: pa.Array) -> dict[str, pa.Array]:
+        found = [self._language_of(text or b"") for text in texts.cast("large_binary").to_pylist()]
+        others = ["" if code in self.codes else code for code in found]
+        return {
+            "reason": arrays.from_texts(["language" if code else "" for code in others]),
+            "detail": arrays.from_texts([code and f'"language": "{code}"' for code in others]),
+            "is short": arrays.from_numpy(np.array([not code for code in found])),
+        }
+
+    def _language_of(self, text: bytes) -> str:
+        """Return the code with the most votes, or nothing if the text is too short to judge.
+
+        The wanted languages pool their votes, and win a tie.
+        """
+        text = text.replace(b"\0", b" ").strip()  # The detector would stop at a null byte.
+        if len(text) < FEWEST_BYTES:
+            return ""
+        if len(text) <= PASSAGE_BYTES:
+            code = _vote(text)
+            return "" if code == UNKNOWN and len(text) < ENOUGH_BYTES else code
+        count = min(-(-len(text) // PASSAGE_BYTES), MOST_PASSAGES)
+        starts = (len(text) * index // count for index in range(count))
+        size = min(len(text) // count, PASSAGE_BYTES)
+        votes = Counter(_vote(text[start : start + size]) for start in starts)
+        wanted = sum(votes[code] for code in self.codes)
+        code, most = votes.most_common(1)[0]
+        return self.codes[0] if wanted >= most else code
+
+    def finish(self, kept: Rows, verdicts: pa.StructArray, totals: TaskTotals) -> Rows:
+        totals.count("short_rows", verdicts.field("is short").true_count)
+        return kept
+
+
+def _vote(passage: bytes) -> str:
+    result = _detector().detect_details(passage.decode(errors="ignore"))
+    return str(result.language) if result.reliable else UNKNOWN
+
+
+@cache
+def _detector() -> Any:
+    try:
+        eldc = importlib.import_module("eldc")
+    except ImportError:
+        raise UsageError(
+            "--language needs the package eldc, which is not installed.",
+            "Install the extra reshard[language], or run: pip install eldc",
+            code="missing-extra",
+        ) from None
+    eldc.init()
+    return eldc
+
+
+def _unknown_code(code: str) -> UsageError:
+    """Suggest codes by their two letters, and by their three, with which many names start."""
+    known, typed = list(_detector().LANGUAGES), code.lower()
+    by_three = dict(zip(_detector().LANGUAGES_ISO2T, known, strict=True))
+    nearest = [by_three[name] for name in get_close_matches(typed[:3], by_three, 2, cutoff=0.7)]
+    nearest += get_close_matches(typed[:2], known, 3, cutoff=0.5)
+    guess = f"Did you mean {' or '.join(dict.fromkeys(nearest))}? " if nearest else ""
+    message = f"--language knows no language {code!r}."
+    return UsageError(message, f"{guess}The codes are {', '.join(sorted(known))}.")

@@ -1,0 +1,1 @@
+"""The measures that the rules of `--quality` take of pages."""

@@ -1,0 +1,93 @@
+"""`--quality` drops the pages that fail published rules. The rules of c4 also remove lines."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.engine.rows import Rows
+from reshard.engine.step import Step
+from reshard.model.options import Inputs, Options
+from reshard.model.quality_rules import THRESHOLDS
+from reshard.steps.select.quality import measures
+from reshard.steps.select.quality.pages import Measures, Pages
+from reshard.steps.select.text.screening import ScreeningStep, TaskTotals, text_sizes
+
+
+@dataclass(frozen=True)
+class Quality(ScreeningStep):
+    name = "quality"
+
+    rule_sets: tuple[str, ...]
+    thresholds: dict[str, str]  # Those that the user has changed.
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        step = cls(options.text_column, options.quality, options.quality_thresholds)
+        return [step] if options.quality else []
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        """The rules are for whole pages, so a plain text file is one row unless told otherwise."""
+        if not options.quality:
+            return options
+        return replace(options, sample_by=options.sample_by or "document")
+
+    def judge(self, texts: pa.Array) -> dict[str, pa.Array]:
+        import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
+
+        measured, cleaned = self._measured(texts)
+        reasons, details = [""] * len(texts), [""] * len(texts)
+        is_dropped = np.zeros(len(texts), np.bool_)
+        for rule, values in measured:
+            limit = self._threshold(rule)
+            fails = values < limit if ".min_" in rule else values > limit
+            for row in np.flatnonzero(fails & ~is_dropped).tolist():
+                reasons[row], details[row] = rule, f'"value": {values[row]:.6g}'
+            is_dropped |= fails
+        is_new = pc.and_(pc.not_equal(cleaned, texts), arrays.from_numpy(~is_dropped))
+        return {
+            "reason": arrays.from_texts(reasons),
+            "detail": arrays.from_texts(details),
+            "new text": pc.if_else(is_new, cleaned, pa.nulls(len(texts), texts.type)),
+        }
+
+    def _measured(self, texts: pa.Array) -> tuple[list[tuple[str, Measures]], pa.Array]:
+        """Return each rule's measure of each page, and the texts as the rules leave them."""
+        from reshard.steps.select.quality.lines import cleaned
+
+        pages, found = Pages(texts), list[tuple[str, Measures]]()
+        if "gopher" in self.rule_sets:
+            found += measures.gopher(pages)
+        if "repetition" in self.rule_sets:
+            found += measures.repetition(pages)
+        if "c4" in self.rule_sets:
+            limits = self._threshold("c4.min_line_words"), self._threshold("c4.max_word_length")
+            texts, lorem_ipsum, curly_brackets = cleaned(pages, *limits)
+            pages = Pages(texts)
+            found.append(("c4.max_lorem_ipsum", lorem_ipsum))
+            found.append(("c4.max_curly_brackets", curly_brackets))
+            found.append(("c4.min_sentences", measures.sentences(pages)))
+        if "fineweb" in self.rule_sets:
+            found += measures.fineweb(pages, self._threshold("fineweb.short_line_length"))
+        return found, texts
+
+    def _threshold(self, rule: str) -> float:
+        given = self.thresholds.get(rule, THRESHOLDS[rule])
+        if given == "off":
+            return math.inf if ".max_" in rule else 0
+        return float(given)
+
+    def finish(self, kept: Rows, verdicts: pa.StructArray, totals: TaskTotals) -> Rows:
+        import pyarrow.compute as pc
+
+        new = verdicts.field("new text")
+        if new.null_count == len(new):
+            return kept
+        old = self.texts_in(kept)
+        texts = pc.coalesce(new, old)
+        totals.count("changed_rows", len(new) - new.null_count)
+        totals.count("removed_bytes", int(text_sizes(old).sum() - text_sizes(texts).sum()))
+        return kept.with_column(self.column, texts.cast(kept.batch[self.column].type))

@@ -1,0 +1,1 @@
+"""What the steps that judge and compare texts have in common."""
