@@ -23,6 +23,7 @@ from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettin
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
 from reshard.steps.order import identified, steps_for
+from reshard.steps.select.losses import refuse_idle_settings
 
 CACHE_VARIABLE = "RESHARD_CACHE"
 
@@ -128,6 +129,7 @@ def _resolved(option: Option, value: Any) -> Any:
 
 def _refuse_contradictions(options: Options) -> None:
     steps_for(options)  # Each step refuses the options that it cannot go with.
+    refuse_idle_settings(options)
     if options.balance != "rows" and (options.batch_size or options.remainder == "hold-out"):
         other = "--batch-size" if options.batch_size else "--remainder hold-out"
         raise UsageError(

@@ -185,6 +185,7 @@ def _result(
         rejected_rows=manifest.rejected_rows,
         filtered_rows=manifest.filtered_rows,
         duplicate_rows=manifest.duplicate_rows,
+        near_duplicate_rows=manifest.near_duplicate_rows,
         contaminated_rows=manifest.contaminated_rows,
         steps=manifest.steps,
         reuse=plan.catalog.reuse if plan else (),

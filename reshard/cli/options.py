@@ -73,6 +73,9 @@ def _flag(option: Option) -> click.Option:
         )
     if not option.value:
         return click.Option(names, is_flag=True, default=None, help=option.help)
+    if option.value.startswith("["):  # Its value may be left out.
+        settings: dict[str, Any] = {"is_flag": False, "flag_value": "all"}
+        return click.Option(names, metavar=option.value, help=option.help, **settings)
     multiple = option.kind.is_repeatable
     return click.Option(names, metavar=option.value, multiple=multiple, help=option.help)
 
@@ -81,6 +84,6 @@ def keywords_of(command: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Return the keyword arguments for the flags that were given."""
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     for option in options_of(command):
-        if option.kind is option_kinds.names and option.keyword in given:
+        if option.kind.write is option_kinds.names.write and option.keyword in given:
             given[option.keyword] = ",".join(given[option.keyword])
     return given | {"progress": True}

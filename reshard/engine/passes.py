@@ -25,7 +25,7 @@ from reshard.formats.media_files import member_name
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
-from reshard.model.manifest import REJECTS
+from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.selection import Selection
 from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
@@ -237,8 +237,14 @@ class _Recorder(StepContext):
         if self.keeps_rejected and reject.data is not None:
             self._write(RAW_ROWS, {**place, "base64": base64.b64encode(reject.data).decode()})
 
+    def log_dropped(self, lines: str) -> None:
+        self._append(DROPPED, lines)
+
     def _write(self, name: str, entry: dict[str, Any]) -> None:
+        self._append(name, json.dumps(entry) + "\n")
+
+    def _append(self, name: str, lines: str) -> None:
         if self._run.task.path:
             self._tally.logs[name], part = self._run.open(f".{self._index}{name}")
-            part.write(json.dumps(entry).encode() + b"\n")
+            part.write(lines.encode())
         self.report(0)

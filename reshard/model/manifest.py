@@ -76,8 +76,9 @@ class Manifest:
     rejected_rows: int = 0
     rejected_xxh3_128: str | None = None  # The hash of the log of rejected rows.
     duplicate_rows: int = 0
+    near_duplicate_rows: int = 0
     contaminated_rows: int = 0
-    dropped_xxh3_128: str | None = None  # The hash of the log of those two kinds of rows.
+    dropped_xxh3_128: str | None = None  # The hash of the log of dropped rows.
     steps: tuple[StepCount, ...] = ()
     history: tuple[EarlierJob, ...] = ()  # The jobs that made the outputs which were its sources.
     was_shuffled: bool = False  # Whether its one source was a shuffled output.

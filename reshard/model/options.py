@@ -312,13 +312,14 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
         return any(source.weight for source in self.sources)
 
     def of_source(self, source: SourceSettings) -> "Options":
-        """Return the options for one source: its own, the job's way of reading, and --ngram."""
+        """Return the options for one source: its own, the job's way of reading and settings."""
         from reshard.model import serial  # `--help` does without its imports.
 
         plain, reading = serial.to_plain(replace(self)), (JOB, SHARDS, FILES, BAD_ROWS)
         titles = [heading.title for heading in reading]
         inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
-        inherited |= {"ngram": self.ngram, "segments": self.segments}
+        settings = ("ngram", "segments", "similarity", "text_column")
+        inherited |= {name: plain[name] for name in settings}
         own = serial.from_plain(Options, inherited | source.options)
         # The job's --type uses the columns' new names, and the source still has the old ones.
         olds = [(new, old) for old, new in self.rename.items()]
@@ -332,7 +333,10 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
         # The job's --type label is applied later, so that it sees the classes of all sources.
         types = {k: v for k, v in (self.types | pins).items() if v != "label"}
         types |= source.options.get("types", {})
-        return replace(own, exclude=exclude, types=types, compat=False)
+        thresholds = self.quality_thresholds | own.quality_thresholds
+        return replace(
+            own, exclude=exclude, types=types, quality_thresholds=thresholds, compat=False
+        )
 
     @property
     def world(self) -> int:
@@ -403,7 +407,8 @@ def options_of(command: str) -> list[Option]:
 def source_options() -> list[Option]:
     """Return the options that a spec may give to a single source."""
     titles = (FILES.title, BAD_ROWS.title, ROWS.title, CURATION.title)
-    taken = (o for o in options_of("convert") if o.heading in titles or o.keyword == "max_tokens")
+    others = ("max_tokens", "text_column")
+    taken = (o for o in options_of("convert") if o.heading in titles or o.keyword in others)
     return [option for option in taken if option.keyword != "split"]
 
 

@@ -34,6 +34,7 @@ def manifest_of(
         written_rows=written,
         filtered_rows=catalog.removed_by("where") + catalog.removed_by("filter"),
         duplicate_rows=catalog.removed_by("dedup"),
+        near_duplicate_rows=catalog.removed_by("near dedup"),
         contaminated_rows=catalog.removed_by("decontaminate"),
         rejected_rows=catalog.rejected,
         steps=catalog.named_counts,

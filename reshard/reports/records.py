@@ -58,6 +58,7 @@ class ScanReport(Report):
     rejected_rows: int
     filtered_rows: int
     duplicate_rows: int = 0
+    near_duplicate_rows: int = 0
     contaminated_rows: int = 0
     steps: tuple[StepCount, ...]  # As in a manifest.
     loader: Fit | None  # Where a topology was given.
@@ -91,6 +92,7 @@ class PlanReport(Report):
     rejected_rows: int
     filtered_rows: int
     duplicate_rows: int = 0
+    near_duplicate_rows: int = 0
     contaminated_rows: int = 0
     steps: tuple[StepCount, ...]  # As in the manifest.
     spill_bytes: int
@@ -110,6 +112,7 @@ class ConvertReport(Report):
     rejected_rows: int
     filtered_rows: int
     duplicate_rows: int = 0
+    near_duplicate_rows: int = 0
     contaminated_rows: int = 0
     steps: tuple[StepCount, ...]  # As in the manifest.
     reused_shards: int  # Those that an earlier run had finished.

@@ -13,6 +13,7 @@ from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit
+from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
 from reshard.reports.highlight import Highlight
 from reshard.reports.mix import draw_mix
 from reshard.reports.packing import PackedRows
@@ -149,7 +150,10 @@ def _converted(result: ConvertReport) -> Parts:
         yield Text(
             f"The bad rows are listed in {output}/{REJECTS}, and --keep-rejected saves them."
         )
-    if result.duplicate_rows or result.contaminated_rows:
+    if has_drop_table(result.steps):
+        command = shell.command("reshard", "show", shell.path(result.output), "--dropped")
+        yield Text(f"To read the dropped rows, run: {command} --against SOURCE")
+    elif result.duplicate_rows or result.contaminated_rows:
         yield Text(f"The dropped rows are listed in {output}/{DROPPED}.")
 
 
@@ -218,6 +222,9 @@ def _omissions(result: ScanReport | PlanReport | ConvertReport) -> Parts:
             "dim",
         )
     yield from (Text(printable(sentence)) for sentence in step_sentences(result.steps))
+    if has_drop_table(result.steps):
+        most = BRIEF_LINES if isinstance(result, ConvertReport) else None
+        yield from drop_table(result.steps, most)
     if rejected := result.rejected_rows:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
     if result.reuse:

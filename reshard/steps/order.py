@@ -33,8 +33,12 @@ from reshard.steps.select.class_order import CheckClassOrder
 from reshard.steps.select.decontaminate import Decontaminate
 from reshard.steps.select.dedup import Dedup
 from reshard.steps.select.filter import Filter
+from reshard.steps.select.language import Language
+from reshard.steps.select.losses import CheckLosses
 from reshard.steps.select.max_tokens import MaxTokens
 from reshard.steps.select.media_splits import SplitByMedia
+from reshard.steps.select.near_duplicates.step import NearDedup
+from reshard.steps.select.quality.step import Quality
 from reshard.steps.select.signatures import CheckSignatures
 from reshard.steps.select.stratify import Stratified
 from reshard.steps.select.validation import Validation
@@ -53,9 +57,13 @@ ORDER: tuple[type[Step], ...] = (
     Map,
     SetComputedFeatures,
     Filter,
+    Language,
+    Quality,
     CheckSignatures,
     Dedup,
+    NearDedup,
     Decontaminate,
+    CheckLosses,
     ChooseColumns,
     SourceColumn,
     Validation,
