@@ -4,12 +4,13 @@ BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest
 PARALLEL = -n 3 --dist loadfile
 RANDOM_JOBS = $(abspath $(BIN))/python -m support.random_jobs . 300
-NO_OWN_TARGET = not slurm and not compat and not spark
+NO_OWN_TARGET = not slurm and not compat and not spark and not trainers
+DATASETS = datasets-3.6 datasets-4.8 datasets-5.0
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-floors test-same-bytes fuzz bench bench-cache clean
+.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-trainers test-floors test-same-bytes fuzz bench bench-cache clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -57,13 +58,21 @@ test-slurm: $(VENV)/.has-test
 	.ci/services slurm
 	$(PYTEST) -m slurm tests/cluster
 
-test-compat: $(VENV)/.has-test .tools/old-readers/.ready .tools/tokenizers-1/.ready
+test-compat: $(VENV)/.has-test .tools/old-readers/.ready .tools/tokenizers-1/.ready $(DATASETS:%=.tools/%/.ready)
 	OLD_PYTHON=$(CURDIR)/.tools/old-readers/bin/python $(PYTEST) -m compat tests/writer
 	PYTHONPATH=$(CURDIR)/.tools/tokenizers-1 $(PYTEST) tests/steps/test_tokenize.py
+	for each in $(DATASETS); do \
+		PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(CURDIR)/.tools/$$each \
+		$(PYTEST) tests/training/test_steps_of_a_run.py -k real_loader || exit; \
+	done
 
 # Spark needs Java 17 or later.
 test-spark: $(VENV)/.has-test .tools/spark/.ready
 	SPARK_PYTHON=$(CURDIR)/.tools/spark/bin/python $(PYTEST) -m spark tests/writer
+
+# Reads each export with its trainer's own reader.
+test-trainers: $(VENV)/.has-test .tools/trainers/.ready
+	PYTHONPATH=$(CURDIR)/.tools/trainers $(PYTEST) -m trainers tests/export
 
 # Runs the commands on the lowest version of every dependency, under $(PYTHON).
 test-floors:
@@ -85,8 +94,9 @@ $(VENV)/.has-%: requirements/%.txt pyproject.toml | $(BIN)/python
 	$(INSTALL) -e . -r $<
 	@touch $@
 
-# Transformers requires tokenizers 0.x, so 1.x goes into a folder that PYTHONPATH can put first.
-.tools/tokenizers-1/.ready: requirements/tokenizers-1.txt | $(BIN)/python
+# These would conflict with the main environment, so each goes into a folder for PYTHONPATH.
+OVERLAYS = tokenizers-1 trainers $(DATASETS)
+$(OVERLAYS:%=.tools/%/.ready): .tools/%/.ready: requirements/%.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target $(@D) -r $<
 	@mkdir -p $(@D) && touch $@
 

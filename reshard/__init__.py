@@ -19,10 +19,12 @@ from reshard.version import __version__
 if TYPE_CHECKING:
     from reshard.api.caching import cache
     from reshard.api.converting import convert
+    from reshard.api.exporting import export
     from reshard.api.planning import plan, scan
     from reshard.api.results import (
         CacheResult,
         ConvertResult,
+        ExportResult,
         PlanResult,
         ScanResult,
         ShowResult,
@@ -35,6 +37,7 @@ __all__ = [
     "CacheResult",
     "ConvertResult",
     "DataError",
+    "ExportResult",
     "Finding",
     "OutputError",
     "PlanError",
@@ -50,6 +53,7 @@ __all__ = [
     "__version__",
     "cache",
     "convert",
+    "export",
     "plan",
     "scan",
     "show",
@@ -62,6 +66,7 @@ _COMMANDS = {
     "convert": "converting",
     "verify": "verifying",
     "show": "showing",
+    "export": "exporting",
     "cache": "caching",
 }
 

@@ -75,7 +75,7 @@ def keywords_module() -> str:
     for name in EVERY_COMMAND:
         own = [option for option in options_of(name) if option not in shared]
         classes.append(_class(f"{name.title()}Keywords(RunKeywords, total=False)", own))
-    for name in ("show", "cache"):
+    for name in ("show", "export", "cache"):
         classes.append(_class(f"{name.title()}Keywords(TypedDict, total=False)", options_of(name)))
     return "\n\n".join([_HEAD, *classes])
 

@@ -265,6 +265,13 @@ class ShowKeywords(TypedDict, total=False):
     count: str | None
     html: Location | None
     recipe: Literal["stream", "epochs", "evaluate", "sampler", "train", "trainer"] | None
+    step: int | None
+    rank: int | None
+    target_gpus: int | None
+    workers: int | None
+    batch_size: int | None
+    drop_last: bool | None
+    loader: Literal["by-node", "accelerate"] | None
     include: Names | None
     exclude: Names | None
     max_files: int | None
@@ -284,6 +291,24 @@ class ShowKeywords(TypedDict, total=False):
     header: Names | None
     media_root: Location | None
     columns: Names | None
+    progress: bool | None
+
+
+class ExportKeywords(TypedDict, total=False):
+    overwrite: bool | None
+    to: Literal["megatron", "nanotron", "olmo"] | None
+    output: Location | None
+    vocab_size: int | None
+    jobs: int | None
+    stall_timeout: float | None
+    tmp_dir: Location | None
+    executor: Literal["local", "ray", "slurm"] | None
+    ray_address: str | None
+    slurm_partition: str | None
+    slurm_time: int | None
+    slurm_memory: Size | None
+    slurm_option: Names | None
+    strict: bool | None
     progress: bool | None
 
 

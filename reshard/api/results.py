@@ -39,5 +39,9 @@ class ShowResult(_Printed, records.ShowReport):
     """What a dataset holds, and its first rows."""
 
 
+class ExportResult(_Printed, records.ExportReport):
+    """The files that were written for another trainer, and the lines for its config."""
+
+
 class CacheResult(_Printed, records.CacheReport):
     """What a cache holds, by source and step."""

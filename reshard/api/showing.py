@@ -1,11 +1,12 @@
 """show."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from typing_extensions import Unpack
 
 from reshard import storage
@@ -22,14 +23,18 @@ from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import loading
 from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
+from reshard.model.declarations import declared_in
+from reshard.model.headings import STEP
 from reshard.model.manifest import MANIFEST, Manifest, parse_manifest
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.row_origins import origin_columns
 from reshard.model.schema import DataType
 from reshard.model.units import MIB, listed
 from reshard.output import location
 from reshard.output.folder import OutputFolder, files_of
 from reshard.output.tokenizer_copy import load_tokenizer
-from reshard.preview import cells, figures
+from reshard.planner.stream import require_known_order
+from reshard.preview import at_step, cells, figures
 from reshard.preview.datasets import Output, Previewed, SampledSource, count_files
 from reshard.recipes import recipe_named
 from reshard.reports import overview
@@ -52,14 +57,19 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
         arguments.require_sources(call.inputs)
         actions, data = call.actions, _opened(spool.enter_context(spooled(call)))
         result = _of_output(data) if isinstance(data, Output) else _of_source(data, call)
+        _check_step_options(call)
         if actions.recipe:
             return replace(result, recipe=_recipe(data, actions))
         kinds, splits = _columns(data, call), _splits(data, actions)
         result = replace(result, split=loading.training_split(splits))
+        if actions.step is not None:
+            return _with_step(result, data, kinds, actions.step, actions)
         if actions.count:
             result = replace(result, counts=figures.count_values(data, actions.count, splits))
         usual = PAGE_ROWS if actions.html else 0 if actions.count else ROWS
-        result = _with_rows(result, data, kinds, usual if actions.n is None else actions.n)
+        count = usual if actions.n is None else actions.n
+        first = data.first(result.split, _columns_to_read(data, kinds), count)
+        result = _with_rows(result, data, kinds, list(_python_rows(first)))
         if actions.html:
             result = replace(
                 result,
@@ -163,11 +173,38 @@ def _recipe(data: Previewed, actions: Actions) -> str:
     return recipe_named(actions.recipe or "", data.manifest, location.for_recipe(data.folder))
 
 
+def _check_step_options(call: Call) -> None:
+    given = [option for option in declared_in(Actions) if option.field in call.given]
+    if call.actions.step is None:
+        for option in (option for option in given if option.heading == STEP.title):
+            raise UsageError(f"{option.flag} is a setting of --step.", "Add --step N.")
+        return
+    for option in (option for option in given if option.field in ("n", "count", "html", "recipe")):
+        raise UsageError(f"--step cannot go with {option.flag}.", "Give one of them.")
+
+
+def _with_step(
+    result: ShowResult, data: Previewed, kinds: dict[str, DataType], step: int, actions: Actions
+) -> ShowResult:
+    if not isinstance(data, Output):
+        message = "--step needs an output of reshard, and this is a source."
+        raise UsageError(message, "Convert it first, and show the output.")
+    require_known_order("--step", data.folder.shown, data.manifest)
+    shown, batches = at_step.batches_at(step, data.manifest, result.split, actions)
+    places = [place for batch in batches for place in batch.places]
+    rising, shards = sorted(set(places)), data.manifest.splits[result.split].shards
+    found = at_step.rows_at(data.folder.root, shards, _columns_to_read(data, kinds), rising)
+    rows = dict(zip(rising, _python_rows(found), strict=True))
+    origins = tuple(origin_columns(data.schema))
+    result = replace(result, step=shown, batches=batches, origin_columns=origins)
+    return _with_rows(result, data, kinds, [rows[place] for place in places])
+
+
 def _with_rows(
-    result: ShowResult, data: Previewed, kinds: dict[str, DataType], count: int
+    result: ShowResult, data: Previewed, kinds: dict[str, DataType], rows: list[dict[str, Any]]
 ) -> ShowResult:
     decode, findings = None, result.findings
-    if isinstance(data, Output) and INPUT_IDS in kinds and count:
+    if isinstance(data, Output) and INPUT_IDS in kinds and rows:
         try:
             tokenizer = load_tokenizer(data.folder, data.manifest)
             decode = tokenizer.decode if tokenizer else None
@@ -175,7 +212,6 @@ def _with_rows(
             why = error.findings[0]
             message = f"Token ids are shown as numbers. {why.message}"
             findings += (Finding(why.code, "note", message, why.fix),)
-    rows = list(_first_rows(data, result.split, kinds, count))
     return replace(
         result,
         findings=findings,
@@ -186,14 +222,17 @@ def _with_rows(
     )
 
 
-def _first_rows(
-    data: Previewed, split: str, kinds: dict[str, DataType], count: int
-) -> Iterator[dict[str, Any]]:
-    marks_documents = INPUT_IDS in kinds and SEQ_LENGTHS in data.schema.columns
-    names = list(dict.fromkeys([*kinds, *([SEQ_LENGTHS] if marks_documents else [])]))
-    for batch in data.first(split, names, count):
-        columns = [cells.python_values(batch.column(name)) for name in names]
-        yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+def _columns_to_read(data: Previewed, kinds: dict[str, DataType]) -> list[str]:
+    if INPUT_IDS in kinds and SEQ_LENGTHS in data.schema.columns:
+        return list(dict.fromkeys([*kinds, SEQ_LENGTHS]))  # It marks the documents in a row.
+    return list(kinds)
+
+
+def _python_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
+    for batch in batches:
+        columns = map(cells.python_values, batch.columns)
+        for row in zip(*columns, strict=True):
+            yield dict(zip(batch.schema.names, row, strict=True))
 
 
 def _write_page(result: ShowResult, target: str, data: Output | SampledSource) -> None:

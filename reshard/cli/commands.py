@@ -106,11 +106,12 @@ def verify(output: str, **options: Any) -> object:
 @commands.command(
     cls=Command,
     short_help="Say what an output or a source holds, and print a few rows.",
-    most_used="n split columns count html recipe",
+    most_used="n split columns count html recipe step rank",
     epilog=_examples(
         "show out",
         "show raw -n 10 --split test --columns text,label",
         "show out --count label",
+        "show out --step 1200 --rank 3",
         "show out --html report.html",
         "show out --recipe epochs > loader.py",
     ),
@@ -120,6 +121,19 @@ def show(paths: tuple[str, ...], **options: Any) -> object:
     """Say what an output or a source holds, and print its first rows. Of a large source, only a
     sample is read. A PATH is a file, folder, glob or URL."""
     return reshard.show(paths, **keywords_of("show", options))
+
+
+@commands.command(
+    cls=Command,
+    short_help="Write an output's tokens for Megatron, nanotron or OLMo-core.",
+    most_used="to output vocab_size overwrite",
+    epilog=_examples("export out --to megatron -o tokens"),
+)
+@click.argument("path", metavar="OUT")
+def export(path: str, **options: Any) -> object:
+    """Write the documents of each split of a tokenized output in another trainer's token format,
+    and print the lines for that trainer's config."""
+    return _call("export", path, options)
 
 
 @commands.command(

@@ -1,16 +1,19 @@
 """The options that say what a command does with the data. They never change the shards."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import COMMANDS
 from reshard.model.headings import (
     CACHE,
+    EXPORT,
     OUTPUT,
     PLAN,
     REPORTING,
     SCAN,
     SHOW,
+    STEP,
     VERIFY,
 )
 
@@ -42,7 +45,13 @@ class Actions:
     plan: str | None = OUTPUT(
         None, kinds.location, "PLAN.json", "Write the shards of a plan that `reshard plan` saved."
     )
-    overwrite: bool = OUTPUT(False, kinds.switch, "", "Replace an earlier output of reshard.")
+    overwrite: bool = OUTPUT(
+        False,
+        kinds.switch,
+        "",
+        "Replace an earlier output of reshard.",
+        commands=("convert", "export"),
+    )
     keep_rejected: str | None = OUTPUT(
         None,
         kinds.location,
@@ -91,6 +100,48 @@ class Actions:
         "Print a script that loads an output: stream, epochs (new batches in each), evaluate, "
         "sampler (no streaming), or for packed rows train or trainer.",
     )
+    step: int | None = STEP(
+        None,
+        kinds.whole(0),
+        "N",
+        "Print the rows that each rank gets at this step. Steps count from 0, through all epochs.",
+    )
+    rank: int | None = STEP(None, kinds.whole(0), "R", "Print only the rows of this rank.")
+    shown_gpus: int | None = STEP(
+        None, kinds.whole(1), "N", "The GPUs of the job. [the output's]", keyword="target_gpus"
+    )
+    shown_workers: int | None = STEP(
+        None, kinds.worker_count, "K", "Its workers per GPU. [the output's]", keyword="workers"
+    )
+    shown_batch_size: int | None = STEP(
+        None, kinds.whole(1), "B", "Its batch size per GPU. [the output's]", keyword="batch_size"
+    )
+    shown_drop_last: bool | None = STEP(
+        None, kinds.switch, "", "Whether it has drop_last=True. [the output's]", keyword="drop_last"
+    )
+    shown_loader: Literal["by-node", "accelerate"] | None = STEP(
+        None,
+        kinds.one_of("by-node", "accelerate"),
+        "by-node|accelerate",
+        "What divides the rows among its ranks: split_dataset_by_node, or accelerate with "
+        "dispatch_batches=False. [by-node]",
+        keyword="loader",
+    )
+    to: str | None = EXPORT(
+        None,
+        kinds.one_of("megatron", "nanotron", "olmo"),
+        "TRAINER",
+        "The trainer whose token format to write: megatron, nanotron or olmo.",
+    )
+    export_folder: str | None = EXPORT(
+        None, kinds.location, "DIR", "The folder to write. [./<OUT>-<TRAINER>]", keyword="output"
+    )
+    vocab_size: int | None = EXPORT(
+        None,
+        kinds.whole(1),
+        "N",
+        "The size of the model's vocabulary, which decides the width of the ids. [the tokenizer's]",
+    )
     prune: bool = CACHE(
         False, kinds.switch, "", "Delete entries, starting with those that were used longest ago."
     )
@@ -105,5 +156,5 @@ class Actions:
     )
     # The command line always shows progress, so it has no such flag.
     progress: bool = REPORTING(
-        False, kinds.switch, "", "Show progress on stderr.", commands=(*COMMANDS, "cache")
+        False, kinds.switch, "", "Show progress on stderr.", commands=(*COMMANDS, "export", "cache")
     )

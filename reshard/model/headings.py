@@ -8,6 +8,8 @@ HEADINGS = (
     OUTPUT := Heading("Output", ("convert",)),
     VERIFY := Heading("Verify", ("verify",)),
     SHOW := Heading("Show", ("show",)),
+    STEP := Heading("A step of training", ("show",)),
+    EXPORT := Heading("Export", ("export",)),
     CACHE := Heading("Pruning", ("cache",)),
     JOB := Heading("Training job"),
     SHARDS := Heading("Shards"),
@@ -18,6 +20,6 @@ HEADINGS = (
     TOKENS := Heading("Tokens"),
     MIXING := Heading("Mixing", PLANNING),
     ORDERING := Heading("Shuffling, validation and balance", PLANNING),
-    RUNNING := Heading("Running", EVERY_COMMAND),
-    REPORTING := Heading("Reporting", EVERY_COMMAND),
+    RUNNING := Heading("Running", (*EVERY_COMMAND, "export")),
+    REPORTING := Heading("Reporting", (*EVERY_COMMAND, "export")),
 )

@@ -12,6 +12,7 @@ from reshard.model.units import GIB, MIB
 
 DEFAULT_NODE_MEMORY = 64 * GIB
 DEFAULT_GPUS_PER_NODE = 8
+RECIPE_BATCH = 8  # A recipe uses this batch size where none was given.
 DEFAULT_OPEN_FILES = 10  # What `shuffle()` keeps open in each worker unless it is told otherwise.
 TOLERANCE = 1.25  # How far a real size may pass its estimate.
 SMALLEST_CAP = MIB  # Smaller shards would save a worker next to nothing.

@@ -7,15 +7,12 @@ from typing import Protocol, TypeVar
 
 import pyarrow as pa
 
-from reshard import storage
 from reshard.caching.cache import Cache
 from reshard.engine.pipeline import Pipeline
-from reshard.errors import DataError, Finding, VerificationError
-from reshard.formats.base import first_line, is_decode_error
-from reshard.formats.parquet import handle
-from reshard.formats.parquet.reader import opened
+from reshard.errors import DataError, Finding
+from reshard.formats.parquet.own_shards import read_shard
 from reshard.model.catalog import Listing, SourceFile
-from reshard.model.manifest import Manifest, Shard
+from reshard.model.manifest import Manifest
 from reshard.model.options import Options, options_of
 from reshard.model.schema import DataType
 from reshard.model.selection import selection_for
@@ -81,7 +78,7 @@ class Output:
         if not count:
             return
         for shard in self.manifest.splits[split].shards:
-            for batch in self._read(shard, columns, count):
+            for batch in read_shard(self.folder.root, shard, columns, count):
                 yield batch.slice(0, count)
                 if (count := count - len(batch)) <= 0:
                     return
@@ -92,36 +89,11 @@ class Output:
         chosen = _spread_within(shards, size, budget)
         for shard in chosen:
             share = 2 * budget if size <= budget else budget // len(chosen)
-            yield from _up_to_bytes(self._read(shard, columns), share)
+            yield from _up_to_bytes(read_shard(self.folder.root, shard, columns), share)
 
     def for_counting(self, split: str, column: str) -> Iterator[pa.RecordBatch]:
         for shard in self.manifest.splits[split].shards:
-            yield from self._read(shard, [column])
-
-    def _read(
-        self, shard: Shard, columns: Sequence[str], most_rows: int | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        path = self.folder.path(shard.path)
-        if not (entry := self.folder.store.stat(path)):
-            raise _damaged(path, "missing-file", "is missing")
-        file = SourceFile(path, shard.path, entry.size, entry.stamp)
-        rows = min(handle.batch_rows(shard.rows, shard.decoded_bytes), most_rows or shard.rows)
-        try:
-            with opened(file, Options()) as source:
-                leaves = [leaf.index for leaf in source.all_leaves if leaf.column in columns]
-                for group in range(len(source.footer.groups)):
-                    index = source.move_to(group)
-                    yield from handle.batches(source.parquet, index, rows, leaves)
-        except (DataError, OSError, pa.ArrowException) as error:
-            if not isinstance(error, DataError) and not is_decode_error(error):
-                raise
-            raise _damaged(path, "corrupt", f"cannot be read ({first_line(error)})") from None
-
-
-def _damaged(path: str, code: str, problem: str) -> VerificationError:
-    fix = "Repair the output with `reshard verify OUT --against SOURCE --repair`."
-    shown = storage.show(path)
-    return VerificationError(f"{shown} {problem}.", fix, code=code, path=shown)
+            yield from read_shard(self.folder.root, shard, [column])
 
 
 class _InThisProcess:

@@ -4,12 +4,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from reshard.errors import Finding
+from reshard.exporter.destination import ExportedSplit
 from reshard.model import serial
 from reshard.model.catalog import LeftOut
 from reshard.model.history import Reuse, StepCount
 from reshard.model.manifest import Split
 from reshard.model.packing import Packing
 from reshard.planner import Fit
+from reshard.planner.stream import RankBatch
+from reshard.preview.at_step import ShownStep
 from reshard.preview.cells import Cell
 from reshard.preview.figures import Counts, Histogram
 from reshard.preview.profile import ColumnProfile
@@ -167,11 +170,24 @@ class ShowReport(Report):
     split: str = ""  # The split that `rows` come from.
     rows: tuple[dict[str, Any], ...] = ()  # Whole values, as JSON data.
     cells: tuple[dict[str, Cell], ...] = field(default=(), repr=False)  # The same, for people.
+    step: ShownStep | None = None
+    batches: tuple[RankBatch, ...] = ()  # Those of the step. `rows` has their rows, in order.
+    origin_columns: tuple[str, ...] = ()
     counts: Counts | None = None
     recipe: str | None = None
     html: str | None = None  # The page that was written, for which the next two were computed.
     histograms: tuple[Histogram, ...] = ()
     class_balances: tuple[Counts, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportReport(Report):
+    output: str
+    format: str
+    id_type: str
+    vocabulary_size: int
+    splits: dict[str, ExportedSplit]
+    config: str  # The lines for the trainer's config.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,11 @@ from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit
+<<<<<<< HEAD
 from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
+=======
+from reshard.reports.exported import exported
+>>>>>>> 257e83a (Export tokens for other trainers, and show the rows of a training step)
 from reshard.reports.highlight import Highlight
 from reshard.reports.mix import draw_mix
 from reshard.reports.packing import PackedRows
@@ -21,6 +25,7 @@ from reshard.reports.profile import draw_profile
 from reshard.reports.records import (
     CacheReport,
     ConvertReport,
+    ExportReport,
     PlanReport,
     Report,
     ScannedSplit,
@@ -53,6 +58,8 @@ def report(result: Report, most: int | None = None) -> Parts:
         return _convert(result)
     if isinstance(result, ShowReport):
         return shown(result, most)
+    if isinstance(result, ExportReport):
+        return exported(result)
     if isinstance(result, CacheReport):
         return _cache(result)
     assert isinstance(result, VerifyReport)

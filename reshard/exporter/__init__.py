@@ -1,0 +1,1 @@
+"""Writing the documents of an output in the token format of another trainer."""
