@@ -13,11 +13,8 @@ from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit
-<<<<<<< HEAD
 from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
-=======
 from reshard.reports.exported import exported
->>>>>>> 257e83a (Export tokens for other trainers, and show the rows of a training step)
 from reshard.reports.highlight import Highlight
 from reshard.reports.mix import draw_mix
 from reshard.reports.packing import PackedRows
