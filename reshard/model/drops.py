@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from reshard.model.history import StepCount
 
@@ -25,3 +26,13 @@ def drop_counts(steps: Iterable[StepCount]) -> list[DropCount]:
         for plain in step.figures.get("dropped", ()):
             by_source.setdefault(plain["source"], []).append(DropCount(**plain, step=step.step))
     return [replace(each, of_rows=own[0].of_rows) for own in by_source.values() for each in own]
+
+
+@dataclass(frozen=True)
+class DroppedRow:
+    """A line of the log of dropped rows, with the values of the rows that it names."""
+
+    entry: dict[str, Any]
+    row: dict[str, Any] | None = None  # It is None if its source was not given.
+    matched_row: dict[str, Any] | None = None
+    text_column: str = ""  # The column that was judged or compared, as the source names it.

@@ -3,7 +3,7 @@
 import base64
 import heapq
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
 from reshard import storage
@@ -43,7 +43,7 @@ def join(request: JoinTask, report: Report) -> str:
         entry = json.loads(line)
         return order.get(entry["file"], len(order)), entry["row"] or 0
 
-    series = [_lines(parts, report) for parts in request.series]
+    series = [lines_of(parts, report) for parts in request.series]
     lines: Iterable[bytes] = heapq.merge(*series, key=place)
     if request.path.endswith(RAW_ROWS):
         lines = (base64.b64decode(json.loads(line)["base64"]) + b"\n" for line in lines)
@@ -54,7 +54,7 @@ def join(request: JoinTask, report: Report) -> str:
         return hash_stream(whole, report)
 
 
-def _lines(parts: tuple[str, ...], report: Report) -> Iterator[bytes]:
+def lines_of(parts: tuple[str, ...], report: Report) -> Generator[bytes, None, None]:
     for path in parts:
         with storage.store_for(path).open(path) as part:
             rest = b""

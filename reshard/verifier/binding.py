@@ -43,7 +43,7 @@ def sources_of(manifest: Manifest, inputs: Inputs) -> Listing:
         named = tuple(replace(source, split=source.split or first) for source in inputs.sources)
         inputs, options = replace(inputs, sources=named), replace(options, max_files=None)
     listing = discover(inputs, options)
-    pairs = _paired(manifest.sources, listing.files)
+    pairs = paired(manifest.sources, listing.files)
     has_others = len(listing.files) > len(pairs) and not manifest.options.max_files
     if len(pairs) < len(manifest.sources) or has_others:
         return listing
@@ -122,7 +122,7 @@ def with_recorded_schema(manifest: Manifest, catalog: Catalog) -> tuple[Catalog,
     return replace(catalog, schemas=schemas), [Finding("recorded-schema", "note", message)]
 
 
-def _paired(records: Sequence[SourceRecord], files: Sequence[SourceFile]) -> dict[str, SourceFile]:
+def paired(records: Sequence[SourceRecord], files: Sequence[SourceFile]) -> dict[str, SourceFile]:
     """Match the manifest's sources to files.
 
     A file's name depends on how its source is given, so exact names are tried first and then looser

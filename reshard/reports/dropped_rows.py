@@ -1,0 +1,91 @@
+"""What `show --dropped` prints."""
+
+import json
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from reshard.model.drops import DroppedRow
+from reshard.model.units import printable
+from reshard.preview.cells import cut
+from reshard.reports.drops import drop_table
+from reshard.reports.records import ShowReport
+
+SHOWN_CHARACTERS, SHOWN_LINES = 500, 6  # Of a text that has no match.
+COMPARED_WORDS, SHOWN_DIFFERENCES = 5000, 6
+EDGE_WORDS = 6  # So many are shown at each end of a passage.
+
+
+def shown_dropped(result: ShowReport) -> Iterator[RenderableType]:
+    tables, rows = list(drop_table(result.steps)), result.dropped or ()
+    title = "what each rule dropped" if tables or rows else "no rule dropped a row"
+    yield from (Text(printable(f"{result.path}: {title}"), "bold"), *tables)
+    for each in rows:
+        yield from (Text(), Text(printable(_heading(each.entry)), "bold"))
+        if each.row is not None and each.matched_row is not None:
+            texts = (_text(row, each.text_column) for row in (each.row, each.matched_row))
+            yield _side_by_side(*texts)
+        elif each.row is not None:
+            yield from _excerpt(each)
+    if any(each.row is None and each.entry["row"] is not None for each in rows):
+        yield from (Text(), Text("To see a row's values, name its source with --against.", "dim"))
+
+
+def _heading(entry: dict[str, Any]) -> str:
+    def place(of: dict[str, Any]) -> str:
+        row = "a row that --map made" if of["row"] is None else f"row {of['row']:,}"
+        return f"{of['file']}, {row}"
+
+    details = [f"{key} {entry[key]}" for key in ("value", "language", "similarity") if key in entry]
+    if "matched" in entry:
+        details.append(f"matches {place(entry['matched'])}")
+    return "; ".join([f"{place(entry)}: {entry['reason']}", *details])
+
+
+def _text(row: dict[str, Any], column: str) -> str:
+    """Return the text of a column, or the whole row where a step has made or nested that column."""
+    return row[column] if isinstance(row.get(column), str) else json.dumps(row, ensure_ascii=False)
+
+
+def _excerpt(dropped: DroppedRow) -> Iterator[Text]:
+    text = _text(dropped.row or {}, dropped.text_column)
+    lines = [line for line in text[:SHOWN_CHARACTERS].splitlines() if line.strip()]
+    yield from (Text(printable(f"  {line.expandtabs(4)}")) for line in lines[:SHOWN_LINES])
+    if len(text) > SHOWN_CHARACTERS or len(lines) > SHOWN_LINES or not lines:
+        yield Text(f"  ({len(text):,} characters in all)", "dim")
+
+
+def _side_by_side(text: str, matched: str) -> Table:
+    """Each passage that only one of the texts has is in brackets, and in colour."""
+    sides = [each.split()[:COMPARED_WORDS] for each in (text, matched)]
+    one, other = ([re.sub(r"\W", "", word).casefold() for word in words] for words in sides)
+    cells, steps = [Text(), Text()], SequenceMatcher(None, one, other).get_opcodes()
+    for tag, start, stop, other_start, other_stop in steps[: 2 * SHOWN_DIFFERENCES]:
+        passages = sides[0][start:stop], sides[1][other_start:other_stop]
+        for cell, words, style in zip(cells, passages, ("bold red", "bold green"), strict=True):
+            if tag == "equal":
+                cell.append(f"{_shortened(words)} ")
+            elif words:
+                cell.append(f"[[{_shortened(words)}]]", style).append(" ")
+    if len(steps) > 2 * SHOWN_DIFFERENCES or COMPARED_WORDS in map(len, sides):
+        cells = [cell.append("(and more)", "dim") for cell in cells]
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for header in ("dropped", "its match"):
+        table.add_column(header, overflow="fold", max_width=48)
+    table.add_row(*cells)
+    return table
+
+
+def _shortened(words: list[str]) -> str:
+    if len(words) > 3 * EDGE_WORDS:
+        words = [
+            *words[:EDGE_WORDS],
+            f"({len(words) - 2 * EDGE_WORDS:,} words)",
+            *words[-EDGE_WORDS:],
+        ]
+    return printable(" ".join(cut(word, 80) for word in words))
