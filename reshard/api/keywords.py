@@ -103,6 +103,8 @@ class ScanKeywords(RunKeywords, total=False):
     near_dedup: str | None
     similarity: float | None
     ngram: int | None
+    chat: bool | None
+    train_on: Literal["assistant", "last", "all"] | None
     text_column: str | None
     eos: str | None
     parse_special_tokens: bool | None
@@ -163,6 +165,8 @@ class PlanKeywords(RunKeywords, total=False):
     near_dedup: str | None
     similarity: float | None
     ngram: int | None
+    chat: bool | None
+    train_on: Literal["assistant", "last", "all"] | None
     text_column: str | None
     eos: str | None
     parse_special_tokens: bool | None
@@ -236,6 +240,8 @@ class ConvertKeywords(RunKeywords, total=False):
     near_dedup: str | None
     similarity: float | None
     ngram: int | None
+    chat: bool | None
+    train_on: Literal["assistant", "last", "all"] | None
     text_column: str | None
     eos: str | None
     parse_special_tokens: bool | None

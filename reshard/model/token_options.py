@@ -43,7 +43,25 @@ class ChatTemplate(Resource):
 class TokenOptions:
     tokenize: Tokenizer | None = recorded_for("--tokenize", None)
     chat_template: ChatTemplate | None = recorded_for("--chat-template", None)
-    text_column: str = TOKENS("text", kinds.text, "NAME", "The column to tokenize. [text]")
+    chat: bool = TOKENS(
+        False,
+        kinds.switch,
+        "",
+        "Tokenize conversations with the model's chat template, and write labels that train on "
+        "the answers.",
+    )
+    train_on: Literal["assistant", "last", "all"] = TOKENS(
+        "assistant",
+        kinds.one_of("assistant", "last", "all"),
+        "assistant|last|all",
+        "What --chat trains on: every answer, only the last one, or every token. [assistant]",
+    )
+    text_column: str = TOKENS(
+        "text",
+        kinds.text,
+        "NAME",
+        "The column of text for --tokenize, --quality and --language. [text]",
+    )
     eos: str | None = TOKENS(
         None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
     )

@@ -20,7 +20,7 @@ from reshard.output.folder import COMMIT, JOB, OutputFolder
 from reshard.output.identity import require_no_new_files, require_not_rewritten, require_unchanged
 from reshard.output.logs import stage_logs
 from reshard.output.rejected_rows import keep_rejected_rows
-from reshard.output.tokenizer_copy import copy_for
+from reshard.output.tokenizer_copy import copy_for, staged_template
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import prepared_catalog
 from reshard.writer.early_encoding import EarlyEncoding
@@ -125,6 +125,7 @@ class Conversion:
         if tokenizer:
             files[TOKENIZER] = tokenizer.stage(staging)
             manifest = replace(manifest, tokenizer=tokenizer.identity)
+            files |= staged_template(manifest, staging)
         reused = sum(outcome.is_reused for outcome in outcomes)
         warnings += [*emptied_rows(plan, outcomes), *doubtful_media(outcomes)]
         return Staged(plan, manifest, files, reused, tuple(warnings))

@@ -10,6 +10,7 @@ from reshard.errors import OutputError, VerificationError
 from reshard.model import serial
 from reshard.model.manifest import (
     CARD,
+    CHAT_TEMPLATE,
     GUARD,
     LOGS,
     MANIFEST,
@@ -110,11 +111,20 @@ class OutputFolder:
 
 
 def files_of(manifest: Manifest) -> tuple[str, ...]:
-    tokenizer = [TOKENIZER] if manifest.tokenizer else []
-    return (*(shard.path for shard in manifest.shards), *manifest.logs, *tokenizer, MANIFEST, CARD)
+    shards = (shard.path for shard in manifest.shards)
+    return (*shards, *manifest.logs, *copies_of(manifest), MANIFEST, CARD)
+
+
+def copies_of(manifest: Manifest) -> dict[str, str]:
+    """Return the hashes of the tokenizer and the chat template, by the names of their copies."""
+    kept = {TOKENIZER: manifest.tokenizer, CHAT_TEMPLATE: manifest.chat_template}
+    return {name: resource.xxh3_128 for name, resource in kept.items() if resource}
 
 
 def _is_ours(name: str) -> bool:
     """Return whether reshard could have written a file of this name."""
     shard = name.replace(GUARD, "-00000-of-00000.parquet")
-    return name in (CARD, MANIFEST, *LOGS, TOKENIZER) or SHARD_PATH.fullmatch(shard) is not None
+    return (
+        name in (CARD, MANIFEST, *LOGS, TOKENIZER, CHAT_TEMPLATE)
+        or SHARD_PATH.fullmatch(shard) is not None
+    )

@@ -9,7 +9,16 @@ from reshard.engine.pass_runner import Workspace
 from reshard.errors import VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
-from reshard.model.manifest import CARD, LOGS, MANIFEST, TOKENIZER, Manifest, Shard, Split
+from reshard.model.manifest import (
+    CARD,
+    CHAT_TEMPLATE,
+    LOGS,
+    MANIFEST,
+    TOKENIZER,
+    Manifest,
+    Shard,
+    Split,
+)
 from reshard.model.options import Inputs
 from reshard.model.plan import Plan, ShardPlan, SplitPlan
 from reshard.model.record import JobRecord, Stamp, source_changes, summary, version_changes
@@ -22,7 +31,7 @@ from reshard.output.commit import place, require_movable
 from reshard.output.folder import REPAIR, STAMPS, OutputFolder
 from reshard.output.identity import record_of, versions
 from reshard.output.logs import stage_logs
-from reshard.output.tokenizer_copy import copy_for
+from reshard.output.tokenizer_copy import copy_for, staged_template
 from reshard.planner.sizes import even_edges
 from reshard.writer.staging import Staging
 from reshard.writer.tasks import write_shards
@@ -57,7 +66,7 @@ def repair(
 
     The caller holds the `workspace`.
     """
-    if set(damaged) - {CARD, *LOGS, TOKENIZER}:
+    if set(damaged) - {CARD, *LOGS, TOKENIZER, CHAT_TEMPLATE}:
         require_movable(folder)
     record = record_of(catalog.listing, manifest.options)
     # The key includes the damaged files, since a shuffle spills only their rows.
@@ -78,6 +87,8 @@ def repair(
         if not tokenizer or tokenizer.identity != manifest.tokenizer:
             raise _cannot_rebuild(manifest, catalog, [TOKENIZER], [TOKENIZER])
         staged[TOKENIZER] = tokenizer.stage(staging)
+    if CHAT_TEMPLATE in damaged:
+        staged |= staged_template(manifest, staging)
 
     # The manifest comes last. Until then a file with new bytes still counts as damaged, so a
     # repair that is killed here is simply done again.

@@ -1,4 +1,4 @@
-"""The copy of its tokenizer that an output keeps, for verifying, repairing and decoding."""
+"""The copies of its tokenizer and its chat template that an output keeps."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from reshard.errors import Finding, VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
 from reshard.model.history import EarlierOutput
-from reshard.model.manifest import TOKENIZER, Manifest
+from reshard.model.manifest import CHAT_TEMPLATE, TOKENIZER, Manifest
 from reshard.model.options import Inputs
 from reshard.model.packing import INPUT_IDS
 from reshard.model.token_options import Tokenizer
@@ -26,9 +26,20 @@ class Copy:
 
     def stage(self, staging: Staging) -> str:
         """Write it to the work folder, and return its path there."""
-        path = storage.join(staging.folder, TOKENIZER)
-        storage.store_for(path).write(path, self.content)
-        return path
+        return _staged(staging, TOKENIZER, self.content)
+
+
+def staged_template(manifest: Manifest, staging: Staging) -> dict[str, str]:
+    """The manifest holds the chat template too, so its copy can always be written again."""
+    if not (template := manifest.chat_template):
+        return {}
+    return {CHAT_TEMPLATE: _staged(staging, CHAT_TEMPLATE, template.source.encode())}
+
+
+def _staged(staging: Staging, name: str, content: bytes) -> str:
+    path = storage.join(staging.folder, name)
+    storage.store_for(path).write(path, content)
+    return path
 
 
 def copy_for(catalog: Catalog, inputs: Inputs) -> tuple[Copy | None, list[Finding]]:

@@ -116,11 +116,13 @@ def _keywords(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _resources(options: Options) -> dict[str, list[Any]]:
     """Return the names of the code and data that steps take from outside, by their keywords."""
+    template = options.chat_template
     given = {
         "map": options.map,
         "filter": options.filter,
         "decontaminate": options.decontaminate,
         "tokenize": [options.tokenize] if options.tokenize else [],
+        "chat-template": [template] if template and template.name else [],
     }
     return {keyword: list(map(_spelt, own)) for keyword, own in given.items() if own}
 

@@ -19,6 +19,7 @@ from reshard.model.slices import in_groups
 from reshard.model.tasks import Runner, task
 from reshard.model.units import MIB
 from reshard.output.card import UNFINISHED, metadata_digest, parse_card
+from reshard.output.folder import copies_of
 from reshard.storage.hashing import hash_file
 from reshard.verifier.shards import Checking, Fault, check, size_fault
 
@@ -118,8 +119,7 @@ def _read_card(root: str) -> bytes:
 
 def _other_files(root: str, manifest: Manifest, names: set[str], level: str) -> Iterator[Fault]:
     """Check the files besides the shards whose hashes the manifest records."""
-    tokenizer = {TOKENIZER: manifest.tokenizer.xxh3_128} if manifest.tokenizer else {}
-    for name, digest in (manifest.logs | tokenizer).items():
+    for name, digest in (manifest.logs | copies_of(manifest)).items():
         if name not in names:
             yield Fault(name, "missing-file", "is missing")
         elif level != "structure" and hash_file(storage.join(root, name), lambda _: None) != digest:

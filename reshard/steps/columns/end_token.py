@@ -77,7 +77,7 @@ class EndToken(ColumnStep):
 
 def _refuse_without_end(outputs: list[EarlierOutput]) -> None:
     for output in outputs:
-        is_decided = output.latest("eos") or output.latest("pack")
+        is_decided = any(map(output.latest, ("eos", "pack", "chat")))
         has_end = any(step.figures.get("end_tokens") for job in output.jobs for step in job.steps)
         if not (is_decided or has_end) and output.latest("tokenize")["eos"] is None:
             raise UsageError(

@@ -50,7 +50,7 @@ class CheckLoss(Step):
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        return [cls()]
+        return [] if options.chat else [cls()]  # --chat rejects a row with nothing to train on.
 
     def prepare(self, data: Dataset) -> StepResult:
         _check(data)

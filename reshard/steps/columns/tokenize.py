@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.metadata import version
 from itertools import pairwise
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from reshard import storage
 from reshard.columnar import arrays
@@ -26,8 +28,10 @@ from reshard.model.schema import DataType, struct
 from reshard.model.token_options import Tokenizer
 from reshard.model.units import MIB, listed, show_size
 from reshard.steps.columns.tokenizer import checking, finding
+from reshard.steps.columns.tokenizer.chat_templates import template_of
 from reshard.steps.columns.tokenizer.delimiters import Delimiters
 from reshard.steps.columns.tokenizer.libraries import (
+    Encode,
     Encoder,
     Failure,
     Fastokens,
@@ -37,6 +41,8 @@ from reshard.steps.columns.tokenizer.libraries import (
 )
 from reshard.steps.columns.tokenizer.long_texts import LONGEST_WHOLE, NoPlaceToCut, in_parts
 from reshard.steps.columns.tokenizer.spelt_tokens import refuse_spelt_tokens
+
+T = TypeVar("T", bound="Tokenize")
 
 IDS = DataType("list", item=DataType("int32"))
 BATCH_BYTES = MIB  # About so much text goes to a library at once.
@@ -55,7 +61,7 @@ class Tokenize(ColumnStep):
     is_costly = True
     has_memo = True
     uses_origin = False
-    libraries = ("tokenizers",)
+    libraries: ClassVar[tuple[str, ...]] = ("tokenizers",)
 
     tokenizer: Tokenizer
     column: str
@@ -67,39 +73,50 @@ class Tokenize(ColumnStep):
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
-        if not options.tokenize:
+        if options.train_on != Options.train_on and not options.chat:
+            raise _setting_of("--chat", "--train-on")
+        if not options.tokenize or options.chat:
             return []
         return [cls(options.tokenize, options.text_column, bool(options.parse_special_tokens))]
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
+        if inputs.template_file and not options.chat:
+            raise _setting_of("--chat", "--chat-template")
         if not inputs.tokenizer:
             _refuse_without_tokenizer(options)
             return options
-        found = finding.identity_of(inputs.tokenizer, options.eos, options.tokenize)
-        if options.pack and found.eos is None and options.eos is None:
-            raise UsageError(
-                f"--pack needs a token that ends each document, and no file beside {found.name} "
-                "declares one.",
-                "Name it with --eos TOKEN, or give --eos none to pack without one.",
-            )
-        return replace(options, tokenize=found, sample_by=options.sample_by or "document")
+        model = finding.ModelFiles(inputs.tokenizer)
+        found = finding.identity_of(model, options.eos, options.tokenize)
+        options = replace(options, tokenize=found, sample_by=options.sample_by or "document")
+        if options.chat:
+            template = template_of(model, inputs.template_file, options.chat_template)
+            return replace(options, chat_template=template)
+        refuse_packing_without_end(options)
+        return options
 
     def reads(self) -> list[str]:
         return [self.column]
 
     def prepare(self, data: Dataset) -> StepResult:
-        assert data.inputs.tokenizer
         column = self._text_column(data)
-        _refuse_outdated_columns(column, data)
-        _refuse_lost_line_breaks(column, data)
+        refuse_outdated_columns(column, data)
+        step = self._with_tokenizer(data, column)
+        columns, output = _with_ids(data.columns, column), _with_ids(data.output, column)
+        return StepResult(step, columns, output, counting=step._counting(data))
+
+    def _with_tokenizer(self: T, data: Dataset, column: str) -> T:
+        """Check the column of text, if there is one, and choose the library."""
+        assert data.inputs.tokenizer
         content = finding.content_of(data.inputs.tokenizer, self.tokenizer)
         is_verifying = data.catalog.careful
-        if data.options.parse_special_tokens is None and not is_verifying:
-            refuse_spelt_tokens(content, column, data)
+        if column:
+            _refuse_lost_line_breaks(column, data)
+            if data.options.parse_special_tokens is None and not is_verifying:
+                refuse_spelt_tokens(content, column, data)
         # Verifying must not rely on the library whose ids it checks.
         uses_fastokens, obstacle = (False, None) if is_verifying else checking.choose(content)
-        step = replace(
+        return replace(
             self,
             column=column,
             delimiters=Delimiters.of(Reference(content), self.tokenizer.eos_id),
@@ -107,10 +124,20 @@ class Tokenize(ColumnStep):
             fastokens=version("fastokens") if uses_fastokens else "",
             obstacle=obstacle,
         )
+
+    def _counting(self, data: Dataset) -> Counting:
         weight = INPUT_IDS if data.options.pack else None  # This spares packing a pass of its own.
-        counting = Counting(_with_figures, weight, fallback=step._without_fastokens)
-        columns, output = _with_ids(data.columns, column), _with_ids(data.output, column)
-        return StepResult(step, columns, output, counting=counting)
+        return Counting(self._with_figures, weight, fallback=self._without_fastokens)
+
+    def _with_figures(self, data: Dataset, tokens: list[Any]) -> StepResult:
+        step = data.steps[-1]  # It differs from this one after a fallback.
+        assert isinstance(step, Tokenize)
+        library = "fastokens" if step.fastokens else "tokenizers"
+        figures = {"library": f"{library} {version(library)}", "tokens": sum(tokens)}
+        if step.column:
+            figures["start_tokens"] = [token for token, _ in step.delimiters.start]
+            figures["end_tokens"] = [token for token, _ in step.delimiters.end]
+        return StepResult(findings=list(_slowness(step.obstacle)), figures=figures)
 
     def _without_fastokens(self, failure: Finding) -> Step | None:
         if failure.code != checking.DIFFERS:
@@ -118,39 +145,47 @@ class Tokenize(ColumnStep):
         return replace(self, fastokens="", obstacle=failure.message)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        reference, faster = _loaded(self.path, bool(self.fastokens), self.parses_special)
-        encoder: Encoder = checking.Checked(faster, reference) if faster else reference
+        encode = self._encoding(self.parses_special, context)
         context.summary = 0
 
-        def encode(texts: list[str]) -> list[Ids]:
-            context.report(0)
-            return encoder.encode(texts, self.parses_special)
-
         def as_ids(rows: Rows) -> pa.Array:
-            texts = rows.batch[self.column].to_pylist()
-            if rows.batch[self.column].nbytes > LONGEST_WHOLE and len(rows) == 1:
-                documents = [in_parts(texts[0], lambda part: encode([part])[0])]
-            else:
-                documents = encode(texts)
-            return self.delimiters.around(documents, texts if self.parses_special else None)
+            return self._documents(rows.batch[self.column].to_pylist(), encode)
 
         def kept_ids(rows: Rows) -> pa.Array:
             return context.memo.by_row(rows, rows.batch[self.column], as_ids, INPUT_IDS)
 
-        def reject(row: Rows, error: Failure) -> None:
-            if isinstance(error, NoPlaceToCut):
-                reason = (
-                    f"`{self.column}` has about {show_size(LONGEST_WHOLE)} of text with no place "
-                    "where a cut would keep its ids, and no more is tokenized at once"
-                )
-                context.reject(row, 0, reason)
-            else:
-                context.reject(row, 0, f"the tokenizer fails on `{self.column}`", str(error))
-
         for rows in (piece for whole in batches for piece in self._in_batches(whole, context)):
-            for part, ids in by_halves(rows, kept_ids, Failure, reject):
+            for part, ids in by_halves(rows, kept_ids, Failure, partial(self._reject, context)):
                 context.summary += len(ids.values)
                 yield self._replaced(part, ids)
+
+    def _encoding(self, parses_special: bool, context: Context) -> Encode:
+        reference, faster = loaded(self.path, bool(self.fastokens), parses_special)
+        encoder: Encoder = checking.Checked(faster, reference) if faster else reference
+
+        def encode(texts: list[str]) -> list[Ids]:
+            context.report(0)
+            return encoder.encode(texts, parses_special)
+
+        return encode
+
+    def _documents(self, texts: list[str], encode: Encode) -> pa.Array:
+        if len(texts) == 1 and len(texts[0].encode()) > LONGEST_WHOLE:
+            documents = [in_parts(texts[0], lambda part: encode([part])[0])]
+        else:
+            documents = encode(texts)
+        return self.delimiters.around(documents, texts if self.parses_special else None)
+
+    def _reject(self, context: Context, row: Rows, error: Failure) -> None:
+        what = f"`{self.column}`" if self.column else "the conversation"
+        if isinstance(error, NoPlaceToCut):
+            reason = (
+                f"{what} has about {show_size(LONGEST_WHOLE)} of text with no place where a cut "
+                "would keep its ids, and no more is tokenized at once"
+            )
+            context.reject(row, 0, reason)
+        else:
+            context.reject(row, 0, f"the tokenizer fails on {what}", str(error))
 
     def _text_column(self, data: Dataset) -> str:
         types = data.columns.columns
@@ -177,28 +212,34 @@ class Tokenize(ColumnStep):
         return column
 
     def _in_batches(self, rows: Rows, context: Context) -> Iterator[Rows]:
-        """Reject the rows whose text is null, and batch the others. A long text stands alone."""
+        """Reject the rows whose text is null, and batch the others."""
         texts = rows.batch[self.column].cast(pa.large_string())
         is_there = arrays.valid_mask(texts)
         for index in np.flatnonzero(~is_there).tolist():
             context.reject(rows, index, f"`{self.column}` is null")
-        rows, sizes = rows.only(is_there), np.diff(arrays.offsets_of(texts))[is_there]
-        is_last = (np.diff(np.cumsum(sizes) // BATCH_BYTES) > 0) | (sizes[:-1] > BATCH_BYTES)
-        edges = [0, *(np.flatnonzero(is_last) + 1).tolist(), len(rows)] if len(rows) else []
-        return (rows.slice(start, stop) for start, stop in pairwise(edges))
+        return in_batches(rows.only(is_there), np.diff(arrays.offsets_of(texts))[is_there])
 
     def _replaced(self, rows: Rows, ids: pa.Array) -> Rows:
         index = rows.batch.schema.get_field_index(self.column)
         return replace(rows, batch=rows.batch.remove_column(index)).with_column(INPUT_IDS, ids)
 
 
-def _refuse_outdated_columns(text: str, data: Dataset) -> None:
+def in_batches(rows: Rows, sizes: NDArray[np.integer]) -> Iterator[Rows]:
+    """Cut rows of these sizes into batches for a library. A long row stands alone."""
+    is_last = (np.diff(np.cumsum(sizes) // BATCH_BYTES) > 0) | (sizes[:-1] > BATCH_BYTES)
+    edges = [0, *(np.flatnonzero(is_last) + 1).tolist(), len(rows)] if len(rows) else []
+    return (rows.slice(start, stop) for start, stop in pairwise(edges))
+
+
+def refuse_outdated_columns(text: str, data: Dataset) -> None:
     """Refuse the columns that describe other ids. Unless rows are packed, labels may be classes."""
     output = data.output.columns
     lists = [ATTENTION_MASK, *LOSS_MASKS, SEQ_LENGTHS, *([LABELS] if data.options.pack else [])]
     names = [name for name in lists if name in output and output[name].item]
     if text != INPUT_IDS and INPUT_IDS in output:
         names.insert(0, INPUT_IDS)
+    if data.options.chat and LABELS in output and LABELS not in names:
+        names.append(LABELS)
     if names:
         spelt = listed([f"`{name}`" for name in names])
         message = f"--tokenize writes a new `{INPUT_IDS}`, which leaves no place for {spelt}."
@@ -223,19 +264,6 @@ def _refuse_lost_line_breaks(text: str, data: Dataset) -> None:
                 )
 
 
-def _with_figures(data: Dataset, tokens: list[int]) -> StepResult:
-    step = data.steps[-1]
-    assert isinstance(step, Tokenize)
-    library = "fastokens" if step.fastokens else "tokenizers"
-    figures = {
-        "library": f"{library} {version(library)}",
-        "tokens": sum(tokens),
-        "start_tokens": [token for token, _ in step.delimiters.start],
-        "end_tokens": [token for token, _ in step.delimiters.end],
-    }
-    return StepResult(findings=list(_slowness(step.obstacle)), figures=figures)
-
-
 def _slowness(obstacle: str | None) -> Iterator[Finding]:
     if obstacle:
         message = f"All text was tokenized by tokenizers {version('tokenizers')}: {obstacle}."
@@ -250,11 +278,24 @@ def _refuse_without_tokenizer(options: Options) -> None:
             "at hand.",
             "Name it again with --tokenize.",
         )
-    plain = Options()
-    for name in ("text_column", "parse_special_tokens"):
-        if getattr(options, name) != getattr(plain, name):
-            message = f"--{name.replace('_', '-')} is a setting of --tokenize."
-            raise UsageError(message, "Add --tokenize TOKENIZER, or leave it out.")
+    if options.chat or options.parse_special_tokens is not None:
+        flag = "--chat" if options.chat else "--parse-special-tokens"
+        raise _setting_of("--tokenize TOKENIZER", flag)
+
+
+def _setting_of(needed: str, flag: str) -> UsageError:
+    message = f"{flag} is a setting of {needed.split()[0]}."
+    return UsageError(message, f"Add {needed}, or leave it out.")
+
+
+def refuse_packing_without_end(options: Options) -> None:
+    assert options.tokenize
+    if options.pack and options.tokenize.eos is None and options.eos is None:
+        raise UsageError(
+            "--pack needs a token that ends each document, and no file beside "
+            f"{options.tokenize.name} declares one.",
+            "Name it with --eos TOKEN, or give --eos none to pack without one.",
+        )
 
 
 def _with_ids(columns: DataType, text: str) -> DataType:
@@ -263,8 +304,8 @@ def _with_ids(columns: DataType, text: str) -> DataType:
     return struct(kept | {INPUT_IDS: IDS})
 
 
-@lru_cache(maxsize=1)
-def _loaded(
+@lru_cache(maxsize=2)
+def loaded(
     path: str, uses_fastokens: bool, parses_special: bool
 ) -> tuple[Reference, Fastokens | None]:
     """A worker loads the tokenizer once for all its tasks."""

@@ -5,7 +5,7 @@ None of them adds a start or end token, truncates or pads.
 
 import importlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Protocol, cast
@@ -17,9 +17,14 @@ from numpy.typing import NDArray
 from reshard.errors import UsageError
 
 Ids = NDArray[np.integer]
+Encode = Callable[[list[str]], list[Ids]]
 
 _TEMPLATE_PROBES = ("a text", "A", "0")  # A tokenizer may know none of the letters of one.
 _UNSPELLABLE = "\U0010fffe\ufdd0\U0010ffff\ufdef"  # Unicode keeps these characters out of texts.
+# This is GPT-2's pattern for a text that is cut around each digit. Libraries disagree on `\s`.
+_WORDS = (
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+"
+).replace(r"\s", "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000")
 
 
 class Failure(Exception):
@@ -84,9 +89,12 @@ class Reference:
         found: str | None = self._tokenizer.id_to_token(number)
         return found
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
     def vocabulary_size(self) -> int:
         """Return one more than the largest id, which may be that of an added or a special token."""
-        ids = [*self._tokenizer.get_vocab().values(), *self._tokenizer.encode("").ids]
+        ids = [*self.vocabulary().values(), *self._tokenizer.encode("").ids]
         return int(max(ids, default=-1)) + 1
 
 
@@ -96,7 +104,7 @@ class Fastokens:
     def __init__(self, content: bytes) -> None:
         with _failing():
             library = importlib.import_module("fastokens")
-            self._tokenizer = library.Tokenizer.from_json_str(content.decode())
+            self._tokenizer = library.Tokenizer.from_json_str(_with_one_split(content).decode())
             self._tokenizer.no_truncation()
             self._tokenizer.no_padding()
 
@@ -107,6 +115,22 @@ class Fastokens:
             )
         ids = np.frombuffer(data, "<i4")
         return [ids[start:stop] for start, stop in pairwise(np.frombuffer(offsets, "<u8").tolist())]
+
+
+def _with_one_split(content: bytes) -> bytes:
+    """Where digits are split off before GPT-2's words, do both by one pattern, which is faster."""
+    steps = (Outline.of(content).pre_tokenizer or {}).get("pretokenizers", [])
+    if len(steps) != 2 or steps[0] != {"type": "Digits", "individual_digits": True}:
+        return content
+    if not _splits_as_gpt2(steps[1]) or steps[1].get("add_prefix_space"):
+        return content
+    split = {"type": "Split", "pattern": {"Regex": _WORDS}, "behavior": "Isolated", "invert": False}
+    both = {"type": "Sequence", "pretokenizers": [split, steps[1] | {"use_regex": False}]}
+    return json.dumps(json.loads(content) | {"pre_tokenizer": both}).encode()
+
+
+def _splits_as_gpt2(step: dict[str, Any]) -> bool:
+    return step.get("type") == "ByteLevel" and step.get("use_regex") is not False
 
 
 class _Model(msgspec.Struct):
@@ -132,8 +156,7 @@ class Outline(msgspec.Struct):
 
     @property
     def splits_as_gpt2(self) -> bool:
-        whole = self.pre_tokenizer or {}
-        return whole.get("type") == "ByteLevel" and whole.get("use_regex") is not False
+        return _splits_as_gpt2(self.pre_tokenizer or {})
 
     @property
     def is_byte_level(self) -> bool:

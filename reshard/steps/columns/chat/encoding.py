@@ -1,0 +1,168 @@
+"""Tokenizing rendered conversations, and finding the tokens of their trained spans.
+
+Only some libraries tell where a token lies in the text, and slowly, so this does without.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+import jinja2
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.errors import UsageError
+from reshard.model.token_options import ChatTemplate
+from reshard.steps.columns.chat.forms import BadChat
+from reshard.steps.columns.chat.rendering import TYPED_END, TYPED_START, ChatRendering, Rendered
+from reshard.steps.columns.chat.sandbox import Renderer
+from reshard.steps.columns.chat.turn_format import any_of
+from reshard.steps.columns.tokenizer.libraries import (
+    Encode,
+    Ids,
+    Outline,
+    Reference,
+    without_special_pieces,
+)
+
+_CONTEXT = 200  # A piece of a text is tokenized behind so many of the characters before it.
+_COMPARED = 4  # A cut changes at most so many of the tokens before it.
+
+
+class ChatEncoding:
+    def __init__(self, content: bytes, template: ChatTemplate, train_on: str) -> None:
+        self._content, self._reference = content, Reference(content)
+        outline = Outline.of(content)
+        self.rendering = _rendering(outline, template, train_on)
+        added = {token.content for token in outline.added_tokens}
+        self._typed = re.compile(
+            f"{TYPED_START}({any_of(added)}){TYPED_END}|{TYPED_START}|{TYPED_END}"
+        )
+        self._spellings = _spellings(self._reference, added, outline.is_byte_level)
+
+    def tokenized(
+        self, chats: list[Rendered], encode: Encode
+    ) -> Iterator[tuple[Ids, list[int]] | BadChat]:
+        """Yield each chat's ids with the edges of its spans, or else what is wrong with it."""
+        found = encode([_before_typed(chat.text) for chat in chats]) if chats else []
+        for chat, first in zip(chats, found, strict=True):
+            try:
+                ids = self._completed(chat.text, first, encode)
+                yield ids, self._edges(chat, ids, encode)
+            except BadChat as error:
+                yield error
+
+    def _edges(self, chat: Rendered, ids: Ids, encode: Encode) -> list[int]:
+        """Return the first token of each span, and the one behind its last.
+
+        As in Transformers, a token belongs to a span if any part of it does.
+        """
+        text, data = chat.text, chat.text.encode()
+        cuts = [edge for span in chat.spans for edge in span]
+        spelt = self._spellings.take(arrays.from_numpy(ids))
+        if arrays.bytes_of(spelt).tobytes() != data:
+            return self._counted(text, cuts, ids, encode)
+        if len(data) != len(text):
+            sizes = (len(text[a:b].encode()) for a, b in zip([0, *cuts], cuts, strict=False))
+            cuts = np.fromiter(sizes, np.int64).cumsum().tolist()
+        starts, places = arrays.offsets_of(spelt), np.array(cuts)
+        places[::2] += 1  # The token before the first that starts behind a span's start.
+        found = starts.searchsorted(places)
+        found[::2] -= 1
+        edges: list[int] = found.tolist()
+        return edges
+
+    def _counted(self, text: str, cuts: list[int], ids: Ids, encode: Encode) -> list[int]:
+        """Count the tokens from cut to cut, for a text that the tokens do not spell exactly."""
+        texts = []
+        for start, stop in zip([0, *cuts], [*cuts, len(text)], strict=True):
+            earlier = max(0, start - _CONTEXT)
+            texts += [text[earlier:start], text[earlier:stop]]
+        firsts, count, edges = encode([*map(_before_typed, texts)]), 0, []
+        found = [self._completed(*each, encode) for each in zip(texts, firsts, strict=True)]
+        for number, (context, piece) in enumerate(zip(found[::2], found[1::2], strict=True)):
+            count += len(piece) - len(context)
+            own = piece[-_COMPARED:].tolist()
+            first, whole = count - len(own), ids[count - len(own) : count].tolist()
+            same = next((n for n, token in enumerate(own) if whole[n : n + 1] != [token]), len(own))
+            if len(own) == _COMPARED and not same:
+                break
+            is_start = number % 2 == 0 and number < len(cuts)
+            edges.append(first + (same if is_start else min(same + 1, len(own))))
+        if len(edges) <= len(cuts) or count != len(ids):
+            raise BadChat("reshard cannot tell which tokens belong to an answer")
+        return edges[:-1]
+
+    def _completed(self, text: str, first: Ids, encode: Encode) -> Ids:
+        """Add the ids from the first typed control token on, as Transformers makes them."""
+        if TYPED_START[:-1] not in text:
+            return first
+        later = (
+            _continued(piece, encode) if number % 2 else self._as_text(piece)
+            for number, piece in enumerate(self._typed.split(text)[1:])
+            if piece
+        )
+        return np.concatenate([first, *later])
+
+    def _as_text(self, token: str) -> Ids:
+        ids = _continued(token, lambda texts: self._without_added.encode(texts, True))
+        if self._reference.token_to_id(token) in ids:
+            raise BadChat("a message holds a control token that the tokenizer cannot spell", token)
+        return ids
+
+    @cached_property
+    def _without_added(self) -> Reference:
+        whole = json.loads(without_special_pieces(self._content))
+        return Reference(json.dumps(whole | {"added_tokens": [], "post_processor": None}).encode())
+
+
+def _rendering(outline: Outline, template: ChatTemplate, train_on: str) -> ChatRendering:
+    shown = f"The chat template {template.name}" if template.name else "The model's chat template"
+    try:
+        renderer = Renderer(template)
+        # As in Transformers, these are the special tokens and those that the template spells.
+        listed = renderer.literals if template.control_tokens is None else template.control_tokens
+        tokens = (t for t in outline.added_tokens if t.content.strip())
+        control = [t.content for t in tokens if t.special or t.content in listed]
+        return ChatRendering(renderer, control, train_on)
+    except jinja2.TemplateSyntaxError as error:
+        message = f"{shown} is not valid Jinja, in line {error.lineno}: {error.message}"
+    except BadChat as error:
+        reason, detail = error.args
+        message = f"{shown} cannot be used, since even for the simplest chat, {reason}"
+        message += f" ({detail})." if detail else "."
+    raise UsageError(message, "Give another one with --chat-template FILE.", code="chat-template")
+
+
+def _before_typed(text: str) -> str:
+    return text.partition(TYPED_START)[0].partition(TYPED_END)[0]
+
+
+def _continued(text: str, encode: Encode) -> Ids:
+    """Tokenize a text behind a line break, so that it gets no space as a first word may."""
+    newline, ids = encode(["\n", "\n" + text])
+    if np.array_equal(ids[: len(newline)], newline):
+        return ids[len(newline) :]
+    return encode([text])[0]
+
+
+def _spellings(reference: Reference, added: set[str], is_byte_level: bool) -> pa.Array:
+    """Return the bytes that each id stands for. Where that is wrong, `_edges` notices."""
+    # A byte-level vocabulary writes the bytes that are not printable as letters from 256 on.
+    hidden = [*range(33), *range(127, 161), 173]
+    as_latin = {256 + number: byte for number, byte in enumerate(hidden)}
+    spellings = [b""] * reference.vocabulary_size()
+    for token, number in reference.vocabulary().items():
+        if token in added:
+            spellings[number] = token.encode()
+        elif is_byte_level:
+            spellings[number] = token.translate(as_latin).encode("latin-1", "replace")
+        elif re.fullmatch("<0x[0-9A-F]{2}>", token):
+            spellings[number] = bytes.fromhex(token[3:5])
+        else:
+            spellings[number] = token.replace("\u2581", " ").encode()
+    offsets = arrays.from_numpy(np.cumsum([0, *map(len, spellings)], dtype=np.int32))
+    buffers = [None, offsets.buffers()[1], pa.py_buffer(b"".join(spellings))]
+    return pa.Array.from_buffers(pa.binary(), len(spellings), buffers)

@@ -1,0 +1,311 @@
+"""The step of `--chat`, and the one that asks for that flag where rows are conversations."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from reshard.columnar import arrays
+from reshard.engine.failures import by_halves
+from reshard.engine.python_values import to_python
+from reshard.engine.rows import Context, Rows
+from reshard.engine.segments import read_shared
+from reshard.engine.step import Dataset, Step, StepResult
+from reshard.errors import Finding, UsageError
+from reshard.model import serial
+from reshard.model.columns import Columns
+from reshard.model.options import Inputs, Options
+from reshard.model.packing import IGNORED, INPUT_IDS, LABELS
+from reshard.model.schema import NULL, DataType, struct
+from reshard.model.token_options import ChatTemplate
+from reshard.model.units import counted, listed
+from reshard.steps.columns import tokenize
+from reshard.steps.columns.chat import forms
+from reshard.steps.columns.chat.forms import FORMS, PLAIN, BadChat
+from reshard.steps.columns.tokenizer.libraries import Failure, Ids
+
+if TYPE_CHECKING:
+    from reshard.steps.columns.chat.encoding import ChatEncoding
+
+_WARNINGS = {
+    forms.NO_TOOLS: (
+        "The chat template leaves out the `tools` of {}, so the model does not see them.",
+        "Give a template that reads them with --chat-template, or add --drop-columns tools.",
+    ),
+    forms.NO_THOUGHT: (
+        "In {}, the chat template leaves out reasoning, or a text beside tool calls.",
+        "Many templates keep only the last reasoning. `reshard show` prints what is left.",
+    ),
+    forms.NO_END: (
+        "In {}, the chat template writes no token behind an answer, so that answer does not teach "
+        "the model to stop.",
+        "Give a template that ends each answer with --chat-template.",
+    ),
+}
+
+
+@dataclass
+class ChatCounts:
+    facts: dict[str, int] = field(default_factory=dict)  # Rows by their form and by what they lack.
+    lengths: dict[int, int] = field(default_factory=dict)  # Rows by their number of tokens.
+    trained: int = 0
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """What becomes of one row. A bad row has no ids, and its facts are the reason and a detail."""
+
+    facts: list[str]
+    ids: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
+    edges: list[int] = field(default_factory=list)  # Each trained span's first token and its end.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizeChats(tokenize.Tokenize):
+    """A row of plain text among the conversations is tokenized as it is without `--chat`."""
+
+    libraries = ("tokenizers", "jinja2")
+
+    template: ChatTemplate
+    train_on: str
+    is_packed: bool
+    kinds: DataType = NULL  # The columns that it reads and replaces.
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        if not options.tokenize:
+            return []
+        if not options.chat_template:
+            return [AskForChat()]
+        step = cls(
+            options.tokenize,
+            options.text_column,
+            bool(options.parse_special_tokens),
+            template=options.chat_template,
+            train_on=options.train_on,
+            is_packed=bool(options.pack),
+        )
+        return [step]
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        return options  # `Tokenize` finds the template together with the tokenizer.
+
+    def reads(self) -> list[str]:
+        return [self.column, *forms.columns_of(FORMS)]
+
+    def prepare(self, data: Dataset) -> StepResult:
+        # Where rows have several forms, --columns and --drop-columns choose among them.
+        columns = data.output if forms.forms_among(data.output) else data.columns
+        if not (found := forms.forms_among(columns)):
+            raise UsageError(
+                "--chat reads `messages`, `conversations`, `instruction` with `output`, or "
+                f"`prompt` with `completion`. The columns are: {listed(data.column_names, 60)}.",
+                "Rename yours, as in --rename question=prompt --rename answer=completion.",
+            )
+        _refuse_media(data.output)
+        text = ""
+        is_named = self.column != Options.text_column
+        if (
+            is_named
+            or Columns(data.options).resolve(self.column, columns.columns) in columns.columns
+        ):
+            text = self._text_column(data)
+            tokenize.refuse_packing_without_end(data.options)
+        tokenize.refuse_outdated_columns(text, data)
+        names = [name for name in forms.columns_of(found) if name in columns.columns]
+        kinds = struct({name: data.columns.columns[name] for name in [*names, text] if name})
+        step = replace(self._with_tokenizer(data, text), kinds=kinds)
+        step._chat_encoding()  # It refuses a template that cannot be used.
+
+        def replaced(before: DataType) -> DataType:
+            kept = {name: kind for name, kind in before.fields if name not in kinds.columns}
+            return struct(kept | {INPUT_IDS: tokenize.IDS, LABELS: tokenize.IDS})
+
+        counting = step._counting(data)
+        return StepResult(step, replaced(data.columns), replaced(data.output), counting=counting)
+
+    def _chat_encoding(self) -> "ChatEncoding":
+        return _loaded(self.path, serial.encode(self.template), self.train_on)
+
+    def _with_figures(self, data: Dataset, summaries: list[Any]) -> StepResult:
+        facts, lengths, trained = Counter[str](), Counter[int](), 0
+        for counts in (serial.from_plain(ChatCounts, summary) for summary in summaries):
+            facts.update(counts.facts)
+            lengths.update(counts.lengths)
+            trained += counts.trained
+        result = super()._with_figures(data, [length * rows for length, rows in lengths.items()])
+        figures = {
+            **{k: v for k, v in result.figures.items() if facts[PLAIN] or "_tokens" not in k},
+            "chats": {form: facts[form] for form in (*FORMS, PLAIN) if facts[form]},
+            "trained_tokens": trained,
+            "lengths": _percentiles(lengths),
+        }
+        warnings = [
+            Finding("chat-template", "warning", message.format(counted(facts[lack], "chat")), fix)
+            for lack, (message, fix) in _WARNINGS.items()
+            if facts[lack]
+        ]
+        return StepResult(findings=[*result.findings, *warnings], figures=figures)
+
+    def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        chats, names = self._chat_encoding(), list(self.kinds.columns)
+        encode = self._encoding(True, context)
+        encode_plain = self._encoding(self.parses_special, context) if self.column else encode
+        found = forms.forms_among(self.kinds)
+        context.summary = counts = ChatCounts()
+
+        def outcomes(rows: Rows) -> pa.Array:
+            own, rendered, texts = list[_Outcome](), {}, {}
+            for index, row in enumerate(self._values(rows)):
+                try:
+                    own.append(_Outcome([form := forms.form_of(row, found, self.column)]))
+                    if form == PLAIN:
+                        texts[index] = row[self.column]
+                    else:
+                        rendered[index] = chats.rendering.render(forms.chat_of(row, form))
+                except BadChat as error:
+                    own[index:] = [_Outcome(list(error.args))]
+            for (index, chat), result in zip(
+                rendered.items(), chats.tokenized(list(rendered.values()), encode), strict=True
+            ):
+                if isinstance(result, BadChat):
+                    own[index] = _Outcome(list(result.args))
+                else:
+                    own[index] = _Outcome(own[index].facts + chat.lacks, *result)
+            documents = self._documents(list(texts.values()), encode_plain) if texts else []
+            for index, document in zip(texts, documents, strict=True):
+                ids = arrays.bytes_of(document.values).view(np.int32)
+                own[index] = _Outcome([PLAIN], ids, [0, len(ids)])
+            return _as_array(own)
+
+        def kept_outcomes(rows: Rows) -> pa.Array:
+            values = pa.StructArray.from_arrays(rows.batch.select(names).columns, names)
+            return context.memo.by_row(rows, values, outcomes)
+
+        reject = partial(self._reject, context)
+        for whole in batches:
+            for rows in tokenize.in_batches(whole, arrays.row_sizes(whole.batch.select(names))):
+                for part, results in by_halves(rows, kept_outcomes, Failure, reject):
+                    yield self._labelled(part, results, counts, context)
+
+    def _values(self, rows: Rows) -> Iterator[dict[str, Any]]:
+        columns = []
+        for name, kind in self.kinds.fields:
+            values = to_python(rows.batch[name], kind)
+            is_nested = any(each.fields for _, each in (kind.item or kind).walk())
+            if is_nested and not rows.file.format.startswith("json"):
+                values = [_without_padding(value, kind) for value in values]
+            columns.append(values)
+        names = list(self.kinds.columns)
+        return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+    def _labelled(
+        self, rows: Rows, results: pa.Array, counts: ChatCounts, context: Context
+    ) -> Rows:
+        offsets, items = arrays.items_of(results.field("ids"))
+        ids, lengths = arrays.bytes_of(items).view(np.int32), np.diff(offsets)
+        edge_offsets, own_edges = arrays.items_of(results.field("edges"))
+        is_good, is_plain = np.diff(edge_offsets) > 0, np.zeros(len(rows), np.bool_)
+        for index, facts in enumerate(results.field("facts").to_pylist()):
+            if not is_good[index]:
+                context.reject(rows, index, *facts)
+                continue
+            is_plain[index], length = facts[0] == PLAIN, int(lengths[index])
+            counts.lengths[length] = counts.lengths.get(length, 0) + 1
+            for fact in facts:
+                counts.facts[fact] = counts.facts.get(fact, 0) + 1
+        edges = arrays.bytes_of(own_edges).view(np.int32) + offsets[:-1].repeat(
+            np.diff(edge_offsets)
+        )
+        runs = np.diff(edges, prepend=0, append=len(ids))  # Every second run is trained on.
+        is_trained = (np.arange(len(runs)) % 2 == 1).repeat(runs)
+        counts.trained += int(runs[1::2].sum())
+        starts = arrays.from_numpy(offsets.astype(np.int32))
+        labels = arrays.from_numpy(np.where(is_trained, ids, np.int32(IGNORED)))
+        lists = pa.ListArray.from_arrays(starts, labels)
+        if self.is_packed and is_plain.any():  # Packing may cut a row without labels.
+            places = pa.array(np.arange(len(rows)), mask=is_plain)
+            lists = lists.take(places)
+        rows = replace(rows, batch=rows.batch.drop_columns(list(self.kinds.columns)))
+        if not rows.batch.num_columns:
+            rows = replace(rows, batch=pa.record_batch({INPUT_IDS: results.field("ids")}))
+        rows = rows.with_column(INPUT_IDS, results.field("ids")).with_column(LABELS, lists)
+        return rows.only(is_good)
+
+
+@dataclass(frozen=True)
+class AskForChat(Step):
+    """Without `--chat`, conversations are tokenized only as a text that the user has chosen."""
+
+    def prepare(self, data: Dataset) -> StepResult:
+        options, columns = data.options, data.columns.columns
+        text = columns.get(Columns(options).resolve(options.text_column, columns))
+        owners = [options, *map(options.of_source, options.sources)]
+        is_made = any(own.map or options.text_column in dict(own.add) for own in owners)
+        is_chosen = is_made or options.text_column != Options.text_column
+        found = forms.forms_among(data.output if text else data.columns)
+        if found and not (text and is_chosen and not text.item):
+            names = " and ".join(f"`{name}`" for name in FORMS[found[0]][0])
+            other = f" To tokenize only `{options.text_column}`, choose it with --columns."
+            raise UsageError(
+                f"The rows hold conversations in {names}, which need the model's chat template.",
+                "Add --chat." + (other if text and not text.item else ""),
+                code="needs-chat",
+            )
+        return StepResult()
+
+
+def _refuse_media(output: DataType) -> None:
+    for name, kind in output.fields:
+        if (name in forms.MEDIA and kind != NULL) or (kind.item or kind).is_media:
+            raise UsageError(
+                f"The column `{name}` holds images, audio or video, and --chat takes only text.",
+                f"If the conversations do not refer to it, add --drop-columns {name}.",
+                column=name,
+            )
+
+
+def _without_padding(value: Any, kind: DataType) -> Any:
+    """In a typed file, a struct has a null for each key that only other rows have."""
+    if isinstance(value, list) and kind.item:
+        return [_without_padding(item, kind.item) for item in value]
+    if isinstance(value, dict) and kind.fields:
+        return {
+            k: _without_padding(value[k], own) for k, own in kind.fields if value[k] is not None
+        }
+    return value
+
+
+def _as_array(outcomes: list[_Outcome]) -> pa.Array:
+    def lists(own: list[Any], items: pa.Array) -> pa.Array:
+        offsets = np.cumsum([0, *map(len, own)], dtype=np.int32)
+        return pa.ListArray.from_arrays(arrays.from_numpy(offsets), items)
+
+    facts = [each.facts for each in outcomes]
+    ids, edges = [each.ids for each in outcomes], [each.edges for each in outcomes]
+    columns = {
+        "facts": lists(facts, arrays.from_texts([fact for own in facts for fact in own])),
+        "ids": lists(ids, arrays.from_numpy(np.concatenate(ids, dtype=np.int32))),
+        "edges": lists(edges, arrays.from_numpy(np.array([n for e in edges for n in e], np.int32))),
+    }
+    return pa.StructArray.from_arrays(list(columns.values()), list(columns))
+
+
+def _percentiles(rows_by_length: Counter[int]) -> dict[str, int]:
+    """Each is the least length that so large a share of the rows does not exceed."""
+    lengths = sorted(rows_by_length) or [0]
+    totals = np.cumsum([rows_by_length[length] for length in lengths])
+    shares = {"median": 50, "p99": 99, "max": 100}
+    return {k: lengths[(100 * totals).searchsorted(n * totals[-1])] for k, n in shares.items()}
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: str, template: bytes, train_on: str) -> "ChatEncoding":
+    from reshard.steps.columns.chat.encoding import ChatEncoding  # Jinja is slow to import.
+
+    return ChatEncoding(read_shared(path), serial.decode(ChatTemplate, template), train_on)
