@@ -116,7 +116,7 @@ def _source_rows(places: set[_Place], manifest: Manifest, call: Call) -> dict[_P
     sources = tuple(Source(location, "train") for location in call.actions.against)
     with spooled(replace(call, inputs=replace(call.inputs, sources=sources))) as given:
         listing = discover(given.inputs, replace(manifest.options, sources=(), max_files=None))
-        files, rows = paired(manifest.sources, listing.files), {}
+        files, rows = paired(manifest.sources, listing.files), dict[_Place, Any]()
         sizes = {source.name: source.size for source in manifest.sources}
         files = {name: file for name, file in files.items() if file.size == sizes[name]}
         if not files:

@@ -17,14 +17,15 @@ from reshard.reports.drops import drop_table
 from reshard.reports.records import ShowReport
 
 SHOWN_CHARACTERS, SHOWN_LINES = 500, 6  # Of a text that has no match.
-COMPARED_WORDS, SHOWN_DIFFERENCES = 5000, 6
-EDGE_WORDS = 6  # So many are shown at each end of a passage.
+COMPARED_WORDS, SHOWN_DIFFERENCES = 5000, 4
+EDGE_WORDS = 4  # So many are shown at each end of a passage.
 
 
 def shown_dropped(result: ShowReport) -> Iterator[RenderableType]:
     tables, rows = list(drop_table(result.steps)), result.dropped or ()
     title = "what each rule dropped" if tables or rows else "no rule dropped a row"
-    yield from (Text(printable(f"{result.path}: {title}"), "bold"), *tables)
+    yield Text(printable(f"{result.path}: {title}"), "bold")
+    yield from tables
     for each in rows:
         yield from (Text(), Text(printable(_heading(each.entry)), "bold"))
         if each.row is not None and each.matched_row is not None:
@@ -61,23 +62,21 @@ def _excerpt(dropped: DroppedRow) -> Iterator[Text]:
 
 
 def _side_by_side(text: str, matched: str) -> Table:
-    """Each passage that only one of the texts has is in brackets, and in colour."""
+    """A passage that only one of the texts has is marked with - or +, and in colour."""
     sides = [each.split()[:COMPARED_WORDS] for each in (text, matched)]
     one, other = ([re.sub(r"\W", "", word).casefold() for word in words] for words in sides)
-    cells, steps = [Text(), Text()], SequenceMatcher(None, one, other).get_opcodes()
-    for tag, start, stop, other_start, other_stop in steps[: 2 * SHOWN_DIFFERENCES]:
-        passages = sides[0][start:stop], sides[1][other_start:other_stop]
-        for cell, words, style in zip(cells, passages, ("bold red", "bold green"), strict=True):
-            if tag == "equal":
-                cell.append(f"{_shortened(words)} ")
-            elif words:
-                cell.append(f"[[{_shortened(words)}]]", style).append(" ")
-    if len(steps) > 2 * SHOWN_DIFFERENCES or COMPARED_WORDS in map(len, sides):
-        cells = [cell.append("(and more)", "dim") for cell in cells]
     table = Table(box=None, pad_edge=False, header_style="dim")
     for header in ("dropped", "its match"):
         table.add_column(header, overflow="fold", max_width=48)
-    table.add_row(*cells)
+    steps = SequenceMatcher(None, one, other).get_opcodes()
+    for tag, start, stop, other_start, other_stop in steps[: 2 * SHOWN_DIFFERENCES]:
+        own, its = _shortened(sides[0][start:stop]), _shortened(sides[1][other_start:other_stop])
+        if tag == "equal":
+            table.add_row(Text(own), Text(its))
+        else:
+            table.add_row(Text(own and f"- {own}", "red"), Text(its and f"+ {its}", "green"))
+    if len(steps) > 2 * SHOWN_DIFFERENCES or COMPARED_WORDS in map(len, sides):
+        table.add_row(Text("(the rest is not shown)", "dim"), Text())
     return table
 
 

@@ -11,7 +11,7 @@ from reshard.model.history import StepCount
 from reshard.model.units import printable, show_size
 from reshard.reports.overview import percent
 
-BRIEF_LINES = 7  # `convert` has room for about so many lines of the table.
+BRIEF_LINES = 6  # `convert` has room for about so many lines of the table.
 
 
 def has_drop_table(steps: Sequence[StepCount]) -> bool:

@@ -25,7 +25,7 @@ PASSAGE_BYTES = 1000
 MOST_PASSAGES = 9
 FEWEST_BYTES = 20  # A shorter text is never judged.
 ENOUGH_BYTES = 100  # A shorter text is judged only if the detector is sure of it.
-UNKNOWN = "und"  # The vote of a passage that is in none of the detector's languages.
+UNKNOWN = "unknown"  # The vote of a passage that is in none of the detector's languages.
 
 
 @dataclass(frozen=True)
