@@ -7,7 +7,7 @@ import click
 import reshard
 from reshard.cli.options import Command, keywords_of
 
-_FOR_TRAINING = "target_gpus workers batch_size shuffle tokenize text_column pack mix"
+_FOR_TRAINING = "target_gpus workers batch_size shuffle tokenize chat text_column pack mix"
 _FOR_ROWS = "where map dedup validation columns on_error"
 
 _PRETRAINING = (

@@ -7,6 +7,7 @@ from reshard.errors import Finding
 from reshard.exporter.destination import ExportedSplit
 from reshard.model import serial
 from reshard.model.catalog import LeftOut
+from reshard.model.drops import DroppedRow
 from reshard.model.history import Reuse, StepCount
 from reshard.model.manifest import Split
 from reshard.model.packing import Packing
@@ -174,6 +175,7 @@ class ShowReport(Report):
     batches: tuple[RankBatch, ...] = ()  # Those of the step. `rows` has their rows, in order.
     origin_columns: tuple[str, ...] = ()
     counts: Counts | None = None
+    dropped: tuple[DroppedRow, ...] | None = None  # It is set by --dropped.
     recipe: str | None = None
     html: str | None = None  # The page that was written, for which the next two were computed.
     histograms: tuple[Histogram, ...] = ()

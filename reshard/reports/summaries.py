@@ -13,6 +13,7 @@ from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit
+from reshard.reports.dropped_rows import shown_dropped
 from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
 from reshard.reports.exported import exported
 from reshard.reports.highlight import Highlight
@@ -54,7 +55,7 @@ def report(result: Report, most: int | None = None) -> Parts:
     if isinstance(result, ConvertReport):
         return _convert(result)
     if isinstance(result, ShowReport):
-        return shown(result, most)
+        return shown(result, most) if result.dropped is None else shown_dropped(result)
     if isinstance(result, ExportReport):
         return exported(result)
     if isinstance(result, CacheReport):

@@ -15,6 +15,7 @@ from reshard.model.options import Inputs, Needs, Options, SourceSettings
 from reshard.model.tasks import Runner
 from reshard.scanner.catalog import build_catalog
 from reshard.steps.columns.add import Add
+from reshard.steps.columns.chat.step import TokenizeChats
 from reshard.steps.columns.choice import ChooseColumns, SourceColumn
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.features import SetComputedFeatures, SetFeatures
@@ -68,6 +69,7 @@ ORDER: tuple[type[Step], ...] = (
     SourceColumn,
     Validation,
     Stratified,
+    TokenizeChats,
     ChooseLists,
     Tokenize,
     EndToken,
