@@ -16,20 +16,20 @@ from reshard.api.describing import described
 from reshard.api.keywords import ShowKeywords, Sources
 from reshard.api.results import ShowResult
 from reshard.api.running import command_scope
+from reshard.api.showing_dropped import dropped_rows
 from reshard.api.spooling import spooled
 from reshard.discovery import discover
-from reshard.discovery.own_output import is_manifest
+from reshard.discovery.own_output import manifest_at
 from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import loading
 from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
 from reshard.model.declarations import declared_in
 from reshard.model.headings import STEP
-from reshard.model.manifest import MANIFEST, Manifest, parse_manifest
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.row_origins import origin_columns
 from reshard.model.schema import DataType
-from reshard.model.units import MIB, listed
+from reshard.model.units import listed
 from reshard.output import location
 from reshard.output.folder import OutputFolder, files_of
 from reshard.output.tokenizer_copy import load_tokenizer
@@ -43,7 +43,7 @@ from reshard.reports.job import findings_of, job_of
 from reshard.reports.records import ShownSplit
 
 ROWS, PAGE_ROWS = 3, 12  # The rows that are shown unless the user says how many.
-_LARGEST_MANIFEST = 1024 * MIB
+_NOT_WITH_STEP = ("n", "count", "html", "recipe", "dropped", "against")
 
 
 @described
@@ -58,6 +58,8 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
         actions, data = call.actions, _opened(spool.enter_context(spooled(call)))
         result = _of_output(data) if isinstance(data, Output) else _of_source(data, call)
         _check_step_options(call)
+        if actions.dropped or actions.against:
+            return replace(result, dropped=dropped_rows(data, call))
         if actions.recipe:
             return replace(result, recipe=_recipe(data, actions))
         kinds, splits = _columns(data, call), _splits(data, actions)
@@ -84,21 +86,10 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
 def _opened(call: Call) -> Output | SampledSource:
     if len(call.inputs.sources) == 1:
         folder = OutputFolder(call.inputs.sources[0].location)
-        if manifest := _manifest_in(folder):
+        if manifest := manifest_at(folder.root):
             return Output(folder, manifest)
     options = replace(call.options, columns=()) if call.actions.count else call.options
     return SampledSource(discover(call.inputs, options), options, call.inputs.media_root)
-
-
-def _manifest_in(folder: OutputFolder) -> Manifest | None:
-    """Return the manifest of a finished output, without listing the folder."""
-    if folder.root.startswith(("http://", "https://")):  # Such a URL is always one file.
-        return None
-    entry = storage.probe(folder.path(MANIFEST))
-    if not entry or entry.is_folder or not 0 < entry.size < _LARGEST_MANIFEST:
-        return None
-    data = folder.store.read(entry.path)
-    return parse_manifest(data, storage.show(entry.path)) if is_manifest(data) else None
 
 
 def _of_output(data: Output) -> ShowResult:
@@ -179,7 +170,7 @@ def _check_step_options(call: Call) -> None:
         for option in (option for option in given if option.heading == STEP.title):
             raise UsageError(f"{option.flag} is a setting of --step.", "Add --step N.")
         return
-    for option in (option for option in given if option.field in ("n", "count", "html", "recipe")):
+    for option in (option for option in given if option.field in _NOT_WITH_STEP):
         raise UsageError(f"--step cannot go with {option.flag}.", "Give one of them.")
 
 

@@ -13,9 +13,9 @@ from reshard.errors import DataError, ReshardError, VerificationError
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest, parse_manifest
 from reshard.model.plan import REMAINDER
-from reshard.storage import join, probe, show
+from reshard.storage import join, probe, show, store_for
 
-_LARGEST_MANIFEST = 256 * 2**20
+_LARGEST_MANIFEST = 2**30
 _OUR_KEYS = re.compile(rb'"(read_rows|xxh3_128)"\s*:')
 
 
@@ -41,15 +41,22 @@ def above(files: list[Candidate]) -> Iterator[EarlierOutput]:
             by_root[root].append(file)
     for root, own in by_root.items():
         with suppress(OSError, ReshardError):  # That manifest is no part of the source.
-            entry = probe(join(root, MANIFEST))
-            if not entry or entry.size > _LARGEST_MANIFEST:
+            if not (manifest := manifest_at(root)):
                 continue
-            manifest = parse_manifest(own[0].tree.read(entry), show(entry.path))
             shards = (shard for split in manifest.splits.values() for shard in split.shards)
             sizes = {join(root, shard.path): shard.bytes for shard in shards}
             yield _earlier(
                 root, manifest, [f for f in own if sizes.get(f.entry.path) == f.entry.size]
             )
+
+
+def manifest_at(root: str) -> Manifest | None:
+    """Return the manifest of a finished output, without listing its folder."""
+    entry = None if is_web(root) else probe(join(root, MANIFEST))
+    if not entry or entry.is_folder or not 0 < entry.size < _LARGEST_MANIFEST:
+        return None
+    data = store_for(entry.path).read(entry.path)
+    return parse_manifest(data, show(entry.path)) if is_manifest(data) else None
 
 
 def _earlier(root: str, manifest: Manifest, files: list[Candidate]) -> EarlierOutput:

@@ -67,7 +67,11 @@ class Actions:
         "rows also reads every value. [bytes]",
     )
     against: tuple[str, ...] = VERIFY(
-        (), kinds.sources, "SOURCE", "Compare every value with this source."
+        (),
+        kinds.sources,
+        "SOURCE",
+        "The output's source. verify compares every value with it, and show --dropped reads it.",
+        commands=("verify", "show"),
     )
     repair: bool = VERIFY(
         False, kinds.switch, "", "Rebuild damaged and missing shards from the --against sources."
@@ -85,6 +89,13 @@ class Actions:
         kinds.text,
         "COLUMN",
         "Count how often each value of this column occurs in each split.",
+    )
+    dropped: str | None = SHOW(
+        None,
+        kinds.text,
+        "[REASON]",
+        "List what each rule dropped, and print some of those rows from the --against source. "
+        "REASON is a rule or a step, such as gopher.min_words or near-duplicate. [all]",
     )
     html: str | None = SHOW(
         None,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from reshard.model import loading
+from reshard.model.drops import CURATING, drop_counts
 from reshard.model.formats import without_data_suffixes
 from reshard.model.manifest import DROPPED, REJECTS, TOKENIZER, Manifest
 from reshard.model.origins import Credit
@@ -147,8 +148,11 @@ def _losses(manifest: Manifest) -> Lines:
 
 
 def _dropped(manifest: Manifest) -> Lines:
-    """Say what `--dedup` and `--decontaminate` left out."""
+    """Say what the filters and the searches for duplicates left out."""
     options, items = manifest.options, []
+    for each in (each for each in drop_counts(manifest.steps) if each.step in CURATING):
+        source = f" of {_code(each.source)}" if each.source else ""
+        items.append(f"- {counted(each.rows, 'row')}{source}, as `{each.reason}`.")
     if options.dedup:
         key = ", ".join(map(_code, options.dedup))
         items.append(f"- {counted(manifest.duplicate_rows, 'duplicate')}, by {key}.")
@@ -158,7 +162,8 @@ def _dropped(manifest: Manifest) -> Lines:
         items.append(f"- {rows} with a run of {words} from {names}.")
     if DROPPED in manifest.logs:
         items += ["", f"`{DROPPED}` lists them."]
-    return ["## Dropped from `train`", "", *items] if items else []
+    is_screened = any(step.step in ("language", "quality") for step in manifest.steps)
+    return ["## Dropped" if is_screened else "## Dropped from `train`", "", *items] if items else []
 
 
 def _training(manifest: Manifest) -> Lines:
