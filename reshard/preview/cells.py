@@ -8,20 +8,23 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import pyarrow as pa
 
-from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.packing import IGNORED, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import counted, show_size
 
 MOST_CHARACTERS = 1200  # Of one cell. A terminal cuts it further.
 MOST_ITEMS = 200  # Of a list or an object in a cell.
+MOST_IN_A_STRETCH = 4000  # The characters between two edges of a loss mask.
 THUMBNAIL_PIXELS = 224
+TRAINED_MARKS = ("⟦", "⟧")
 
 Decoder = Callable[[Sequence[int]], str]
+Stretch = tuple[bool, str]  # Whether some tokens in a row are trained on, and their text.
 
 _MEDIA_FORMATS = {
     rb"\x89PNG": "PNG",
@@ -43,6 +46,7 @@ class Cell:
     pieces: tuple[str, ...]  # Its text. A packed row has one piece for each document.
     remark: str = ""  # What the text does not tell, such as the number of tokens.
     thumbnail: bytes | None = None  # A small JPEG of an image.
+    stretches: tuple[tuple[Stretch, ...], ...] = ()  # Each document, if its ids have a loss mask.
 
 
 def python_values(array: pa.Array) -> list[Any]:
@@ -90,7 +94,7 @@ def _converted(value: Any, kind: DataType, is_whole: bool) -> Any:
 def cells_of(row: dict[str, Any], kinds: dict[str, DataType], decode: Decoder | None) -> list[Cell]:
     """Return a cell for each of `kinds`. The row may also hold the lengths of its documents."""
     return [
-        _tokens(row[name], row.get(SEQ_LENGTHS), decode)
+        _tokens(row, decode)
         if name == INPUT_IDS and kind.holds_integers and row[name] and None not in row[name]
         else _cell(row[name], kind)
         for name, kind in kinds.items()
@@ -107,7 +111,8 @@ def _cell(value: Any, kind: DataType) -> Cell:
     return Cell((cut(text, MOST_CHARACTERS),), remark, _thumbnail(image) if image else None)
 
 
-def _tokens(ids: list[int], lengths: Any, decode: Decoder | None) -> Cell:
+def _tokens(row: dict[str, Any], decode: Decoder | None) -> Cell:
+    ids, lengths = row[INPUT_IDS], row.get(SEQ_LENGTHS, ())
     is_packed = isinstance(lengths, list) and all(isinstance(n, int) for n in lengths)
     is_packed = is_packed and sum(lengths) == len(ids)
     edges = list(pairwise(accumulate(lengths if is_packed else [len(ids)], initial=0)))
@@ -120,7 +125,40 @@ def _tokens(ids: list[int], lengths: Any, decode: Decoder | None) -> Cell:
     remark = counted(len(ids), "token") + (
         f" from {counted(len(edges), 'document')}" if is_packed else ""
     )
-    return Cell(tuple(pieces), remark)
+    if spell is not decode or not (marks := _trained(row)):
+        return Cell(tuple(pieces), remark)
+    stretches = tuple(_stretches(ids[a:b], marks[a:b], spell) for a, b in shown)
+    for index, own in enumerate(stretches):
+        texts = (text.join(TRAINED_MARKS) if is_trained else text for is_trained, text in own)
+        pieces[index] = cut("".join(texts), room)
+    return Cell(tuple(pieces), f"{remark}, {sum(marks):,} trained on", stretches=stretches)
+
+
+def _trained(row: dict[str, Any]) -> list[bool]:
+    """Return whether each token is trained on. The list is empty if no column says so."""
+    masks = [
+        [value != (IGNORED if name == LABELS else 0) for value in row[name]]
+        for name in (LABELS, *LOSS_MASKS)
+        if isinstance(row.get(name), list) and len(row[name]) == len(row[INPUT_IDS])
+    ]
+    return list(map(all, zip(*masks, strict=True)))
+
+
+def _stretches(ids: list[int], marks: list[bool], decode: Decoder) -> tuple[Stretch, ...]:
+    edges = accumulate((len(list(run)) for _, run in groupby(marks)), initial=0)
+    stretches: list[Stretch] = []
+    for start, stop in pairwise(edges):
+        if len(stretches) == MOST_ITEMS:
+            return (*stretches, (False, "…"))
+        before = max(0, start - 1)  # Some tokenizers would take a space off the first token.
+        text = decode(ids[before:stop])[len(decode(ids[before:start])) :]
+        stretches.append((marks[start], shortened(text, MOST_IN_A_STRETCH)))
+    return tuple(stretches)
+
+
+def shortened(text: str, most: int) -> str:
+    """Leave out the middle of a long text, since its ends show whether a mask is right."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
 def cut(text: str, most: int) -> str:

@@ -24,6 +24,10 @@ class Collator:
         return "collate" if self.has_ids or self.images else "list"
 
     @property
+    def suits_language_model(self) -> bool:
+        return self.has_ids and not (self.has_class or self.images)
+
+    @property
     def masks(self) -> list[str]:
         """Return the columns in which a 0 keeps a token out of the loss."""
         return [ATTENTION_MASK, *self.loss_masks] if self.has_attention_mask else self.loss_masks

@@ -24,8 +24,8 @@ RECIPES = {
     "sampler": "Load without streaming, with a DistributedSampler",
     "train": "Train a model in plain PyTorch",
     "trainer": "Train a model with the Transformers Trainer",
+    "trl": "Train a model with TRL's SFTTrainer",
 }
-BATCH = 8  # A recipe uses this batch size where none was given.
 
 
 def recipe_names(manifest: Manifest) -> list[str]:
@@ -35,12 +35,15 @@ def recipe_names(manifest: Manifest) -> list[str]:
 
 def recipe(manifest: Manifest, location: str) -> str:
     """Write the most complete recipe in plain PyTorch that suits the output."""
-    name = next(n for n in ("train", "evaluate", "stream") if n in recipe_names(manifest))
+    # Other ids than these may be meant for any kind of model.
+    if (manifest.packing or manifest.chat_template) and not _lack("train", manifest):
+        return recipe_named("train", manifest, location)
+    name = "stream" if _lack("evaluate", manifest) else "evaluate"
     return recipe_named(name, manifest, location)
 
 
 def trainer_recipe(manifest: Manifest, location: str) -> str | None:
-    return recipe_named("trainer", manifest, location) if manifest.packing else None
+    return None if _lack("trainer", manifest) else recipe_named("trainer", manifest, location)
 
 
 def recipe_named(name: str, manifest: Manifest, location: str) -> str:
@@ -55,8 +58,8 @@ def _lack(name: str, manifest: Manifest) -> str | None:
     """Return what a recipe needs and the output does not have."""
     if name == "evaluate" and not loading.evaluation_splits(list(manifest.splits)):
         return "a split to evaluate on"
-    if name in ("train", "trainer") and not manifest.packing:
-        return "rows made with --pack"
+    if name in ("train", "trainer", "trl") and not collator_for(manifest).suits_language_model:
+        return "`input_ids` for a language model, as --tokenize writes them"
     return None
 
 
@@ -91,7 +94,7 @@ def _values(manifest: Manifest, location: str) -> dict[str, Any]:
         "loads_by_card": not is_remote(location) and not glob.has_magic(location),
         "files": {n: join(glob.escape(location), "data", f"{n}-*.parquet") for n in names},
         "split": name,
-        "eval_split": next(iter(loading.evaluation_splits(names)), None),
+        "eval_splits": _evaluated(names),
         "rows": split.rows,
         "shard_rows": shard_rows,
         "has_equal_steps": always_equal(shard_rows, options),
@@ -100,7 +103,7 @@ def _values(manifest: Manifest, location: str) -> dict[str, Any]:
         "buffer_rows": loading.buffer_rows(split.rows, sum(s.decoded_bytes for s in split.shards)),
         "gpus": max(options.target_gpus),
         "workers": options.workers,
-        "batch_size": options.batch_size or BATCH,
+        "batch_size": options.batch_size or loading.RECIPE_BATCH,
         "drop_last": options.drop_last,
         "collator": collator_for(manifest),
         "packing": manifest.packing,
@@ -108,11 +111,19 @@ def _values(manifest: Manifest, location: str) -> dict[str, Any]:
     }
 
 
+def _evaluated(names: list[str]) -> list[str]:
+    """Return the first split to evaluate on, or those that each source has for that."""
+    splits = loading.evaluation_splits(names)
+    per_source = [name for name in splits if name.startswith("validation_")]
+    return per_source if splits[:1] == per_source[:1] else splits[:1]
+
+
 def _epoch_steps(manifest: Manifest, shard_rows: list[int]) -> dict[tuple[int, int], int]:
     """Return an epoch's steps by GPUs and batch size, for the planned jobs where they are fixed."""
     options, steps = manifest.options, {}
+    batch_size = options.batch_size or loading.RECIPE_BATCH
     for gpus in sorted(options.target_gpus):
-        loader = Loader(gpus, options.workers, options.batch_size or BATCH, options.drop_last)
+        loader = Loader(gpus, options.workers, batch_size, options.drop_last)
         fewest, most = step_range(shard_rows, loader)
         if 0 < fewest == most:
             steps[gpus, loader.batch_size] = fewest
@@ -121,6 +132,8 @@ def _epoch_steps(manifest: Manifest, shard_rows: list[int]) -> dict[tuple[int, i
 
 def _vocabulary(manifest: Manifest) -> int:
     """Return a size that holds every id of the tokenizer, and every id that packing has seen."""
+    if not (manifest.tokenizer or manifest.packing):
+        return 2**18  # Nothing has counted the ids, and this holds those of common tokenizers.
     steps = (step for job in manifest.jobs("") for step in job.steps)
     seen: int = max((step.figures.get("largest_id", 0) + 1 for step in steps), default=1)
     return max(seen, manifest.tokenizer.vocabulary_size if manifest.tokenizer else 1)

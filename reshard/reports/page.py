@@ -13,6 +13,7 @@ import jinja2
 from rich.table import Table
 
 from reshard.errors import Finding
+from reshard.model.drops import drop_counts
 from reshard.model.units import counted, printable, show_size
 from reshard.preview.cells import Cell, cut
 from reshard.reports import shown
@@ -38,7 +39,7 @@ def for_notebook(result: Report, findings: Sequence[Finding]) -> str:
     """`show` gives the body of its page. Other commands give what they print, in HTML tables."""
     if isinstance(result, ShowReport) and result.recipe:
         return f"<pre>{html.escape(result.recipe)}</pre>"
-    if isinstance(result, ShowReport):
+    if isinstance(result, ShowReport) and result.dropped is None:
         return _render("shown.html", **_show_values(result, findings))
     return _render("parts.html", parts=list(flattened(report(result))), findings=findings)
 
@@ -103,6 +104,7 @@ def _environment() -> jinja2.Environment:
         "table": lambda part: isinstance(part, Table),
     }
     environment.globals |= {
+        "drop_counts": drop_counts,
         "shown": shown,
         "step_effect": step_effect,
         "step_name": step_name,

@@ -9,9 +9,11 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.preview.cells import Cell, cut
+from reshard.preview.cells import TRAINED_MARKS, Cell, Stretch, cut, shortened
 from reshard.preview.figures import Counts
+from reshard.reports.at_step import at_step
 from reshard.reports.chart import Bar
 from reshard.reports.highlight import Highlight
 from reshard.reports.overview import percent, step_effect, step_name
@@ -28,11 +30,16 @@ def shown(result: ShowReport, most: int | None = None) -> Iterator[RenderableTyp
     if result.recipe:
         yield from (Text(printable(line), no_wrap=True) for line in result.recipe.splitlines())
         return
+    if result.step:
+        yield from at_step(result, result.step, _Clipped)
+        return
     title = Text(printable(f"{result.path}: {headline(result)}"), "bold")
     body = _counts(result.counts, most) if result.counts else (_splits(result), _facts(result))
     yield Highlight(title, *body)
     if result.html:
         yield Highlight(Text(f"Wrote the page {printable(result.html)}.", "bold green"))
+    elif result.cells and any(cell.stretches for cell in result.cells[0].values()):
+        yield Highlight(Text(), *_marked_documents(result, most))
     elif result.cells:
         lines = ROW_LINES_OF_OUTPUT if result.is_output else ROW_LINES
         yield Highlight(Text(), *_rows(result, min(most or lines, lines), most))
@@ -53,8 +60,10 @@ def amount(count: int, is_estimate: bool) -> str:
     return f"about {round(count, 2 - len(str(count))):,}" if is_estimate else f"{count:,}"
 
 
-def rows_title(result: ShowReport, count: int) -> str:
-    rows = "row" if count == 1 else f"{count:,} rows"
+def rows_title(result: ShowReport, count: int, noun: str = "row") -> str:
+    rows = noun if count == 1 else f"{count:,} {noun}s"
+    if result.step:
+        return f"The {rows} of step {result.step.step:,}"
     is_first = not result.splits[result.split].is_estimate
     return f"The first {rows} of {'' if is_first else 'a sample of '}{result.split}"
 
@@ -160,6 +169,56 @@ def _rows(result: ShowReport, all_lines: int, most: int | None) -> Iterator[Rend
         yield _stacked(rows, names, widths, all_lines)
     if rest := len(rows[0]) - len(names):
         yield Text(f"and {counted(rest, 'more column')}, which --columns can choose", "dim")
+
+
+@dataclass(frozen=True)
+class _Marked:
+    """A document with its own line breaks, and with marks around what is trained on."""
+
+    stretches: tuple[Stretch, ...]
+    most: int | None  # The characters of each stretch.
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        (opening, closing), text = _marks(options), Text(overflow="fold")
+        for is_trained, whole in self.stretches:
+            lines = (shortened(whole, self.most) if self.most else whole).split("\n")
+            own = "\n".join(map(printable, lines))
+            own = own.replace("…", "...") if options.ascii_only else own
+            text.append(
+                opening + own + closing if is_trained else own, "green" if is_trained else ""
+            )
+        text.rstrip()
+        yield text
+
+
+@dataclass(frozen=True)
+class _Legend:
+    title: str
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        example = "what is trained on".join(_marks(options))
+        yield Text.assemble((f"{self.title}, with ", "bold"), (example, "green"))
+
+
+def _marks(options: ConsoleOptions) -> tuple[str, str]:
+    return ("[[", "]]") if options.ascii_only else TRAINED_MARKS
+
+
+def _marked_documents(result: ShowReport, most: int | None) -> Iterator[RenderableType]:
+    """As many documents are printed as there are rows, or a shortened one if room is scarce."""
+    documents = [(row, own) for row in result.cells for own in row[INPUT_IDS].stretches]
+    documents = documents[: 1 if most else len(result.cells)]
+    yield _Legend(rows_title(result, len(documents), "document"))
+    table = Table.grid(padding=(0, 1), expand=True)
+    table.add_column(style="dim", justify="right")
+    table.add_column(ratio=1)
+    for index, (row, stretches) in enumerate(documents):
+        table.add_row(str(index), _Marked(stretches, most and 20 * (most + 3)))
+        others = [name for name in row if name not in (INPUT_IDS, SEQ_LENGTHS, LABELS, *LOSS_MASKS)]
+        for name in others[:MOST_COLUMNS]:
+            value = cut(f"{cut(name, 24)}: {' '.join(row[name].pieces)}", 72)
+            table.add_row("", Text(printable(value), "cyan"))
+    yield table
 
 
 def _stacked(
