@@ -26,7 +26,7 @@ from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
 from reshard.model.declarations import declared_in
 from reshard.model.headings import STEP
-from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.row_origins import origin_columns
 from reshard.model.schema import DataType
 from reshard.model.units import listed
@@ -214,9 +214,9 @@ def _with_rows(
 
 
 def _columns_to_read(data: Previewed, kinds: dict[str, DataType]) -> list[str]:
-    if INPUT_IDS in kinds and SEQ_LENGTHS in data.schema.columns:
-        return list(dict.fromkeys([*kinds, SEQ_LENGTHS]))  # It marks the documents in a row.
-    return list(kinds)
+    """Token ids are shown with the marks between their documents and on their trained spans."""
+    marks = (SEQ_LENGTHS, LABELS, *LOSS_MASKS) if INPUT_IDS in kinds else ()
+    return list(dict.fromkeys([*kinds, *(name for name in marks if name in data.schema.columns)]))
 
 
 def _python_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:

@@ -106,10 +106,10 @@ class Actions:
     )
     recipe: str | None = SHOW(
         None,
-        kinds.one_of("stream", "epochs", "evaluate", "sampler", "train", "trainer"),
+        kinds.one_of("stream", "epochs", "evaluate", "sampler", "train", "trainer", "trl"),
         "NAME",
         "Print a script that loads an output: stream, epochs (new batches in each), evaluate, "
-        "sampler (no streaming), or for packed rows train or trainer.",
+        "sampler (no streaming), or for token ids train, trainer or trl.",
     )
     step: int | None = STEP(
         None,
