@@ -266,11 +266,13 @@ class VerifyKeywords(RunKeywords, total=False):
 
 
 class ShowKeywords(TypedDict, total=False):
+    against: Sources | None
     n: int | None
     split: str | None
     count: str | None
+    dropped: str | None
     html: Location | None
-    recipe: Literal["stream", "epochs", "evaluate", "sampler", "train", "trainer"] | None
+    recipe: Literal["stream", "epochs", "evaluate", "sampler", "train", "trainer", "trl"] | None
     step: int | None
     rank: int | None
     target_gpus: int | None

@@ -55,7 +55,7 @@ class Cache:
         text = serial.encode([self._versions, content]).decode()
         if self.folders.work:
             text = text.replace(json.dumps(self.folders.work)[1:-1], "")
-        return xxhash.xxh3_128_hexdigest(_WRITER.sub(r"\1", text).encode())
+        return xxhash.xxh3_128_hexdigest(entry_of(text).encode())
 
     def shared_entry(self, step: str, content: object, files: Sequence[SourceFile]) -> str | None:
         """Return an entry for later commands too, if there is a cache and the files are known."""
@@ -76,9 +76,8 @@ class Cache:
         return self.folders.results and storage.join(self.folders.results, self.key(content))
 
     def is_shared(self, entry: str) -> bool:
-        return bool(self.folders.shared) and entry.startswith(
-            layout.part_of(self.folders.shared or "")
-        )
+        shared = self.folders.shared
+        return shared is not None and entry.startswith(layout.part_of(shared))
 
     def files_of(self, entry: str) -> str:
         """Return how the paths of an entry's files start. No two jobs write the same file."""

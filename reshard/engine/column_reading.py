@@ -56,12 +56,15 @@ def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
 
 
 def sample_of(files: Sequence[SourceFile], least_rows: int) -> Iterator[SourceFile]:
-    """Yield runs of blocks from places all over the files, with about `least_rows` at each."""
+    """Yield runs of blocks from places all over the files, with about `least_rows` at each.
+
+    A stream gives the same sample whether or not it has a copy.
+    """
     blocks: list[tuple[SourceFile, Block]] = []
     for file in files:
         size = 0
         for block in file.blocks:
-            if block.rows and (size < _STREAM_BYTES or not file.is_stream):
+            if block.rows and (size < _STREAM_BYTES or not (file.is_stream or file.copy)):
                 blocks.append((file, block))
             size += block.bytes
     chosen: dict[int, int] = {}  # It maps the index of a block to that of its place's first block.

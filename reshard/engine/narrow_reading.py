@@ -17,7 +17,7 @@ from reshard.engine.rows import Rows
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.units import MIB
 
-SAMPLE_BYTES = 8 * MIB
+SAMPLE_BYTES = 4 * MIB
 LEAST_ROWS = 256  # If the steps keep fewer rows of the sample, every row is measured.
 
 

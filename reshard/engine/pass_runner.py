@@ -16,7 +16,6 @@ from reshard.model import serial
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.selection import only_for_reading
 from reshard.model.tasks import Runner, task
-from reshard.scanner.catalog import GuessingTasks
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class Workspace:
     is_for_output: bool = False
     is_for_scan: bool = False
     keeps_rejected: bool = False  # Whether --keep-rejected wants the bad rows themselves.
-    guessing_tasks: GuessingTasks | None = None
 
     @property
     def serves_output(self) -> bool:
@@ -155,7 +153,7 @@ def _may_estimate(catalog: Catalog) -> bool:
     files and take other samples, so only exact sizes give both the same shards.
     """
     files = (file for own in catalog.splits.values() for file in own)
-    return not any(file.segment or is_slow_to_read(file) for file in files)
+    return not any(file.segment or file.copy or is_slow_to_read(file) for file in files)
 
 
 def _runs_user_code(request: PassTask) -> bool:

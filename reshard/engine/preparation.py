@@ -191,7 +191,7 @@ class _Engine:
             )
             blank = PassTask((), selection, self._counted, is_stored=True, is_temporary=True)
             whole = {i: f for i, f in enumerate(files) if sharing.is_hard_to_divide(f, size)}
-            shares = sharing.by_blocks(whole, size)
+            shares = sharing.by_blocks(whole)
             reading += [(replace(blank, makes_blocks=True), share) for share in shares]
         outlines = self._passes.outlined(reading, as_read)
         self._change(splits=self._splits_after(outlines))

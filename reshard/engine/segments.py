@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.rows import Rows
-from reshard.errors import StorageError
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
 
@@ -67,13 +66,13 @@ def read_shared(path: str) -> bytes:
         try:
             return serial.unseal_bytes(handle.read())
         except ValueError:
-            raise _damaged(path) from None
+            raise storage.lost_temporary_file(path) from None
 
 
 def _read_frame(handle: BinaryIO, stop: int, path: str) -> pa.RecordBatch:
     size, digest = _HEADER.unpack(handle.read(_HEADER.size).ljust(_HEADER.size, b"\xff"))
     if size > stop - handle.tell() or xxhash.xxh3_64_intdigest(data := handle.read(size)) != digest:
-        raise _damaged(path)
+        raise storage.lost_temporary_file(path)
     return _widened(pa.ipc.open_stream(data).read_next_batch())
 
 
@@ -108,11 +107,4 @@ def _opened(path: str) -> BinaryIO:
     try:
         return storage.store_for(path).open(path)
     except FileNotFoundError:
-        raise _damaged(path) from None
-
-
-def _damaged(path: str) -> StorageError:
-    return StorageError(
-        f"The temporary file {storage.show(path)} is gone or damaged.",
-        "Run the same command again, with a --tmp-dir that every worker sees and nothing cleans.",
-    )
+        raise storage.lost_temporary_file(path) from None

@@ -1,11 +1,12 @@
-"""Sharing the rows of a pass out as tasks. The cuts follow the content, and never `--jobs`."""
+"""The rows of each task of a pass. A costly step may also have a block cut between its rows."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from reshard.model import slices
 from reshard.model.catalog import SourceFile
-from reshard.model.slices import MOST_FILES, in_groups
+from reshard.model.slices import MOST_FILES
 from reshard.model.units import MIB
 
 TASK_BYTES = 128 * MIB
@@ -43,22 +44,14 @@ class Share(NamedTuple):
         return f"{first.name} row {start:,} to {last.name} row {end:,}"
 
 
-def by_blocks(files: dict[int, SourceFile], task_bytes: int = TASK_BYTES) -> Iterator[Share]:
-    """Cut between blocks. A stream, which can be read only from its start, stays whole."""
-    parts = ((index, part) for index, file in files.items() for part in _parts(file))
-    for group in in_groups(parts, lambda part: part[1].bytes, task_bytes, MOST_FILES):
-        yield Share(dict(group))
-
-
-def _parts(file: SourceFile) -> Iterator[SourceFile]:
-    filled = [block._replace(size_runs=()) for block in file.blocks if block.rows or block.rejected]
-    enough = file.bytes + 1 if file.is_stream else TASK_BYTES
-    for blocks in in_groups(filled, lambda block: block.bytes, enough, len(filled)):
-        yield file.but(blocks=blocks)
+def by_blocks(files: dict[int, SourceFile], size: int | None = None) -> list[Share]:
+    size = size or slices.task_bytes(sum(file.bytes for file in files.values()))
+    return [Share(dict(parts)) for parts in slices.in_tasks(files.items(), size)]
 
 
 def costly_task_bytes(files: Sequence[SourceFile]) -> int:
-    return max(1, min(TASK_BYTES, sum(file.bytes for file in files) // COSTLY_TASKS))
+    total = sum(file.bytes for file in files)
+    return max(1, min(total // COSTLY_TASKS, slices.task_bytes(total) // 2))
 
 
 def is_hard_to_divide(file: SourceFile, task_bytes: int) -> bool:

@@ -20,8 +20,8 @@ FAN_OUT = 256
 
 
 def task_bytes(size: int) -> int:
-    """Return the bytes that one task should scatter. A resumed job gets the same for any --jobs."""
-    return min(max(size // 64, 32 * MIB), GIB)
+    """Return the bytes that one task should scatter. Each adds a file that every bucket reads."""
+    return min(max(size // 256, 32 * MIB), GIB)
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,4 @@ def _opened(path: str) -> Iterator[tuple[BinaryIO, int, NDArray[np.void]]]:
 
 
 def damaged(path: str) -> StorageError:
-    fix = "Run the same command again, with a --tmp-dir that every worker sees and nothing cleans."
-    return StorageError(
-        f"The temporary file {storage.show(path)} is gone or damaged.", fix, code=DAMAGED
-    )
+    return storage.lost_temporary_file(path, DAMAGED)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
@@ -19,8 +19,10 @@ from reshard.model.options import Options
 from reshard.model.schema import DataType, Schemas
 from reshard.model.tasks import Report
 from reshard.model.units import MIB
+from reshard.storage.checked_files import CheckedReader
 
 BATCH_BYTES = 4 * MIB  # Smaller batches cost more in Python, and larger ones in memory.
+PART_BYTES = 16 * BATCH_BYTES  # A larger text is scanned in parts.
 LARGE_MAPPING = 96 * MIB  # A smaller mapped file may stay in memory as a whole.
 KEEP_THE_REST = "Download it again, or keep the readable rows with --on-error skip."
 
@@ -45,14 +47,9 @@ class Reading:
     report: Report  # For signs of life while a stream is skipped through.
 
 
-# It takes a file's place in the listing, the file, a block's `start`, and a function that parses
-# the rows which the scan has just added to that block.
-OnRows = Callable[[int, SourceFile, int, Callable[[Reading], Iterator[Batch]]], None]
-
-
 @dataclass
 class Scanning:
-    """How to describe one file, or the part of it whose lines start in [start, stop)."""
+    """How to describe one file, or the rows of a text that end between two of its bytes."""
 
     options: Options
     # A format with a summary may parse only samples at `guess`, and parses every row at `plan`.
@@ -66,7 +63,6 @@ class Scanning:
     start: int = 0
     stop: int | None = None
     trusted: int | None = None  # Decoded bytes to stop after, when the rest is known to be bad.
-    on_rows: OnRows | None = None  # A `LineReader` calls it as it goes.
 
 
 @dataclass
@@ -112,6 +108,8 @@ class LineReader(TextReader, Protocol):
 
 
 def open_source(file: SourceFile) -> BinaryIO:
+    if file.copy:
+        return CheckedReader(file.copy.path, file.copy.size)
     entry = storage.Entry(file.path, file.size, file.stamp)
     return storage.store_for(file.path).open(file.path, entry)
 

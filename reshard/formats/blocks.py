@@ -3,6 +3,7 @@
 import numpy as np
 
 from reshard.columnar.arrays import Ints
+from reshard.formats.base import PART_BYTES
 from reshard.model.catalog import Block
 from reshard.model.loading import likely_cap
 from reshard.model.options import Options
@@ -35,10 +36,10 @@ def sized(block: Block, sizes: Ints, options: Options) -> Block:
     )
 
 
-def append(blocks: list[Block], block: Block, options: Options, limit: int | None = None) -> None:
-    """Add a block, as part of the last one if together they fit a size run and `limit`."""
-    most = size_run_bytes(options)
-    if not blocks or blocks[-1].bytes + block.bytes > min(most, limit or most):
+def append(blocks: list[Block], block: Block, options: Options) -> None:
+    """Add a block of text, or join it to the last if both fit a size run and end in one part."""
+    is_new_part = not blocks or (blocks[-1].stop - 1) // PART_BYTES < (block.stop - 1) // PART_BYTES
+    if is_new_part or blocks[-1].bytes + block.bytes > size_run_bytes(options):
         blocks.append(block)
         return
     last = blocks[-1]

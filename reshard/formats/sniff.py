@@ -48,7 +48,7 @@ _HTML = re.compile(rb"(?i)<(!doctype|html|head|body|\?xml|!--|error|h1|title)")
 
 def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
     """The file with its format filled in, or with none if it is empty. Raises DataError."""
-    if file.is_group:
+    if file.is_group or file.copy:
         return file
     with open_source(file) as handle:
         # A format that is read from its footer would fetch more of its start in vain.

@@ -1,7 +1,7 @@
 """A file's content as pieces of bounded size: decompressed, and as UTF-8 if it is text."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from reshard.formats.base import BATCH_BYTES
@@ -16,11 +16,25 @@ PADDING = b" \t\r\n\x1e\x1a"
 
 
 def plain(handle: BinaryIO, size: int, report: Report) -> Iterator[bytes]:
-    """The next `size` bytes."""
-    while size > 0 and (piece := handle.read(min(size, BATCH_BYTES))):
+    """Yield the next `size` bytes, in pieces that `aligned` need not cut."""
+    while size > 0 and (piece := handle.read(min(size, BATCH_BYTES - handle.tell() % BATCH_BYTES))):
         size -= len(piece)
         report(len(piece))
         yield piece
+
+
+def aligned(pieces: Iterable[bytes], offset: int, first: int = 0) -> Iterator[tuple[bytes, bool]]:
+    """Cut a text from `offset` at the byte `first` and at each multiple of BATCH_BYTES.
+
+    Each piece comes with whether it ends at such a place. Readers end their runs of rows only
+    there, so a text has the same blocks whether it is scanned as a stream or in parts.
+    """
+    for piece in pieces:
+        while piece:
+            room = first - offset if offset < first else BATCH_BYTES - offset % BATCH_BYTES
+            head, piece = piece[:room], piece[room:]
+            offset += len(head)
+            yield head, len(head) == room
 
 
 def limited(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
@@ -57,10 +71,10 @@ def text_of(
 
     It counts as cut short after `trusted` bytes. Of a plain file, only `size` bytes are read.
     """
-    if file.codec:
-        pieces = inflated(handle, file.codec, report)
-    else:
-        pieces = plain(handle, file.size if size is None else size, report)
+    size = file.opened_size if size is None else size
+    if file.copy:
+        return plain(handle, size, report)
+    pieces = inflated(handle, file.codec, report) if file.codec else plain(handle, size, report)
     if trusted is not None:
         pieces = _cut_short(pieces, trusted)
     return pieces if file.encoding == "utf-8" else as_utf8(pieces, file.encoding)

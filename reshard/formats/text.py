@@ -4,7 +4,7 @@ The rows are those of the text loader of `datasets`, which turns every line brea
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -46,11 +46,15 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     options, found.type = file.with_card(scanning.options), _TYPE
     cut, row, bad_rows, last = partial(_whole_rows, options.sample_by), 0, 0, b""
     with open_source(file) as handle, text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
-        pieces = streams.text_of(file, handle, scanning.report, scanning.trusted)
-        first = next(pieces, b"")
-        offset = text_blocks.bom_size(first)
-        found.findings += _table_findings(file, first, options)
-        for run in text_blocks.runs_of_rows(chain([first[offset:]], pieces), cut, MAX_ROW_BYTES):
+        start, end = text_blocks.span_of(file, handle, scanning, partial(_last_end, cut))
+        offset = handle.seek(start)
+        pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, end - start)
+        if not start:
+            first = next(pieces, b"")
+            offset = text_blocks.bom_size(first)
+            found.findings += _table_findings(file, first, options)
+            pieces = chain([first[offset:]], pieces)
+        for run in text_blocks.runs_of_rows(file, pieces, (offset, end), cut, MAX_ROW_BYTES):
             text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
             stop, count = offset + len(run.data), len(run.rows)
             block = Block(offset, stop, row, count, 0, 0, line=found.lines + 1)
@@ -66,7 +70,12 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             last = run.data or last
             offset, row, bad_rows = stop, row + count, bad_rows + len(rejects)
     # Parallel files are told by their lines up to the last that has text, with a break or without.
-    found.lines += 1 - text_blocks.count_lines(last[len(last.rstrip()) :])
+    if end == file.opened_size:
+        found.lines += 1 - text_blocks.count_lines(last[len(last.rstrip()) :])
+
+
+def _last_end(cut: Callable[[bytes, bool], _Run], text: bytes) -> int:
+    return len(cut(text[: text_blocks.after_last_line(text)], False).data)
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:

@@ -3,16 +3,17 @@
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar
 
 from reshard import storage
 from reshard.errors import DataError
 from reshard.formats import streams
-from reshard.formats.base import BATCH_BYTES, Description, Reading, Scanning, damage, open_source
+from reshard.formats.base import Description, Reading, Scanning, damage, open_source
 from reshard.model.catalog import Block, SourceFile
-from reshard.model.units import KIB, show_size
+from reshard.model.units import KIB, MIB, show_size
 
 FIRST_RUN_BYTES = 128 * KIB  # The first run is small, since it serves as a sample of the file.
+WINDOWS = (64 * KIB, 512 * KIB, 4 * MIB, 32 * MIB)  # How far back to look for the end of a row.
 MOST_BAD_ROWS = 10_000
 
 
@@ -30,54 +31,84 @@ class Prefix(Protocol):
 P = TypeVar("P", bound=Prefix)
 
 
-def runs_of_lines(pieces: Iterable[bytes], limit: int, later: int) -> Iterator[bytes]:
-    """Yield the text in runs of whole lines. Only the last may lack its line break.
+def span_of(
+    file: SourceFile, handle: BinaryIO, scanning: Scanning, last_end: Callable[[bytes], int]
+) -> tuple[int, int]:
+    """Return where the rows lie that end in the part which is being scanned.
 
-    All runs but the first have about `later` bytes, and no line may have more than `limit`.
+    `last_end` is given the text before an edge of the part, and returns where the last row in it
+    ends, or 0 if it cannot tell. It may be wrong, since `runs_of_rows` checks the part's end, and
+    each part starts where the one before it ends.
     """
-    held: list[bytes | memoryview] = []
-    size, wanted = 0, FIRST_RUN_BYTES
+
+    def row_end_before(offset: int) -> int:
+        if offset in (0, file.opened_size):
+            return offset
+        for size in WINDOWS:
+            start = handle.seek(max(0, offset - size))
+            if (end := last_end(handle.read(offset - start))) or not start:
+                return start + end
+        raise needs_whole_file(file)
+
+    if scanning.stop is None or file.is_stream:
+        return 0, file.opened_size
+    return row_end_before(scanning.start), row_end_before(scanning.stop)
+
+
+def needs_whole_file(file: SourceFile) -> DataError:
+    """Return an error for one part of a file. After any such error, one task scans all of it."""
+    return damage(file, "corrupt", "cannot be scanned in parts")
+
+
+def runs_of_lines(pieces: Iterable[bytes], limit: int, offset: int = 0) -> Iterator[bytes]:
+    """Yield the text from `offset` in runs of whole lines. Only the last may lack its line break.
+
+    No line may have more than `limit` bytes.
+    """
+    held = bytearray()
+
+    def take() -> Iterator[bytes]:
+        if end := after_last_line(held):
+            lines = bytes(memoryview(held)[:end])
+            del held[:end]
+            yield lines
+
     try:
-        for piece in pieces:
-            start = 0
-            while start < len(piece):
-                stop = min(len(piece), start + later if size >= wanted else start + wanted - size)
-                end = _after_last_line(piece, start, stop)
-                if end and size + stop - start >= wanted * 7 // 8:
-                    yield b"".join([*held, memoryview(piece)[start:end]])
-                    held, size, wanted, start = [], 0, later, end
-                    continue
-                held.append(memoryview(piece)[start:stop])
-                size, start = size + stop - start, stop
-                if size > limit:
+        for piece, is_edge in streams.aligned(pieces, offset, FIRST_RUN_BYTES):
+            held += piece
+            if is_edge:
+                yield from take()
+                if len(held) > limit:
                     raise LineTooLong(limit)
-    except (streams.CutShort, LineTooLong):  # The lines before the damage are good.
-        text = b"".join(held)
-        if end := _after_last_line(text, 0, len(text)):
-            yield text[:end]
+    except streams.CutShort:  # The lines before the damage are good.
+        yield from take()
         raise
-    if size:
-        yield b"".join(held)
+    if held:
+        yield bytes(held)
 
 
-def _after_last_line(text: bytes, start: int, stop: int) -> int:
-    """Return 0 if no line ends in the range. A final CR may be half of a CRLF, so it ends none."""
-    end = text.rfind(b"\n", start, stop) + 1
-    return max(end, text.rfind(b"\r", max(start, end), stop - 1) + 1)
+def after_last_line(text: bytes | bytearray) -> int:
+    """Return 0 if no line ends in the text. A final CR may be half of a CRLF, so it ends none."""
+    end = text.rfind(b"\n") + 1
+    return max(end, text.rfind(b"\r", end, len(text) - 1) + 1)
 
 
 def runs_of_rows(
-    pieces: Iterable[bytes], whole_rows: Callable[[bytes, bool], P], limit: int
+    file: SourceFile,
+    pieces: Iterable[bytes],
+    span: tuple[int, int],
+    whole_rows: Callable[[bytes, bool], P],
+    limit: int,
 ) -> Iterator[P]:
-    """Yield the text in runs of whole rows, where a row may have several lines.
+    """Yield the text of a span in runs of whole rows, where a row may have several lines.
 
     `whole_rows` is given some lines, and whether they are the last of the file.
     """
     held, tried = list[bytes](), 0
-    for lines in runs_of_lines(pieces, limit, BATCH_BYTES):
+    for lines in runs_of_lines(pieces, limit, span[0]):
         held.append(lines)
         # Waiting until the text has doubled keeps the time for a long row linear.
-        if sum(map(len, held)) < min(2 * tried, limit):
+        if tried > WINDOWS[-1] and sum(map(len, held)) < min(2 * tried, limit):
             continue
         text = b"".join(held)
         run = whole_rows(text, False)
@@ -87,6 +118,8 @@ def runs_of_rows(
             yield run
         if tried > limit:
             raise LineTooLong(limit)
+    if held and span[1] < file.opened_size:
+        raise needs_whole_file(file)
     if held:
         yield whole_rows(b"".join(held), True)
 
@@ -110,9 +143,7 @@ def not_utf8(error: UnicodeDecodeError) -> str:
 
 
 @contextmanager
-def reporting_damage(
-    file: SourceFile, found: Description, fix: str, start: int = 0
-) -> Iterator[None]:
+def reporting_damage(file: SourceFile, found: Description, fix: str) -> Iterator[None]:
     """Turn a failure to cut a file's text into an error. `fix` is the way out for a long row."""
     try:
         yield
@@ -121,10 +152,7 @@ def reporting_damage(
         raise damage(file, "truncated", problem) from None
     except LineTooLong as error:
         limit = show_size(error.args[0])
-        place = f"line {found.lines + 1:,}"
-        if start:  # A later part of a file does not know how many lines came before it.
-            place = f"byte {found.blocks[-1].stop if found.blocks else start:,}"
-        problem = f"has a row at {place} that is over the limit of {limit}"
+        problem = f"has a row at line {found.lines + 1:,} that is over the limit of {limit}"
         raise damage(file, "long-line", problem, fix) from None
 
 
@@ -133,7 +161,6 @@ def stop_if_refused(file: SourceFile, scanning: Scanning, bad_rows: int, lines: 
     may_stop = scanning.options.on_error == "fail" and scanning.depth != "deep"
     if may_stop and bad_rows > MOST_BAD_ROWS:
         problem = f"has so many bad rows that it was not read beyond line {lines:,}"
-        problem += f" after byte {scanning.start:,}" if scanning.start else ""
         raise damage(file, "bad-row", problem, "`reshard scan` counts them all.")
 
 

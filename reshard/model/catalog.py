@@ -93,6 +93,14 @@ class Table:
     pads_rows: bool = False  # Whether a row may leave off its last cells.
 
 
+@dataclass(frozen=True)
+class LocalCopy:
+    """The text of a compressed or remote file, as plain UTF-8 that tasks can enter anywhere."""
+
+    path: str
+    size: int
+
+
 class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """A data file. It is a Struct, since a job may copy and serialise a million of them."""
 
@@ -129,9 +137,6 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     # The fields of `Options` that a dataset card sets for a CSV or plain text file.
     card_options: dict[str, Any] | None = None
     scan_limit: int | None = None  # For a sample: the scan may stop after so many decoded bytes.
-    # Set where each block that lies whole in a shard is encoded by itself, so that the scan can do
-    # so before shards are cut. It is the most decoded bytes to put in a block.
-    block_limit: int | None = None
     # These fields are known once the file has been scanned.
     scanned_share: float = 1  # About the share of the file that its blocks cover.
     format: str = ""  # The name of a record in `model.formats`.
@@ -145,8 +150,7 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     largest_nested_chunk: int = 0  # Decoded bytes of a nested column in one Parquet row group.
     lost: str | None = None  # Why the rest of the file, after its blocks, cannot be read.
     has_media_paths: bool = False  # Whether a media cell may hold a path and no bytes.
-    # The segments in which the scan left the blocks encoded, each after its first block's `start`.
-    encoded: tuple[tuple[int, str], ...] = ()
+    copy: LocalCopy | None = None  # Set where its text is read from the work folder instead.
 
     # Set where the rows are stored in the work folder. The blocks then lie in that segment.
     segment: str | None = None
@@ -222,8 +226,13 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.parts:
             largest = max(block.bytes for part in self.parts for block in part.blocks)
             return largest > _GIANT_BLOCK or any(part.is_stream for part in self.parts)
-        is_compressed = bool(self.codec) or self.is_compressed_member
-        return is_compressed or self.encoding != "utf-8" or self.layout != "lines"
+        is_encoded = bool(self.codec) or self.is_compressed_member or self.encoding != "utf-8"
+        return (is_encoded and not self.copy) or self.layout != "lines"
+
+    @property
+    def opened_size(self) -> int:
+        """Return the bytes that a reader finds when it opens the file."""
+        return self.copy.size if self.copy else self.size
 
 
 @dataclass(frozen=True)
@@ -311,14 +320,6 @@ class Catalog:
     def named_counts(self) -> tuple[StepCount, ...]:
         """The counts that users see. A step with no name only serves another."""
         return tuple(count for count in self.counts if count.step)
-
-    def without_encoded(self) -> "Catalog":
-        """Return the catalog with every block to be read from its source."""
-        splits = {
-            name: tuple(file.but(encoded=()) if file.encoded else file for file in files)
-            for name, files in self.splits.items()
-        }
-        return replace(self, splits=splits)
 
     def removed_by(self, step: str) -> int:
         """Return how many rows a kind of step leaves out, apart from bad ones."""

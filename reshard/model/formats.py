@@ -22,8 +22,8 @@ class Format:
     is_text: bool = False
     # Whether the whole file may be compressed, which needs a reader that never seeks.
     may_be_compressed: bool = True
-    # Where a reader can enter a plain file. At any `line` means that a large file is scanned in
-    # parts and that tiny files are read as one. Otherwise it is at a scanned `block`, or any `row`.
+    # Where a reader can enter a plain file: at a scanned `block`, at any `row`, or at any `line`,
+    # in which case tiny files are read as one.
     entry: Literal["line", "block", "row"] = "block"
     # The module with a `Summary` class, if types come from the values of all files together.
     summary: str | None = None

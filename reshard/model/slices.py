@@ -1,18 +1,48 @@
-"""Runs of a split's blocks, small enough to hand to a task."""
+"""Cutting a split's blocks into tasks. The cuts follow the content, and never `--jobs`."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from typing import TypeVar
 
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.formats import format_named
 from reshard.model.plan import ShardPlan
+from reshard.model.units import MIB
 
 MOST_FILES = 500  # The usual limit on the files in one task.
 
 T = TypeVar("T")
+Work = Callable[[Block], int]  # How much work a block is, in bytes.
+FilePart = tuple[int, SourceFile]  # A file's position in its split, and the file with some blocks.
+
+
+def task_bytes(total: int) -> int:
+    """Return a task's share of so many bytes. As a power of two, it rarely moves with a file."""
+    return min(max(1 << (total // 512).bit_length(), 32 * MIB), 128 * MIB)
+
+
+def _bytes_in(block: Block) -> int:
+    return block.bytes
+
+
+def file_parts(
+    files: Iterable[FilePart], enough: int, work: Work = _bytes_in
+) -> Iterator[FilePart]:
+    """Cut each file between its blocks. A stream is read from its start, so it stays whole."""
+    for index, file in files:
+        filled = tuple(_bare(block) for block in file.blocks if block.rows or block.rejected)
+        if file.is_stream and filled:
+            yield index, file.but(blocks=filled)
+            continue
+        for blocks in in_groups(filled, work, enough, len(filled)):
+            yield index, file if blocks == file.blocks else file.but(blocks=blocks)
+
+
+def in_tasks(files: Iterable[FilePart], enough: int) -> Iterator[tuple[FilePart, ...]]:
+    """Yield the blocks of each task, which has about `enough` bytes."""
+    return in_groups(file_parts(files, enough), lambda part: part[1].bytes, enough, MOST_FILES)
 
 
 @dataclass(frozen=True)
@@ -57,39 +87,34 @@ class Order:
             runs.append(Run(file, tuple(self.edges[i] for i in chosen)))
         return tuple(runs)
 
-    def in_runs(self, size: Callable[[Block], int], enough: int) -> Iterator[Run]:
-        """Yield each file's blocks in runs of about `enough`. A stream stays in one piece."""
-        for owner, group in groupby(range(len(self.blocks)), self._owners.__getitem__):
-            own = list(group)
-            parts = in_groups(own, lambda index: size(self.blocks[index]), enough, len(own))
-            for part in [own] if self._files[owner].is_stream else parts:
-                yield from self.runs(part)
+    def in_runs(self, work: Work, enough: int) -> Iterator[Run]:
+        """Yield each file's blocks in runs of about `enough` work."""
+        edges = iter(self.edges)
+        return (_run(part, edges) for _, part in file_parts(self._filled(), enough, work))
+
+    def batched(self, size: int | None = None) -> Iterator[tuple[Run, ...]]:
+        """Yield the runs of each task, which has about `size` bytes or else the usual share."""
+        edges = iter(self.edges)
+        for parts in in_tasks(self._filled(), size or task_bytes(self._bytes[-1])):
+            yield tuple(_run(part, edges) for _, part in parts)
+
+    def _filled(self) -> Iterator[FilePart]:
+        return enumerate(run.file for run in self.runs(range(len(self.blocks))))
 
     def waste(self, position: int) -> int:
-        """Return the bytes that a reader decodes and discards in order to start at this
-        position.
-        """
+        """Return the bytes that a reader decodes and discards to start at this position."""
         index = min(bisect_right(self.edges, position), len(self.blocks)) - 1
         owner = self._owners[index]
         file = self._files[owner]
         if format_named(file.format).entry == "row" and not (file.codec or file.segment):
             return 0
-        first = bisect_left(self._owners, owner) if file.is_stream and not file.encoded else index
+        first = bisect_left(self._owners, owner) if file.is_stream else index
         share = (position - self.edges[index]) / max(1, self.edges[index + 1] - self.edges[index])
         return self._bytes[index] - self._bytes[first] + int(share * self.blocks[index].bytes)
 
-    def batched(self, size: int) -> Iterator[tuple[Run, ...]]:
-        """Yield all blocks, about `size` bytes at a time. A stream stays in one piece."""
-        start = 0
-        for index in range(1, len(self.blocks)):
-            owner = self._owners[index]
-            is_full = self._bytes[index] - self._bytes[start] >= size
-            is_full |= owner - self._owners[start] >= MOST_FILES
-            if is_full and (owner != self._owners[index - 1] or not self._files[owner].is_stream):
-                yield self.runs(range(start, index))
-                start = index
-        if self.blocks:
-            yield self.runs(range(start, len(self.blocks)))
+
+def _run(file: SourceFile, origins: Iterator[int]) -> Run:
+    return Run(file, tuple(islice(origins, len(file.blocks))))
 
 
 def _bare(block: Block) -> Block:

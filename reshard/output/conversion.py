@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from reshard import storage
 from reshard.engine.pass_runner import Workspace
-from reshard.errors import DataError, Finding, OutputError, StorageError, WorkerError
+from reshard.errors import DataError, Finding, StorageError, WorkerError
 from reshard.model import serial
 from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog, Listing
@@ -23,7 +22,6 @@ from reshard.output.rejected_rows import keep_rejected_rows
 from reshard.output.tokenizer_copy import copy_for, staged_template
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import prepared_catalog
-from reshard.writer.early_encoding import EarlyEncoding
 from reshard.writer.space import require_space
 from reshard.writer.staging import Staging
 from reshard.writer.tasks import write_shards
@@ -91,19 +89,15 @@ class Conversion:
         if self.runtime.tmp_dir:
             resume.note_spill(self.folder, JOB, staging.spill)
             resume.sweep(staging.spill)
-        early = EarlyEncoding(staging.encoded, self.runner)
         space = Workspace(
             staging.segments,
             results=self.folder.path(f"{JOB}/scan"),
             shared=self.runtime.cache,
             is_for_output=True,
             keeps_rejected=bool(self.actions.keep_rejected),
-            guessing_tasks=early.tasks_for,
         )
         options = self.record.options
-        return early.checked(
-            prepared_catalog(self.listing, options, self.inputs, self.runner, space, depth)
-        )
+        return prepared_catalog(self.listing, options, self.inputs, self.runner, space, depth)
 
     def _stage(self, plan: Plan) -> Staged:
         media_root, runner = self.inputs.media_root, self.runner
@@ -111,7 +105,7 @@ class Conversion:
         staging = Staging.under(self.folder.root, JOB, self.runtime.tmp_dir, key)
         if self.folder.read(COMMIT) is None or not resume.has_work(self.folder, "receipts"):
             # After an interrupted commit the shards exist already, and need no more space.
-            plan = self._with_room(plan, staging)
+            require_space(plan, staging, runner)
         tokenizer, warnings = copy_for(plan.catalog, self.inputs)
         outcomes = write_shards(plan, staging, runner)
         files = {o.shard.path: staging.shard(o.shard.path) for o in outcomes if not o.is_in_place}
@@ -129,17 +123,6 @@ class Conversion:
         reused = sum(outcome.is_reused for outcome in outcomes)
         warnings += [*emptied_rows(plan, outcomes), *doubtful_media(outcomes)]
         return Staged(plan, manifest, files, reused, tuple(warnings))
-
-    def _with_room(self, plan: Plan, staging: Staging) -> Plan:
-        """Require space for the shards. Encoded blocks only save time, so they make way."""
-        try:
-            require_space(plan, staging, self.runner)
-        except OutputError:
-            if not any(storage.store_for(staging.encoded).walk(staging.encoded)):
-                raise
-            storage.store_for(staging.encoded).remove_tree(staging.encoded)
-            return self._with_room(replace(plan, catalog=plan.catalog.without_encoded()), staging)
-        return plan
 
 
 def _cuts(plan: Plan) -> list[int]:

@@ -1,48 +1,36 @@
 """Building the catalog."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from reshard.caching.cache import Cache
 from reshard.errors import DataError, Finding
-from reshard.formats.base import BATCH_BYTES
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import Columns
-from reshard.model.formats import has_compression_suffix, suggested_format
 from reshard.model.history import StepCount
-from reshard.model.loading import likely_cap
 from reshard.model.options import Needs, Options
 from reshard.model.schema import DataType, Schemas, struct
 from reshard.model.selection import without_idle_needs
-from reshard.model.units import MIB, counted
+from reshard.model.units import counted
+from reshard.scanner.copies import with_copies
 from reshard.scanner.damage import damage_findings, missing_columns, with_rejects
 from reshard.scanner.media_types import unnamed_media
 from reshard.scanner.parallel_lines import parallel_lines
-from reshard.scanner.parts import MakeTask, Survey, scan_task, survey
+from reshard.scanner.parts import Survey, survey
 from reshard.scanner.schema import resolve_schemas
 
 _NO_SCHEMAS = Schemas(struct({}), struct({}))
-_USUAL_RATIO = 3  # Compression shrinks text to about a third.
-_LARGE_SHARD = 32 * MIB
-
-
-# It gives the tasks for a scan that guesses types, which may do more than describe the files.
-GuessingTasks = Callable[[Listing, Options], MakeTask]
 
 
 def build_catalog(
-    listing: Listing,
-    options: Options,
-    cache: Cache,
-    depth: str,
-    guessing_tasks: GuessingTasks | None = None,
+    listing: Listing, options: Options, cache: Cache, depth: str, may_copy: bool = False
 ) -> Catalog:
     """Damage and refused types are findings, so that one run lists them all.
 
     At the depth `guess`, types that files do not declare may come from samples, where the options
     allow it and the samples agree. The counts and sizes are the same at every depth.
+    `may_copy` says that the rows will be read again, and that all workers see the work folder.
     """
     named_media = next((file.media for file in listing.files if file.is_metadata), "")
     # The media that a row names decide its split, even if they are not to be written.
@@ -55,12 +43,9 @@ def build_catalog(
         depth = "plan"
     # Tasks get these files, and have no use for the list of all the media beside a metadata file.
     listed = [f.but(named_files=()) if f.named_files else f for f in listing.files]
-    listed = _with_block_limits(listed, options)
-    make_task: MakeTask = scan_task
-    if guessing_tasks and depth == "guess":
-        make_task = guessing_tasks(replace(listing, files=tuple(listed)), options)
     options = without_idle_needs(options, listed)
-    found = survey(listed, options, depth, cache, bool(listing.cards), make_task)
+    listed = with_copies(listed, options, cache) if may_copy else listed
+    found = survey(listed, options, depth, cache, bool(listing.cards))
     if found.first_unparsed and not _is_sound_guess(found, options):
         found = survey(listed, options, "plan", cache, bool(listing.cards))
     schemas, names, remarks = _schemas(found, listing, options, cache)
@@ -72,7 +57,7 @@ def build_catalog(
     remarks += unnamed_media(listing.files, files, schemas.read)
     remarks += parallel_lines(found.files, options)
     without_blocks = (
-        file.but(blocks=(), named_files=source.named_files)
+        file.but(blocks=(), copy=None, named_files=source.named_files)
         for file, source in zip(files, listing.files, strict=True)
     )
     splits: dict[str, list[SourceFile]] = {}
@@ -114,32 +99,6 @@ def _needs_every_row(options: Options) -> bool:
     """Return whether the options or the steps go by the columns, which only a full scan knows."""
     has_steps = options.needs != Needs() or options.balance != "rows"
     return bool(has_steps or options.types or options.rename or not Columns(options).keeps_all)
-
-
-def _with_block_limits(files: list[SourceFile], options: Options) -> list[SourceFile]:
-    """Mark the files whose blocks are encoded by themselves, and so may be encoded by the scan.
-
-    That pays where rows stay as they are and shards are large, since the block at each shard's edge
-    is encoded twice. The shards' bytes depend on this, so only names, sizes and options decide.
-    """
-    records = (suggested_format(file.name) for file in files)
-    changes = (options.shuffle, options.validation, options.where, options.source_column)
-    keeps_rows = not (_needs_every_row(options) or any(changes))
-    if not (keeps_rows and all(record and record.entry == "line" for record in records)):
-        return files
-    # The size of an archive's member is its size after extraction.
-    sizes = [f.size * (_USUAL_RATIO if has_compression_suffix(f.name) else 1) for f in files]
-    totals = Counter[str]()
-    for file, size in zip(files, sizes, strict=True):
-        totals[file.split] += size
-    count = options.num_shards or options.readers
-    shard_bytes = {name: min(size // count, likely_cap(options)) for name, size in totals.items()}
-    return [
-        file.but(block_limit=shard_bytes[file.split] // 16)
-        if shard_bytes[file.split] >= _LARGE_SHARD and size >= BATCH_BYTES
-        else file
-        for file, size in zip(files, sizes, strict=True)
-    ]
 
 
 def _is_sound_guess(found: Survey, options: Options) -> bool:

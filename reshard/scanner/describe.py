@@ -6,7 +6,7 @@ from typing import Any
 
 from reshard import storage
 from reshard.errors import DataError, Finding, StorageError
-from reshard.formats.base import Description, OnRows, Scanning, damage
+from reshard.formats.base import Description, Scanning, damage
 from reshard.formats.registry import reader_for
 from reshard.formats.rejects import Reject
 from reshard.formats.sniff import identify
@@ -22,7 +22,7 @@ from reshard.storage.hashing import hash_file
 
 @dataclass(frozen=True)
 class Part:
-    """A file, or the lines of it that start between two bytes. `index` is its place in the task."""
+    """A file, or the rows of it that end between two bytes. `index` is its place in the task."""
 
     file: SourceFile
     index: int
@@ -64,25 +64,23 @@ class ScanTaskResult:
     notes: list[Finding] = field(default_factory=list)
 
 
-def describe(request: ScanTask, report: Report, on_rows: OnRows | None = None) -> ScanTaskResult:
+def describe(request: ScanTask, report: Report) -> ScanTaskResult:
     garbled: dict[int, Garbled] = {}
-    found = _describe_all(request, report, garbled, on_rows)
+    found = _describe_all(request, report, garbled)
     if garbled:
         # A checksum fails only at the end of its frame, after wrong rows may have been taken in.
-        found = _describe_all(request, lambda _: report(0), garbled, None)
+        found = _describe_all(request, lambda _: report(0), garbled)
     return found
 
 
-def _describe_all(
-    request: ScanTask, report: Report, garbled: dict[int, Garbled], on_rows: OnRows | None
-) -> ScanTaskResult:
+def _describe_all(request: ScanTask, report: Report, garbled: dict[int, Garbled]) -> ScanTaskResult:
     survey, last = ScanTaskResult(), None
     summaries: dict[str, Summary] = {}
     totals: dict[str, Counter[str]] = {}
     for part in request.parts:
         scanning = Scanning(request.options, request.depth, report, request.may_need_structs)
         scanning.index, scanning.start, scanning.stop = part.index, part.start, part.stop
-        scanning.on_rows, found = on_rows, Description()
+        found = Description()
         if not (scanned := _describe_part(part, scanning, found, garbled, summaries)):
             continue
         if (scanned.type, scanned.non_null_columns) == last:
@@ -113,7 +111,7 @@ def _describe_part(
         _check_hash(file, scanning.report)
         file = identify(file, scanning)
         record = format_named(file.format)
-        if part.start and (record.entry != "line" or file.is_stream):
+        if part.start and (not record.is_text or file.is_stream):
             return None  # The first part reads the whole file.
         if record.summary and record.name not in summaries:
             summaries[record.name] = new_summary(record.name, scanning.options)

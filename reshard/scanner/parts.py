@@ -1,23 +1,24 @@
 """Sharing out the first pass over the sources, and joining what it finds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from reshard.caching.cache import Cache
 from reshard.errors import Finding
+from reshard.formats.base import PART_BYTES
 from reshard.formats.rejects import SHOWN_REJECTS
 from reshard.formats.summary import Place, Summary, new_summary
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
-from reshard.model.formats import has_compression_suffix, suggested_format
+from reshard.model.formats import suggested_format
 from reshard.model.options import Options
 from reshard.model.selection import for_reading
 from reshard.model.slices import MOST_FILES
-from reshard.model.tasks import Task, task
+from reshard.model.tasks import task
 from reshard.model.units import MIB
 from reshard.scanner.describe import Part, Scanned, ScanTask, ScanTaskResult, describe
 
-PART_BYTES = 128 * MIB
 GROUP_BYTES = 16 * MIB
 MOST_ALONE, FILES_IN_GROUP = 4096, 64  # These apply under --cache.
 
@@ -39,53 +40,61 @@ class Survey:
         return next(((f.index, f.first_unparsed) for f in self.files if f.first_unparsed), None)
 
 
-MakeTask = Callable[[ScanTask, str, int], Task]  # It takes a request, its label and its size.
-
-
-def scan_task(request: ScanTask, label: str, size: int) -> Task:
-    return task(describe, request, label, size)
-
-
 def survey(
-    files: Sequence[SourceFile],
-    options: Options,
-    depth: str,
-    cache: Cache,
-    has_cards: bool,
-    make_task: MakeTask = scan_task,
+    files: Sequence[SourceFile], options: Options, depth: str, cache: Cache, has_cards: bool
 ) -> Survey:
-    has_other_formats = len({suggested_format(file.name) for file in files}) > 1
+    may_need_structs = has_cards or len({suggested_format(file.name) for file in files}) > 1
+    blank = ScanTask((), for_reading(options), depth, may_need_structs)
     groups = list(_grouped(files, is_kept=bool(cache.folders.shared)))
-    reading = for_reading(options)
-    tasks, deeper = [], []
-    for parts in groups:
-        request = _request(parts, reading, depth, has_other_formats or has_cards)
-        own, made = [part.file for part in parts], make_task(request, *_label_and_size(parts))
-        tasks.append(replace(made, entry=cache.small_entry("scan", made.argument, own)))
-        deeper.append(cache.shared_entry("scan", replace(request, depth="deep"), own))
-    # A deep scan finds all that another would.
-    for index, receipt in enumerate(cache.find("scan", deeper)):
-        if receipt:
-            tasks[index] = replace(tasks[index], entry=deeper[index])
+    scans = _run(groups, blank, cache)
+    # A part cannot tell damage from a wrong start, and does not know the numbers of its lines.
+    unclear = {s.parts[0].index for s in scans if s.parts[0].stop and _is_damaged(s.found)}
+    scans = [scan for scan in scans if scan.parts[0].index not in unclear]
+    scans += _run([[Part(files[index], index)] for index in unclear], blank, cache)
     whole = Survey()
-    results = cache.run("scan", tasks, ScanTaskResult)
-    for parts, (found, is_reused) in zip(groups, results, strict=True):
+    for parts, found, is_reused in sorted(scans, key=lambda scan: scan.parts[0].index):
         rows = sum(block.records for each in found.files for block in each.file.blocks)
         cache.count_rows("scan", rows if is_reused else 0, 0 if is_reused else rows)
         _absorb(whole, found, parts[0].index, files, options)
     return whole
 
 
-def _request(parts: list[Part], options: Options, depth: str, may_need_structs: bool) -> ScanTask:
+class _Scan(NamedTuple):
+    parts: list[Part]
+    found: ScanTaskResult
+    is_reused: bool
+
+
+def _run(groups: list[list[Part]], blank: ScanTask, cache: Cache) -> list[_Scan]:
+    tasks, deeper = [], []
+    for parts in groups:
+        request = _request(parts, blank)
+        own, made = [part.file for part in parts], task(describe, request, *_label_and_size(parts))
+        tasks.append(replace(made, entry=cache.small_entry("scan", made.argument, own)))
+        deeper.append(cache.shared_entry("scan", replace(request, depth="deep"), own))
+    # A deep scan finds all that another would.
+    for index, receipt in enumerate(cache.find("scan", deeper)):
+        if receipt:
+            tasks[index] = replace(tasks[index], entry=deeper[index])
+    results = cache.run("scan", tasks, ScanTaskResult)
+    return [_Scan(parts, *result) for parts, result in zip(groups, results, strict=True)]
+
+
+def _is_damaged(found: ScanTaskResult) -> bool:
+    return any(scanned.damage for scanned in found.files)
+
+
+def _request(parts: list[Part], blank: ScanTask) -> ScanTask:
     """Leave out what the job's other files decide, so that the result outlasts them."""
     own = [replace(p, file=p.file.unnamed(), index=p.index - parts[0].index) for p in parts]
-    return ScanTask(tuple(own), options, depth, may_need_structs)
+    return replace(blank, parts=tuple(own))
 
 
-def _may_be_cut(name: str) -> bool:
+def _may_be_cut(file: SourceFile) -> bool:
     """A name only hints. A part that cannot start in the middle leaves the file to the first."""
-    record = suggested_format(name)
-    return not has_compression_suffix(name) and (not record or record.entry == "line")
+    record = suggested_format(file.name)
+    is_plain_text = not file.seems_compressed and (not record or record.is_text)
+    return bool(file.copy) or (is_plain_text and not (file.scan_limit or file.media))
 
 
 def _grouped(files: Sequence[SourceFile], is_kept: bool) -> Iterator[list[Part]]:
@@ -97,18 +106,18 @@ def _grouped(files: Sequence[SourceFile], is_kept: bool) -> Iterator[list[Part]]
     group: list[Part] = []
     size, every = 0, 1 if len(files) <= MOST_ALONE else FILES_IN_GROUP
     for index, file in enumerate(files):
-        is_cut = file.size > PART_BYTES and _may_be_cut(file.name) and not file.scan_limit
-        is_full = size + file.size > GROUP_BYTES or len(group) >= MOST_FILES
+        is_cut = file.opened_size > PART_BYTES and _may_be_cut(file)
+        is_full = size + file.opened_size > GROUP_BYTES or len(group) >= MOST_FILES
         is_start = is_kept and int(serial.digest(file.path), 16) % every == 0
         if group and (is_cut or is_full or is_start):
             yield group
             group, size = [], 0
         if is_cut:
-            for start in range(0, file.size, PART_BYTES):
-                yield [Part(file, index, start, min(start + PART_BYTES, file.size))]
+            for start in range(0, file.opened_size, PART_BYTES):
+                yield [Part(file, index, start, min(start + PART_BYTES, file.opened_size))]
         else:
             group.append(Part(file, index))
-            size += file.size
+            size += file.opened_size
     if group:
         yield group
 
@@ -117,7 +126,7 @@ def _label_and_size(parts: list[Part]) -> tuple[str, int]:
     first = parts[0]
     label = first.file.name + (f" and {len(parts) - 1:,} more files" if len(parts) > 1 else "")
     label += f", bytes {first.start:,} to {first.stop:,}" if first.stop else ""
-    return label, sum((part.stop or part.file.size) - part.start for part in parts)
+    return label, sum((part.stop or part.file.opened_size) - part.start for part in parts)
 
 
 def _absorb(
@@ -132,8 +141,6 @@ def _absorb(
         previous, scanned.file = scanned, _as_listed(scanned, files[scanned.index])
         if not whole.files or whole.files[-1].index != scanned.index:
             whole.files.append(scanned)
-        elif whole.files[-1].damage:
-            return
         else:
             lines_before = whole.files[-1].lines
             _extend(whole.files[-1], scanned)
@@ -160,13 +167,7 @@ def _extend(head: Scanned, part: Scanned) -> None:
     rows, lines = sum(block.records for block in head.file.blocks), head.lines
     blocks = [b._replace(first=b.first + rows, line=b.line + lines) for b in part.file.blocks]
     longest = max(head.file.longest_line, part.file.longest_line)
-    is_encoded = all(file.encoded or not file.blocks for file in (head.file, part.file))
-    head.file = head.file.but(
-        blocks=(*head.file.blocks, *blocks),
-        longest_line=longest,
-        lost=part.file.lost,
-        encoded=(*head.file.encoded, *part.file.encoded) if is_encoded else (),
-    )
+    head.file = head.file.but(blocks=(*head.file.blocks, *blocks), longest_line=longest)
     moved = [
         replace(r, row=(r.row or 0) + rows, line=(r.line or 0) + lines) for r in part.first_rejects
     ]
@@ -176,4 +177,4 @@ def _extend(head: Scanned, part: Scanned) -> None:
     head.first_unparsed = head.first_unparsed or (
         part.first_unparsed and part.first_unparsed + lines
     )
-    head.lines, head.damage = lines + part.lines, part.damage
+    head.lines += part.lines

@@ -126,15 +126,17 @@ def prepared_catalog(
         return replace(catalog, reuse=passes.cache.reuse)
 
     job, listing = _for_readers(options), with_versions(listing) if space.shared else listing
+    may_copy = space.is_for_output or any(step.is_costly for step in every_step(options))
     if not any(source.options for source in options.sources):
-        catalog = build_catalog(listing, job, passes.cache, depth, space.guessing_tasks)
+        catalog = build_catalog(listing, job, passes.cache, depth, may_copy)
         return prepared(catalog, options, inputs)
     parts, depth = {}, "plan" if depth == "guess" else depth
     for source in options.sources:
         own, name = options.of_source(source), source.name
         with sources.naming(name):
             reading = sources.reading_options(_for_readers(own), job, needed_to_pack(job))
-            catalog = build_catalog(sources.listing_of(name, listing), reading, passes.cache, depth)
+            files = sources.listing_of(name, listing)
+            catalog = build_catalog(files, reading, passes.cache, depth, may_copy)
             parts[name] = prepared(catalog, own, inputs.of_source(name))
     return prepared(sources.joined(parts, listing, job), options, inputs)
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
-from reshard.errors import UsageError, redact
+from reshard.errors import StorageError, UsageError, redact
 from reshard.model.in_memory import SPOOL
 from reshard.storage.archive_index import MARK, Place
 from reshard.storage.archives import Archives, is_in_archive, split_archive
@@ -32,6 +32,7 @@ __all__ = [
     "is_in_compressed_tar",
     "is_remote",
     "join",
+    "lost_temporary_file",
     "pinned_revisions",
     "probe",
     "read_all",
@@ -78,6 +79,12 @@ def probe(path: str) -> Entry | None:
         return store_for(path).stat(path)
     except AccessDenied:
         return None
+
+
+def lost_temporary_file(path: str, code: str = "storage") -> StorageError:
+    message = f"The temporary file {show(path)} is gone or damaged."
+    fix = "Run the same command again, with a --tmp-dir that every worker sees and nothing cleans."
+    return StorageError(message, fix, code=code)
 
 
 def require_unchanged(entries: Iterable[Entry]) -> None:

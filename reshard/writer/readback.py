@@ -107,7 +107,6 @@ def _decode(
         at_once = batch_rows(rows, (size or group.total_byte_size) // 2, metadata.num_columns)
         # The size of a copy is only an estimate, so it may hold far more than the cap.
         read = partial(group_batches, source, footer) if is_copy else batches
-        own = Fingerprint() if index in written.fingerprints else found.encoded
         for batch in read(parquet, index, at_once):
             for cell in media_cells(batch, writer.media):
                 if is_copy and _is_unfit(cell):
@@ -122,10 +121,8 @@ def _decode(
                 size += int(row_sizes(batch).sum())
                 if size > writer.cap and rows > 1:
                     raise BadCopy
-            elif own is not whole:
-                own.update(batch)
-        if own is not found.encoded and own.hexdigest() != written.fingerprints[index]:
-            raise BadCopy
+            elif found.encoded is not whole:
+                found.encoded.update(batch)
         found.bytes += size
         report(0)
     return found

@@ -1,9 +1,8 @@
 """Writing one shard from a sequence of pieces: rows to encode, or row groups to copy."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from itertools import chain
 from operator import or_
 from typing import TypeAlias
 
@@ -14,7 +13,6 @@ from reshard.columnar.arrays import valid_mask
 from reshard.columnar.hashing import Fingerprint
 from reshard.columnar.media import holds_media
 from reshard.formats.parquet.footer import Footer
-from reshard.formats.parquet.handle import batches, open_parquet
 from reshard.model.groups import group_cap, group_target
 from reshard.model.options import Options
 from reshard.model.schema import DataType
@@ -24,7 +22,7 @@ from reshard.writer.bounds import NanFinder, remove_bounds, remove_bounds_in_fil
 from reshard.writer.encodings import Choice, Encodings
 from reshard.writer.groups import Grouper
 from reshard.writer.raw import raw_group
-from reshard.writer.splicing import Expected, RawGroup, Splicer
+from reshard.writer.splicing import RawGroup, Splicer
 
 SINK_BYTES = 256 * KIB  # Headers and small chunks are gathered into one write.
 
@@ -41,15 +39,13 @@ class Written:
     # It covers the row groups that did not arrive encoded.
     encoded: Fingerprint = field(default_factory=Fingerprint)
     group_bytes: list[int | None] = field(default_factory=list)  # A copied row group has None.
-    # The groups that `encode_block` made each have a fingerprint of their own, here by their index.
-    fingerprints: dict[int, str] = field(default_factory=dict)
     # For each group of a file that is not spliced, the indexes of the leaves that hold a NaN.
     nan_leaves: list[set[int]] = field(default_factory=list)
     digest: str | None = None  # The hash of a spliced file's bytes, as they were in memory.
 
     @property
     def has_copies(self) -> bool:
-        return None in self.group_bytes or bool(self.fingerprints)
+        return None in self.group_bytes
 
 
 class ShardWriter:
@@ -74,30 +70,6 @@ class ShardWriter:
         if any(written.nan_leaves):
             remove_bounds_in_file(path, written.nan_leaves)
         return written
-
-    def encode_block(self, rows: Iterable[pa.RecordBatch]) -> list[RawGroup]:
-        """Encode a block by itself. One that is a little over the usual size stays one group."""
-        grouper, encoded = Grouper(min(2 * self._target, self.cap)), []
-        for group, size in chain(chain.from_iterable(map(grouper.add, rows)), grouper.flush()):
-            fingerprint, parts = Fingerprint(), group.to_batches()
-            for part in parts:
-                fingerprint.update(part)
-            expected = Expected(size, sum(map(_null_rows, parts)), fingerprint.hexdigest())
-            encoded.append(replace(self._raw(group, None), expected=expected))
-        return encoded
-
-    def decode_block(self, groups: list[RawGroup]) -> Iterator[pa.RecordBatch]:
-        """Yield the rows that `encode_block` was given. Raises ArrowInvalid if they differ."""
-        for group in groups:
-            sink, fingerprint = pa.BufferOutputStream(), Fingerprint()
-            self._splice(sink, iter([group]), None)
-            source = pa.BufferReader(sink.getvalue())
-            parquet = open_parquet(source, Footer.read(source), checksums=False)
-            for batch in (decoded := list(batches(parquet, 0, group.rows))):
-                fingerprint.update(batch)
-            if not group.expected or fingerprint.hexdigest() != group.expected.fingerprint:
-                raise pa.ArrowInvalid("a row group has other values than were encoded")
-            yield from decoded
 
     def stored_size(self, rows: list[pa.RecordBatch]) -> int:
         """Return the bytes that a shard of these rows would take."""
@@ -138,10 +110,7 @@ class ShardWriter:
             if isinstance(piece, RawGroup):
                 written.rows += piece.rows
                 yield from grouper.flush()
-                if piece.expected:
-                    written.null_rows += piece.expected.null_rows
-                    written.fingerprints[len(written.group_bytes)] = piece.expected.fingerprint
-                yield piece, piece.expected.bytes if piece.expected else None
+                yield piece, None
             else:
                 written.rows += piece.num_rows
                 written.null_rows += _null_rows(piece)

@@ -1,28 +1,20 @@
 """Reading the source blocks that some shards need, without decoding those that can be copied."""
 
 from collections.abc import Iterator
-from itertools import compress, groupby
-
-import numpy as np
-import pyarrow as pa
+from itertools import groupby
 
 from reshard.engine.pipeline import Pipeline
 from reshard.engine.rows import Rows
 from reshard.engine.step import SelectStep
-from reshard.exchange.spill_file import damaged
-from reshard.formats.base import Batch
 from reshard.formats.parquet.reader import opened, read_block
 from reshard.model.catalog import Block, SourceFile
-from reshard.model.formats import format_named
 from reshard.model.plan import ShardPlan
 from reshard.model.slices import Run, overlapping
 from reshard.model.tasks import Report
 from reshard.model.units import KIB
 from reshard.writer.copier import GroupCopier
 from reshard.writer.cutting import Copied, Items, Placed, placed
-from reshard.writer.encoded_blocks import stored_groups
 from reshard.writer.shard import ShardWriter
-from reshard.writer.splicing import RawGroup
 from reshard.writer.staging import WriteTask
 
 SMALLEST_COPY = 128 * KIB  # Smaller groups are merged, since a loader pays for each.
@@ -63,15 +55,14 @@ class SourceRows:
     def _may_copy(self, file: SourceFile, block: Block, origin: int, shard: ShardPlan) -> bool:
         """Return whether to copy a block. That follows from the plan alone, whatever the task."""
         head, span = origin - shard.start, self._span(block)
-        is_copyable = file.format == "parquet" and self._copier.is_possible
-        if not (is_copyable or _is_encoded_by_block(file)) or block.rows != block.records:
+        if file.format != "parquet" or not self._copier.is_possible or block.rows != block.records:
             return False
         if not self._pipeline.keeps_values(file) or self._may_be_stored(file):
             return False
         # By weight, a row at the very edge may belong to the next shard.
         if head < 0 or origin + span + self._weighted > shard.stop:
             return False
-        if is_copyable and block.bytes > self._writer.cap:
+        if block.bytes > self._writer.cap:
             return False
         # The loader reads in batches of the first group's size, so that must not be tiny.
         is_after_tiny_group = 0 < head < span // 8
@@ -91,21 +82,13 @@ class SourceRows:
         return block.weight if self._weighted else block.rows
 
     def items(self) -> Items:
-        def is_plain(pair: tuple[Run, list[bool]]) -> bool:
-            return not (any(pair[1]) or pair[0].file.encoded)
-
-        for plain, own in groupby(self._runs(), is_plain):
-            if plain:
+        for has_copies, own in groupby(self._runs(), lambda pair: any(pair[1])):
+            if has_copies:
+                for run, copies in own:
+                    yield from self._with_copies(run, copies)
+            else:
                 runs = (run for run, _ in own)
                 yield from self._placed(self._pipeline.across(runs, self._weighted))
-                continue
-            for run, copies in own:
-                if run.file.encoded:
-                    yield from self._from_segments(run, copies)
-                elif _is_encoded_by_block(run.file):
-                    yield from self._by_block(run, copies)
-                else:
-                    yield from self._with_copies(run, copies)
 
     def _runs(self) -> Iterator[tuple[Run, list[bool]]]:
         """Yield the blocks that are needed, and whether to copy each."""
@@ -125,49 +108,6 @@ class SourceRows:
                         self._pipeline.numbered(run.only([index]), self._weighted, batches)
                     )
 
-    def _by_block(self, run: Run, copies: list[bool]) -> Items:
-        """Encode each whole block by itself, which gives the bytes that the scan would have."""
-        starts = (block.start for block in run.file.blocks)
-        whole = dict(compress(zip(starts, run.origins, strict=True), copies))
-        parts = self._pipeline.numbered(run, self._weighted)
-        for start, own in groupby(parts, lambda part: part[0].block.start):
-            if start in whole:
-                # The batches are not gathered first, as a block may be huge once it is parsed.
-                groups = self._writer.encode_block(rows.batch for rows, _ in own)
-                yield from _in_order(groups, whole[start])
-            else:
-                yield from self._placed(own)
-
-    def _from_segments(self, run: Run, copies: list[bool]) -> Items:
-        """Yield the row groups that the scan encoded, or their rows if they cannot be copied."""
-        for index, groups in enumerate(stored_groups(run.file)):
-            if copies[index]:
-                yield from _in_order(groups, run.origins[index])
-            else:
-                batches = self._decoded(run.file, run.file.blocks[index], groups)
-                yield from self._placed(
-                    self._pipeline.numbered(run.only([index]), self._weighted, batches)
-                )
-
-    def _decoded(self, file: SourceFile, block: Block, groups: list[RawGroup]) -> Iterator[Batch]:
-        row = block.first
-        try:
-            for rows in self._writer.decode_block(groups):
-                yield Batch(block, rows, np.arange(row, row + rows.num_rows))
-                row += rows.num_rows
-        except (pa.ArrowException, OSError):
-            raise damaged(file.encoded[0][1]) from None
-
     def _placed(self, parts: Iterator[tuple[Rows, int]]) -> Iterator[Placed]:
         for part, origin in parts:
             yield placed(part.batch, origin, part.weights if self._weighted else None)
-
-
-def _is_encoded_by_block(file: SourceFile) -> bool:
-    return bool(file.block_limit) and format_named(file.format).entry == "line"
-
-
-def _in_order(groups: list[RawGroup], place: int) -> Iterator[Copied]:
-    for group in groups:
-        yield Copied(group, place, group.rows)
-        place += group.rows

@@ -21,19 +21,9 @@ class ColumnChunk:
 
 
 @dataclass
-class Expected:
-    """What went into a row group, for the read-back to compare with."""
-
-    bytes: int
-    null_rows: int
-    fingerprint: str
-
-
-@dataclass
 class RawGroup:
     rows: int
     chunks: list[ColumnChunk]
-    expected: Expected | None = None  # Set for a group of a block that was encoded by itself.
 
 
 class Splicer:

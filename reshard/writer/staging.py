@@ -36,11 +36,6 @@ class Staging:
         return storage.join(self.spill, "segments")
 
     @property
-    def encoded(self) -> str:
-        """Return the folder for the blocks that the scan encodes."""
-        return storage.join(self.segments, "encoded")
-
-    @property
     def shuffled(self) -> str:
         """Return the folder for the rows that a shuffle spills."""
         return storage.join(self.spill, "shuffle")

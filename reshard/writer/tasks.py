@@ -4,7 +4,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, product
+from functools import cache
 
 from reshard import storage
 from reshard.errors import StorageError
@@ -19,12 +19,13 @@ from reshard.writer import shuffle
 from reshard.writer.staging import Outcome, PlacedBucket, Staging, WriteTask
 from reshard.writer.write import write_in_order
 
-FEW_PER_JOB = 8  # With fewer tasks for each worker, uneven tasks leave cores idle.
 WASTE_COST = 1 / 5  # The cost of decoding a byte, as a share of writing and checking it.
 READ_AHEAD_BYTES = 8 * MIB
 LEAST_TASK_BYTES = MIB  # Less is written in about the time that a task takes to start.
-MOST_ENTRIES = 4  # The most tasks that share one stream. Each decodes it from its start.
+LITTLE_WASTE, MUCH_WASTE = 1 / 8, 8  # What a task may decode in vain, for each byte of the last.
 MOST_SHARDS = 256  # The most in one task, where cutting it would waste no decoding.
+
+_Groups = list[tuple[ShardPlan, ...]]  # The shards of each task.
 
 
 def write_shards(
@@ -38,9 +39,9 @@ def write_shards(
     except StorageError as error:
         if error.findings[0].code != DAMAGED:
             raise
-    # Spill files and encoded blocks are not synced, so a crash of the machine may have torn them.
+    # Spill files are not synced, so a crash of the machine may have torn them.
     storage.store_for(staging.spill).remove_tree(staging.shuffled)
-    return _write(replace(plan, catalog=plan.catalog.without_encoded()), staging, runner, only)
+    return _write(plan, staging, runner, only)
 
 
 def _write(
@@ -67,22 +68,14 @@ def _write(
 def _from_sources(whole: WriteTask, files: Sequence[SourceFile], width: int) -> Iterator[Task]:
     weighted = whole.weight is not None
     order = Order(files, weighted)
-    is_remote = any(storage.is_remote(f.segment or f.path) for f in files if not f.encoded)
+    is_remote = any(storage.is_remote(f.segment or f.path) for f in files if not f.copy)
 
     def waste(position: int) -> int:
         # At a cut inside a block, the task before it has also fetched what it read ahead.
         return (size := order.waste(position)) and size + READ_AHEAD_BYTES * is_remote
 
-    groups = _grouped(whole.shards, waste, width)
     # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
-    if len(groups) < FEW_PER_JOB * width and not is_remote:
-        others = [_grouped(whole.shards, waste, width, *way) for way in product((1, 1 / 2), (2, 1))]
-        entries = min(width, MOST_ENTRIES, _bytes(whole.shards) // LEAST_TASK_BYTES)
-        others += [_even(whole.shards, count) for count in range(2, entries + 1)]
-        best = min(others, key=lambda other: _time(other, waste, width))
-        if _time(best, waste, width) < 0.97 * _time(groups, waste, width):
-            groups = best
-    for shards in groups:
+    for shards in (_grouped if is_remote else _fastest)(whole.shards, cache(waste), width):
         runs = order.runs(_span(order.edges, shards, weighted))
         label = f"{_names(shards)} (from {label_of(runs)})"
         yield task(write_in_order, replace(whole, shards=shards, runs=runs), label, _bytes(shards))
@@ -109,40 +102,46 @@ def _from_buckets(whole: WriteTask, buckets: list[PlacedBucket], width: int) -> 
         )
 
 
+def _fastest(shards: Sequence[ShardPlan], waste: Callable[[int], int], width: int) -> _Groups:
+    """Group shards with little waste, unless more would clearly end the last task sooner."""
+    thrifty, even = _grouped(shards, waste, width), _bytes(shards) / width
+    if _time(thrifty, waste, width) < 1.05 * even:
+        return thrifty
+    others = [_grouped(shards, waste, width, tolerance) for tolerance in (1 / 2, 1)]
+    sizes = (even * share for share in (0.55, 1, 1.05, 1.1, 1.2, 1.35, 1.5, 2))
+    others += [_grouped(shards, waste, width, MUCH_WASTE, size) for size in sizes]
+    best = min(others, key=lambda groups: _time(groups, waste, width))
+    return best if _time(best, waste, width) < 0.97 * _time(thrifty, waste, width) else thrifty
+
+
 def _grouped(
     shards: Sequence[ShardPlan],
     waste: Callable[[int], int],
     width: int,
-    tolerance: float = 1 / 8,
-    shares: int = 2,
-) -> list[tuple[ShardPlan, ...]]:
-    """Group shards into tasks.
+    tolerance: float = LITTLE_WASTE,
+    least: float = 0,
+) -> _Groups:
+    """Group shards into tasks that each do at least `least` bytes of work.
 
     A task ends only where the next would decode little again, compared with the work so far.
-
     Each task takes a share of what is left, so there are few of them and the last ones are short.
     """
     left = _bytes(shards)
-    most = min(MOST_SHARDS, max(16, len(shards) // (width * shares)))
+    most = MOST_SHARDS if least else min(MOST_SHARDS, max(16, len(shards) // (2 * width)))
     groups: list[list[ShardPlan]] = [[]]
-    size = 0
+    size, work = 0, 0.0
     for shard in shards:
-        target = min(max(left // (width * shares), LEAST_TASK_BYTES), GIB)
-        is_full = size + shard.bytes // 2 > target or len(groups[-1]) >= most
+        target = max(min(left // (2 * width), GIB), LEAST_TASK_BYTES, least)
+        is_full = work + shard.bytes // 2 > target or len(groups[-1]) >= most
         if groups[-1] and is_full and waste(shard.start) <= size * tolerance:
             groups.append([])
-            left, size = left - size, 0
+            left, size, work = left - size, 0, WASTE_COST * waste(shard.start)
         groups[-1].append(shard)
-        size += shard.bytes
+        size, work = size + shard.bytes, work + shard.bytes
     return [tuple(group) for group in groups]
 
 
-def _even(shards: Sequence[ShardPlan], count: int) -> list[tuple[ShardPlan, ...]]:
-    edges = sorted({len(shards) * index // count for index in range(count + 1)})
-    return [tuple(shards[start:stop]) for start, stop in pairwise(edges)]
-
-
-def _time(groups: list[tuple[ShardPlan, ...]], waste: Callable[[int], int], width: int) -> float:
+def _time(groups: _Groups, waste: Callable[[int], int], width: int) -> float:
     """Estimate when the last task would end, in bytes of work, if the largest start first."""
     ends = [0.0] * min(width, len(groups))
     for shards in sorted(groups, key=_bytes, reverse=True):

@@ -29,9 +29,8 @@ def test_a_long_line_is_measured_across_the_parts_of_a_file(tmp_path, monkeypatc
     monkeypatch.setattr(streams, "BATCH_BYTES", 5_000)
     rows = [{"a": "x"}, {"a": "x" * 99_000}, {"a": "x"}]
     kept(write(tmp_path / "a.jsonl", rows), rows)
-    place = f"byte {(tmp_path / 'a.jsonl').stat().st_size:,}"
     (error,) = refusal(write(tmp_path / "a.jsonl", [*rows, {"a": "x" * 400_000}, *rows]))
-    assert error.code == "long-line" and place in error.message
+    assert error.code == "long-line" and "line 4" in error.message
 
 
 def test_too_many_columns_are_refused_until_some_are_chosen(tmp_path):

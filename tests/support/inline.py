@@ -7,7 +7,7 @@ from reshard.runtime import executors
 from reshard.runtime.executors.entry import run_task
 
 
-class _Inline:
+class InlineExecutor:
     def run(self, tasks):
         for index, task in enumerate(tasks):
             yield run_task(index, task, lambda _: None)
@@ -20,7 +20,7 @@ def in_process_unless_asked():
 
     def start(runtime, *others):
         is_asked = runtime.jobs or runtime.executor != "local"
-        return real(runtime, *others) if is_asked else nullcontext((_Inline(), 1))
+        return real(runtime, *others) if is_asked else nullcontext((InlineExecutor(), 1))
 
     with mock.patch.object(executors, "start", start):
         yield
@@ -28,5 +28,5 @@ def in_process_unless_asked():
 
 @contextmanager
 def in_process():
-    with mock.patch.object(executors, "start", lambda *_: nullcontext((_Inline(), 1))):
+    with mock.patch.object(executors, "start", lambda *_: nullcontext((InlineExecutor(), 1))):
         yield

@@ -17,7 +17,7 @@ from support.exactness import convert, folder_of, hashes, kept, refusal, scan, w
 from support.inline import in_process
 
 import reshard
-from reshard.formats import text_blocks
+from reshard.formats import streams, text_blocks
 
 ROWS = [
     {"id": 1, "text": 'a, "b"; c', "score": 0.5, "ok": True},
@@ -43,7 +43,7 @@ def warnings(result, code="ambiguous-table"):
 def small_runs(monkeypatch):
     """Cut files every few rows, as large ones are cut every few megabytes."""
     monkeypatch.setattr(text_blocks, "FIRST_RUN_BYTES", 64)
-    monkeypatch.setattr(text_blocks, "BATCH_BYTES", 200)
+    monkeypatch.setattr(streams, "BATCH_BYTES", 200)
 
 
 FORMS = {

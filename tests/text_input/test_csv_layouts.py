@@ -7,7 +7,7 @@ import pytest
 from support.common import manifest, read_table
 from support.exactness import convert, folder_of, kept, refusal, scan, write
 
-from reshard.formats import text_blocks
+from reshard.formats import streams, text_blocks
 
 SKIP = {"on_error": "skip", "max_errors": "100%"}
 
@@ -15,7 +15,7 @@ SKIP = {"on_error": "skip", "max_errors": "100%"}
 @pytest.fixture
 def small_runs(monkeypatch):
     monkeypatch.setattr(text_blocks, "FIRST_RUN_BYTES", 64)
-    monkeypatch.setattr(text_blocks, "BATCH_BYTES", 200)
+    monkeypatch.setattr(streams, "BATCH_BYTES", 200)
 
 
 def unquoted(rows, delimiter=","):

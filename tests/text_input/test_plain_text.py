@@ -10,7 +10,7 @@ from support.exactness import kept, refusal, scan, write
 from support.source_folders import card
 
 import reshard
-from reshard.formats import text_blocks
+from reshard.formats import streams, text_blocks
 
 PROSE = "[1] One, two.\r\nThree, four\r\n\r\n\n\nfive\u2028é\x0c\rsix\n \nseven\n\n\neight\n" * 9
 
@@ -18,7 +18,7 @@ PROSE = "[1] One, two.\r\nThree, four\r\n\r\n\n\nfive\u2028é\x0c\rsix\n \nseven
 @pytest.mark.parametrize("sample_by", ["line", "paragraph", "document"])
 def test_rows_are_those_of_load_dataset(tmp_path, monkeypatch, sample_by):
     monkeypatch.setattr(text_blocks, "FIRST_RUN_BYTES", 16)
-    monkeypatch.setattr(text_blocks, "BATCH_BYTES", 23)
+    monkeypatch.setattr(streams, "BATCH_BYTES", 23)
     write(tmp_path / "raw/a.txt", PROSE)
     write(tmp_path / "raw/b.txt.gz", gzip.compress(b"\n\nno final break"))
     write(tmp_path / "raw/c.txt", "\n")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,8 @@ from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
 
+# A row's decoded bytes for each byte of its text, and those that it has besides.
+_SizeEstimate = tuple[float, float]
 _OPEN_QUOTE = "Close the quote that opens there. If quotes are ordinary text, add --quote none."
 
 
@@ -32,8 +35,7 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
         # `describe` meets the same damage, and reports it.
         with suppress(streams.CutShort, text_blocks.LineTooLong):
-            size = text_blocks.FIRST_RUN_BYTES
-            for run in text_blocks.runs_of_lines(pieces, MAX_RECORD_BYTES, size):
+            for run in text_blocks.runs_of_lines(pieces, MAX_RECORD_BYTES):
                 yield from run.splitlines(keepends=True)
 
     with open_source(file) as handle:
@@ -44,18 +46,52 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     with open_source(file) as handle, text_blocks.reporting_damage(file, found, _OPEN_QUOTE):
-        pieces = streams.text_of(file, handle, scanning.report, scanning.trusted)
-        if table := file.table:
-            found.lines = table.line - 1
-            text = streams.Cursor(pieces).take(table.start, 2**63)
-            cut = partial(records.whole_records, table)
-            runs = text_blocks.runs_of_rows(text, cut, MAX_RECORD_BYTES)
-            if not file.with_card(scanning.options).quote and len(table.names) > 1:
-                runs = _refusing_merged_rows(file, table, runs)
-            _describe_runs(file, table, runs, scanning, found)
-        else:  # The file has no rows, but it may be damaged.
-            for _ in pieces:
+        if not (table := file.table):  # The file has no rows, but it may be damaged.
+            for _ in streams.text_of(file, handle, scanning.report, scanning.trusted):
                 pass
+            return
+        start, stop = text_blocks.span_of(file, handle, scanning, partial(records.last_end, table))
+        if stop < table.start and not file.is_stream:
+            raise text_blocks.needs_whole_file(file)
+        size_of = _first_size_estimate(file, table, handle, scanning) if start else None
+        found.lines = 0 if start else table.line - 1
+        runs = _runs(file, table, handle, (start, stop), scanning)
+        if not file.with_card(scanning.options).quote and len(table.names) > 1:
+            runs = _refusing_merged_rows(file, table, runs)
+        if (start, stop) != (0, file.opened_size):
+            runs = _only_plain(file, runs)
+        _describe_runs(file, table, runs, max(start, table.start), size_of, scanning, found)
+
+
+def _runs(
+    file: SourceFile, table: Table, handle: BinaryIO, span: tuple[int, int], scanning: Scanning
+) -> Iterator[Records]:
+    start, stop = handle.seek(span[0]), span[1]
+    pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, stop - start)
+    if not start:
+        start, pieces = table.start, streams.Cursor(pieces).take(table.start, 2**63)
+    cut = partial(records.whole_records, table)
+    return text_blocks.runs_of_rows(file, pieces, (start, stop), cut, MAX_RECORD_BYTES)
+
+
+def _only_plain(file: SourceFile, runs: Iterator[Records]) -> Iterator[Records]:
+    """Wrong quotes and empty rows are judged over the whole file, and so not in a part of it."""
+    for run in runs:
+        if run.has_wrong_quotes or run.bare_delimiters:
+            raise text_blocks.needs_whole_file(file)
+        yield run
+
+
+def _first_size_estimate(
+    file: SourceFile, table: Table, handle: BinaryIO, scanning: Scanning
+) -> _SizeEstimate:
+    """Return the estimate that the file's first rows give, which holds for all of its parts."""
+    run = next(_runs(file, table, handle, (0, file.opened_size), scanning))
+    columns = Columns(scanning.options)
+    cells = parsing.quickly(bytes(run.data), table, _pins(table, columns))
+    if not cells or len(cells) != len(run.sizes):
+        raise text_blocks.needs_whole_file(file)
+    return _size_estimate(cells, int(run.sizes.sum()), columns)
 
 
 def _refusing_merged_rows(
@@ -76,13 +112,19 @@ def _refusing_merged_rows(
 
 
 def _describe_runs(
-    file: SourceFile, table: Table, runs: Iterator[Records], scanning: Scanning, found: Description
+    file: SourceFile,
+    table: Table,
+    runs: Iterator[Records],
+    offset: int,
+    size_of: _SizeEstimate | None,
+    scanning: Scanning,
+    found: Description,
 ) -> None:
     summary, options, columns = scanning.summary, scanning.options, Columns(scanning.options)
     assert isinstance(summary, Summary)
     pins, column_bytes = _pins(table, columns), Counter[str]()
     found.column_bytes = column_bytes
-    offset, row, bad_rows, bare_delimiters, size_of = table.start, 0, 0, 0, None
+    row = bad_rows = bare_delimiters = 0
     for run in runs:
         text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
         block = Block(offset, offset + len(run.data), row, len(run.sizes), 0, 0)
@@ -132,8 +174,7 @@ def _text_bytes(cells: Cells, columns: Columns) -> dict[str, int]:
     return {name: column.nbytes for name, column in filled.items() if columns.is_read(name)}
 
 
-def _size_estimate(cells: Cells, text_bytes: int, columns: Columns) -> tuple[float, float]:
-    """Return a row's decoded bytes for each byte of its text, and those that it has besides."""
+def _size_estimate(cells: Cells, text_bytes: int, columns: Columns) -> _SizeEstimate:
     fixed = variable = 0
     for name, column in cells.columns.items():
         if not columns.is_kept(columns.renamed(name)):

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from reshard.columnar.arrays import Ints
+from reshard.formats.base import BATCH_BYTES
 from reshard.formats.csv import quotes as quoting
+from reshard.formats.text_blocks import after_last_line
 from reshard.model.catalog import Table
 from reshard.model.units import MIB
 
@@ -111,6 +113,24 @@ def whole_records(table: Table, data: bytes, is_last: bool) -> Records:
     sizes, longest = np.delete(ends - starts, list(empty)), _longest(data, edges, breaks)
     lines = int(np.searchsorted(breaks, size))
     return Records(memoryview(data)[:size], sizes, lines, bare, has_wrong_quotes, longest)
+
+
+def last_end(table: Table, data: bytes) -> int:
+    """Return where the last record ends in text from the middle of a file, or 0 if that is unclear.
+
+    The text starts inside quotes or outside them, and mostly just one of these fits its quotes.
+    Text that is too long for a usual cell is taken to start outside.
+    """
+    is_long, data = len(data) >= BATCH_BYTES, data[: after_last_line(data)]
+    codes = np.frombuffer(data, np.uint8)
+    breaks = _line_breaks(data, codes)
+    quotes = _positions(data, codes, ord(table.quote)) if table.quote else breaks[:0]
+    outside, inside = (_are_paired(codes, own, table) for own in (quotes, quotes[1:]))
+    if table.quote and outside == inside and not is_long:
+        return 0
+    open_quotes = 1 if inside and not outside else 0
+    ends = breaks[(quotes.searchsorted(breaks) + open_quotes) % 2 == 0]
+    return int(ends[-1]) + 1 if len(ends) else 0
 
 
 def _longest(data: bytes, edges: Ints, breaks: Ints) -> list[tuple[int, bytes]]:

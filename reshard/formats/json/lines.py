@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshard.columnar.arrays import Ints
-from reshard.formats.base import BATCH_BYTES
 from reshard.formats.json import chunks
 from reshard.formats.json.chunks import CLOSE, NEWLINE, OPEN, RETURN, Chunk, Text, trimmed
-from reshard.formats.streams import CutShort
+from reshard.formats.streams import CutShort, aligned
 from reshard.formats.text_blocks import LineTooLong
 from reshard.model.units import KIB
 
@@ -17,13 +16,13 @@ _MANY_DOUBTFUL = 500  # For more lines than this, it pays to join the pieces fir
 _AROUND = np.array([[-2], [-1], [1]])  # The bytes that say how one line ends and the next starts.
 
 
-def split_lines(pieces: Iterable[bytes], line: int) -> Iterator[Chunk]:
-    """About a batch of lines at a time, however small the pieces are."""
+def split_lines(pieces: Iterable[bytes], line: int, offset: int = 0) -> Iterator[Chunk]:
+    """Yield about a batch of lines at a time. The text starts at this line and byte."""
     held = _Held(line)
     try:
-        for piece in pieces:
+        for piece, is_edge in aligned(pieces, offset):
             held.add(piece)
-            if held.size >= BATCH_BYTES * 7 // 8:
+            if is_edge and held.size:
                 yield held.take()
     except (CutShort, LineTooLong):  # The lines before the damage are good.
         if held.size:

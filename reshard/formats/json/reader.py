@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from typing import BinaryIO
 
@@ -60,7 +60,7 @@ def _start_of_list(file: SourceFile, report: Report) -> bytes:
     start = b""
     # `describe` meets the same damage, and reports it.
     with open_source(file) as handle, suppress(NoList, streams.CutShort, streams.Garbled):
-        for piece in _text(file, handle, file.size, lambda _: report(0)):
+        for piece in _text(file, handle, file.opened_size, lambda _: report(0)):
             if len(start := (start + piece).lstrip()) > 64 * KIB:
                 break
     return start
@@ -68,17 +68,11 @@ def _start_of_list(file: SourceFile, report: Report) -> bytes:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     with open_source(file) as handle:
-        start, stop = 0, file.size
-        if scanning.stop is not None and not file.is_stream:
-            start = _line_start(handle, scanning.start, scanning.stop)
-            if start >= scanning.stop:  # It lies within a line that an earlier part reads.
-                return
-            # A line that runs further is refused as it is read.
-            stop = _line_start(handle, scanning.stop, scanning.stop + chunks.MAX_RECORD_BYTES + 1)
+        start, stop = text_blocks.span_of(file, handle, scanning, _after_last_line)
         handle.seek(start)
         pieces = _text(file, handle, stop - start, scanning.report, scanning.trusted)
         try:
-            with text_blocks.reporting_damage(file, found, _SMALLER_ROWS, start):
+            with text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
                 _describe_chunks(file, _split(file, pieces, start, 1, True), start, scanning, found)
         except chunks.Unbalanced as error:
             problem = f"is corrupt near line {found.lines + 1:,}: {error}"
@@ -115,10 +109,7 @@ def _describe_chunks(
             offset, offset + chunk.size, row, len(chunk), 0, 0, len(bad), line=found.lines + 1
         )
         block = blocking.sized(block, sizes, scanning.options)
-        blocking.append(found.blocks, block, scanning.options, file.block_limit)
-        if scanning.on_rows:
-            parse = partial(_parsed, file, block, [chunk])
-            scanning.on_rows(scanning.index, file, found.blocks[-1].start, parse)
+        blocking.append(found.blocks, block, scanning.options)
         found.longest_line = max(found.longest_line, int(lengths.max(initial=0)))
         found.lines += chunk.newlines
         offset, row = offset + chunk.size, row + len(chunk)
@@ -130,7 +121,8 @@ def _describe_chunks(
 
 def _may_be_one_object(file: SourceFile, scanning: Scanning) -> bool:
     is_meant_as_lines = re.search(r"(?i)\.(jsonl|ndjson)\b", file.name)
-    return file.layout in ("lines", "documents") and not scanning.start and not is_meant_as_lines
+    is_whole = scanning.stop is None or file.is_stream
+    return file.layout in ("lines", "documents") and is_whole and not is_meant_as_lines
 
 
 def _summary(scanning: Scanning) -> Summary:
@@ -142,11 +134,9 @@ def _refuse_crowded_rows(file: SourceFile, chunk: Chunk, scanning: Scanning) -> 
     most = chunks.MAX_RECORD_PARTS
     for index in np.flatnonzero(chunk.ends - chunk.starts > most).tolist():
         if (count := count_parts(chunk.record(index))) > most:
-            place = f"line {chunk.lines[index]:,}"
-            place += f" after byte {scanning.start:,}" if scanning.start else ""
             problem = (
-                f"has a row at {place} with {count:,} objects, lists and keys, which is over the "
-                f"limit of {most:,}"
+                f"has a row at line {chunk.lines[index]:,} with {count:,} objects, lists and keys, "
+                f"which is over the limit of {most:,}"
             )
             raise damage(file, "long-line", problem, _SMALLER_ROWS)
 
@@ -221,7 +211,7 @@ def _texts(
     file: SourceFile, blocks: Sequence[Block], reading: Reading
 ) -> Iterator[tuple[Block, Iterator[bytes]]]:
     with open_source(file) as handle:
-        cursor = streams.Cursor(_text(file, handle, file.size, lambda _: reading.report(0)))
+        cursor = streams.Cursor(_text(file, handle, file.opened_size, lambda _: reading.report(0)))
         for block in blocks:
             if file.is_stream:
                 yield block, cursor.take(block.start, block.stop)
@@ -233,12 +223,7 @@ def _texts(
 def _read_block(
     file: SourceFile, block: Block, pieces: Iterator[bytes], reading: Reading
 ) -> Iterator[Batch]:
-    return _parsed(file, block, _split(file, pieces, block.start, block.line, False), reading)
-
-
-def _parsed(
-    file: SourceFile, block: Block, whole: Iterable[Chunk], reading: Reading
-) -> Iterator[Batch]:
+    whole = _split(file, pieces, block.start, block.line, False)
     row, converter = block.first, _converter(reading)
     try:
         for chunk in chain.from_iterable(map(converter.parts, filter(len, whole))):
@@ -278,17 +263,9 @@ def _split(
     file: SourceFile, pieces: Iterable[bytes], start: int, line: int, to_end: bool
 ) -> Iterator[Chunk]:
     if file.layout == "lines":
-        return split_lines(pieces, line)
+        return split_lines(pieces, line, start)
     return split_documents(pieces, line, file.layout, not start, to_end)
 
 
-def _line_start(handle: BinaryIO, offset: int, limit: int) -> int:
-    """The first place from `offset` where a line starts, the file ends, or `limit` is passed."""
-    if not offset:
-        return 0
-    position = handle.seek(offset - 1)
-    while position < limit and (piece := handle.read(64 * KIB)):
-        if (index := piece.find(b"\n")) >= 0:
-            return position + index + 1
-        position += len(piece)
-    return position
+def _after_last_line(text: bytes) -> int:
+    return text.rfind(b"\n") + 1

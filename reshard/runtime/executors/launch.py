@@ -10,9 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO, Protocol
 
+from reshard.model.units import MIB
 from reshard.runtime.executors.allocator import reuse_buffers
+from reshard.runtime.executors.machine import default_jobs
 
 EAGER = 2  # Workers that start before there is a task for them.
+MOST_FORKS = 64  # A fork takes a few milliseconds, which a small job should not pay for every core.
 
 # Nothing is imported before the path is set, since `-c` puts the current folder on it.
 _BOOT = (
@@ -69,7 +72,8 @@ def head_start(import_command: Callable[[], object], jobs: str | None) -> None:
         import_command()
     with suppress(OSError):  # The executor will get the same error, and report it.
         is_forked = is_forked and len(os.listdir("/proc/self/task")) == 1
-        for _ in range(1 if jobs == "1" else EAGER):
+        wanted = int(jobs) if jobs and jobs.isdecimal() else default_jobs(256 * MIB)
+        for _ in range(min(wanted, MOST_FORKS if is_forked else EAGER)):
             _spare.append(_launch(is_forked))
 
 

@@ -127,7 +127,7 @@ class LocalExecutor:
             yield Progress(worker.task)
 
     def _poll(self) -> list[Event]:
-        with selectors.DefaultSelector() as selector:
+        with selectors.PollSelector() as selector:
             for worker in self._workers:
                 wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if worker.outbox else 0)
                 selector.register(worker.socket, wanted, worker)

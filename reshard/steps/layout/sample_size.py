@@ -11,7 +11,6 @@ import numpy as np
 from reshard.caching.cache import Cache
 from reshard.columnar.permutation import Permutation
 from reshard.engine.pipeline import Pipeline
-from reshard.engine.sharing import TASK_BYTES
 from reshard.model.catalog import SourceFile
 from reshard.model.selection import Selection, only_for_reading
 from reshard.model.slices import Order, Run, label_of, size_of
@@ -54,7 +53,7 @@ def rows_weighing(
         stop = min(high, start + WINDOW)
         requests = [
             WindowTask(runs, only_for_reading(selection), (rows, *seed), start, stop)
-            for runs in order.batched(TASK_BYTES)
+            for runs in order.batched()
         ]
         tasks = []
         for request in requests:
