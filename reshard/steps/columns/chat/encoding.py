@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import jinja2
 import numpy as np
@@ -45,34 +46,27 @@ class ChatEncoding:
     def tokenized(
         self, chats: list[Rendered], encode: Encode
     ) -> Iterator[tuple[Ids, list[int]] | BadChat]:
-        """Yield each chat's ids with the edges of its spans, or else what is wrong with it."""
-        found = encode([_before_typed(chat.text) for chat in chats]) if chats else []
-        for chat, first in zip(chats, found, strict=True):
+        """Yield each chat's ids with the edges of its spans, or else what is wrong with it.
+
+        The edges of a span are its first token, and the one behind its last. As in Transformers,
+        a token belongs to a span if any part of it does.
+        """
+        if not chats:
+            return
+        found = encode([_before_typed(chat.text) for chat in chats])
+        spelt = self._spellings.take(arrays.from_numpy(np.concatenate(found)))
+        starts, spelling, first = arrays.offsets_of(spelt), arrays.bytes_of(spelt).tobytes(), 0
+        for chat, ids in zip(chats, found, strict=True):
+            own, first = starts[first : first + len(ids) + 1], first + len(ids)
+            cuts = [edge for span in chat.spans for edge in span]
             try:
-                ids = self._completed(chat.text, first, encode)
-                yield ids, self._edges(chat, ids, encode)
+                if spelling[own[0] : own[-1]] == chat.text.encode():
+                    yield ids, _by_bytes(chat.text, cuts, own)
+                else:
+                    whole = self._completed(chat.text, ids, encode)
+                    yield whole, self._counted(chat.text, cuts, whole, encode)
             except BadChat as error:
                 yield error
-
-    def _edges(self, chat: Rendered, ids: Ids, encode: Encode) -> list[int]:
-        """Return the first token of each span, and the one behind its last.
-
-        As in Transformers, a token belongs to a span if any part of it does.
-        """
-        text, data = chat.text, chat.text.encode()
-        cuts = [edge for span in chat.spans for edge in span]
-        spelt = self._spellings.take(arrays.from_numpy(ids))
-        if arrays.bytes_of(spelt).tobytes() != data:
-            return self._counted(text, cuts, ids, encode)
-        if len(data) != len(text):
-            sizes = (len(text[a:b].encode()) for a, b in zip([0, *cuts], cuts, strict=False))
-            cuts = np.fromiter(sizes, np.int64).cumsum().tolist()
-        starts, places = arrays.offsets_of(spelt), np.array(cuts)
-        places[::2] += 1  # The token before the first that starts behind a span's start.
-        found = starts.searchsorted(places)
-        found[::2] -= 1
-        edges: list[int] = found.tolist()
-        return edges
 
     def _counted(self, text: str, cuts: list[int], ids: Ids, encode: Encode) -> list[int]:
         """Count the tokens from cut to cut, for a text that the tokens do not spell exactly."""
@@ -136,6 +130,17 @@ def _rendering(outline: Outline, template: ChatTemplate, train_on: str) -> ChatR
     raise UsageError(message, "Give another one with --chat-template FILE.", code="chat-template")
 
 
+def _by_bytes(text: str, cuts: list[int], starts: Ids) -> list[int]:
+    """Find the edges, given the byte at which each token starts."""
+    if not text.isascii():
+        cuts = [*accumulate(len(text[a:b].encode()) for a, b in pairwise([0, *cuts]))]
+    places = np.array(cuts, starts.dtype) + starts[0]
+    found = starts.searchsorted(places)
+    found[::2] = starts.searchsorted(places[::2], "right") - 1
+    edges: list[int] = found.tolist()
+    return edges
+
+
 def _before_typed(text: str) -> str:
     return text.partition(TYPED_START)[0].partition(TYPED_END)[0]
 
@@ -149,7 +154,7 @@ def _continued(text: str, encode: Encode) -> Ids:
 
 
 def _spellings(reference: Reference, added: set[str], is_byte_level: bool) -> pa.Array:
-    """Return the bytes that each id stands for. Where that is wrong, `_edges` notices."""
+    """Return the bytes that each id stands for. They are checked against each text."""
     # A byte-level vocabulary writes the bytes that are not printable as letters from 256 on.
     hidden = [*range(33), *range(127, 161), 173]
     as_latin = {256 + number: byte for number, byte in enumerate(hidden)}

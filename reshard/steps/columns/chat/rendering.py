@@ -7,8 +7,11 @@ left out.
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import xxhash
@@ -68,6 +71,7 @@ class ChatRendering:
         self._control = re.compile(any_of(control_tokens))
         self._control_in_answers = re.compile(any_of(set(control_tokens) - turns.answer_markup))
         self._end = re.compile(f"(?:{any_of(turns.end_tokens)})(?!{TYPED_END})")
+        self._outline = lru_cache(256)(self._outline_of)
 
     def render(self, given: Chat) -> Rendered:
         tools = _with_texts(given.tools, self._as_typed) if given.tools else None
@@ -75,13 +79,33 @@ class ChatRendering:
         text = self._renderer.render(chat)
         if not text.isascii() and _SURROGATE.search(text):
             raise BadChat("the conversation holds a lone surrogate, which is no character")
+        return self._by_outline(chat, text) or self._by_anchors(chat, text)
+
+    def _by_outline(self, chat: Chat, text: str) -> Rendered | None:
+        """Spare the second rendering, if the text is just the messages in a known outline."""
+        contents = [message.get("content") for message in chat.messages if len(message) == 2]
+        if chat.tools or len(contents) < len(chat.messages) or set(map(type, contents)) != {str}:
+            return None
+        outline = self._outline(tuple(m["role"] for m in chat.messages), chat.prompt_length)
+        return outline.filled(contents, text) if outline else None
+
+    def _outline_of(self, roles: tuple[str, ...], prompt_length: int) -> "_Outline | None":
+        messages = [{"role": role, "content": f"{_RARE}{n}m"} for n, role in enumerate(roles)]
+        chat = Chat(messages, None, prompt_length)
+        try:
+            rendered = self._by_anchors(chat, self._renderer.render(chat))
+        except BadChat:
+            return None
+        return _Outline(rendered, self._format.headers[USER][1])
+
+    def _by_anchors(self, chat: Chat, text: str) -> Rendered:
         anchors = _Anchors(chat, avoids_markup=False)
         if not anchors.locate(self._renderer, text):
             anchors = _Anchors(chat, avoids_markup=True)
             if not anchors.locate(self._renderer, text):
                 raise BadChat(_UNKNOWN, "it rewrites the text of a message")
         lacks = anchors.left_out()
-        if tools and not all(_name_of(tool) in text for tool in tools):
+        if not all(_name_of(tool) in text for tool in chat.tools or ()):
             lacks.append(NO_TOOLS)
         turns = self._turns(chat.messages, text, anchors.runs)
         if not (spans := self._trained(chat, turns, len(text))):
@@ -158,6 +182,32 @@ class ChatRendering:
         if not self._format.end_tokens and not messages[run.index].get("tool_calls"):
             return run.stop
         raise BadChat(_UNKNOWN, "it has no end-of-turn token")
+
+
+class _Outline:
+    """What a template writes around the messages of some roles, with the spans that are trained."""
+
+    def __init__(self, example: Rendered, prefill: str) -> None:
+        self._lacks, self._prefill = example.lacks, prefill[:1]
+        pieces = re.split(rf"({_RARE}\d+m)", example.text)
+        self._pieces, self._order = pieces, [int(own[len(_RARE) : -1]) for own in pieces[1::2]]
+        starts = [*accumulate(map(len, pieces), initial=0)][:-1]
+        edges = [edge for span in example.spans for edge in span]
+        places = [bisect_right(starts, edge) - 1 for edge in edges]
+        self._edges = [(n, edge - starts[n]) for n, edge in zip(places, edges, strict=True)]
+
+    def filled(self, contents: list[Any], text: str) -> Rendered | None:
+        if self._prefill and any(own.startswith(self._prefill) for own in contents):
+            return None  # The answer may begin with what the generation prompt supplies.
+        pieces = self._pieces.copy()
+        for change in (str, str.strip):
+            pieces[1::2] = [change(contents[index]) for index in self._order]
+            if "".join(pieces) == text:
+                starts = [*accumulate(map(len, pieces), initial=0)]
+                edges = [starts[piece] + offset for piece, offset in self._edges]
+                spans = list(zip(edges[::2], edges[1::2], strict=True))
+                return Rendered(text, spans, self._lacks) if all(pieces[1::2]) else None
+        return None
 
 
 class _Anchors:

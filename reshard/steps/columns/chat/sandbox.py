@@ -12,6 +12,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from reshard.errors import DataError
@@ -96,6 +97,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             if now > self._deadline:  # A bad row must be bad on every machine, so this is none.
                 message = f"The chat template runs for over {MOST_SECONDS} seconds on one chat."
                 raise DataError(message, "Give another one with --chat-template FILE.")
+        if value is None:
+            return None
         if isinstance(value, (str, list, tuple)):
             _require_room(len(value))
         elif isinstance(value, int):
@@ -130,9 +133,11 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._checked(super().call_binop(context, operator, left, right))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Look up a key of a message directly, where Jinja would first fail on an attribute."""
+        """Look up the keys of messages and the state of a loop directly, which is much faster."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in ("first", "last", "index", "index0"):
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
