@@ -55,7 +55,7 @@ class Rendered:
 
 
 @dataclass(slots=True)
-class _Run:
+class _Extent:
     """A stretch of the text that belongs to one message."""
 
     index: int  # That of the message.
@@ -133,7 +133,7 @@ class ChatRendering:
     def _as_typed(self, text: str) -> str:
         return _enclosed(text, self._control)
 
-    def _trained(self, chat: Chat, turns: list[_Run], length: int) -> list[Span]:
+    def _trained(self, chat: Chat, turns: list[_Extent], length: int) -> list[Span]:
         messages = chat.messages
         if self._train_on == "all":
             gaps = (turn for turn in turns if messages[turn.index].get("weight") == 0)
@@ -146,13 +146,13 @@ class ChatRendering:
             spans = [(turn.start, turn.stop) for turn in turns if turn.index in own]
         return [(start, stop) for start, stop in spans if start < stop]
 
-    def _turns(self, messages: list[Message], text: str, runs: list[_Run]) -> list[_Run]:
+    def _turns(self, messages: list[Message], text: str, runs: list[_Extent]) -> list[_Extent]:
         """Widen each run of an answer, from behind its header through its end-of-turn token."""
         answers = {n for n, message in enumerate(messages) if message["role"] == ASSISTANT}
         if not answers.issubset(run.index for run in runs):
             raise BadChat("the chat template leaves out an answer")
-        before = _Run(-1, 0, 0)
-        for run, after in zip(runs, [*runs[1:], _Run(-1, len(text), len(text))], strict=True):
+        before = _Extent(-1, 0, 0)
+        for run, after in zip(runs, [*runs[1:], _Extent(-1, len(text), len(text))], strict=True):
             if run.index in answers:
                 # A template may put a tool's result inside the turn that made the call.
                 previous = messages[max(before.index, run.index - 1, 0)]
@@ -164,7 +164,9 @@ class ChatRendering:
             before = run
         return runs
 
-    def _start(self, text: str, previous: Message, before: _Run, run: _Run, may_join: bool) -> int:
+    def _start(
+        self, text: str, previous: Message, before: _Extent, run: _Extent, may_join: bool
+    ) -> int:
         headers = self._format.headers
         for role in (TOOL, USER) if forms.is_result(previous) and TOOL in headers else (USER,):
             header, prefill = headers[role]
@@ -175,7 +177,7 @@ class ChatRendering:
             return run.start  # The template joins two answers that follow each other.
         raise BadChat(_UNKNOWN, "it has no header")
 
-    def _open_end(self, text: str, messages: list[Message], run: _Run, after: _Run) -> int:
+    def _open_end(self, text: str, messages: list[Message], run: _Extent, after: _Extent) -> int:
         """Return where an answer ends, if the template is known to write no token there."""
         if not self._format.has_own_end and after.index < 0:
             return max(run.stop, len(text.rstrip()))
@@ -218,7 +220,7 @@ class _Anchors:
         self._parts: list[tuple[int, int]] = []  # The index of a message, and the kind of part.
         self._found: set[int] = set()
         self._chat = Chat([self._message(*each) for each in enumerate(chat.messages)], chat.tools)
-        self.runs: list[_Run] = []  # Each reaches from one anchor to another.
+        self.runs: list[_Extent] = []  # Each reaches from one anchor to another.
 
     def locate(self, renderer: Renderer, text: str) -> bool:
         """Find the anchors in the text, unless they change what the template writes."""
@@ -237,7 +239,7 @@ class _Anchors:
             if runs and runs[-1].index == index:
                 runs[-1].stop = position
             else:
-                runs.append(_Run(index, position, position))
+                runs.append(_Extent(index, position, position))
             self._found.add(number)
         return True
 
