@@ -72,6 +72,7 @@ def _stored_inputs(inputs: Inputs) -> Inputs:
         inputs.media_root and redact(inputs.media_root),
         benchmarks=tuple(_stored_location(str(b)) for b in inputs.benchmarks if not is_spooled(b)),
         tokenizer=inputs.tokenizer and _stored_tokenizer(inputs.tokenizer),
+        earlier_stages=tuple(map(_stored_location, inputs.earlier_stages)),
         by_source={name: _stored_inputs(own) for name, own in inputs.by_source.items()},
     )
 

@@ -121,6 +121,7 @@ def _resources(options: Options) -> dict[str, list[Any]]:
         "map": options.map,
         "filter": options.filter,
         "decontaminate": options.decontaminate,
+        "after": options.after,
         "tokenize": [options.tokenize] if options.tokenize else [],
         "chat-template": [template] if template and template.name else [],
     }

@@ -16,6 +16,7 @@ from reshard.preview.figures import Counts
 from reshard.reports.at_step import at_step
 from reshard.reports.chart import Bar
 from reshard.reports.highlight import Highlight
+from reshard.reports.mix_shares import SourceShare
 from reshard.reports.overview import percent, step_effect, step_name
 from reshard.reports.records import ShowReport
 
@@ -95,12 +96,17 @@ def _splits(result: ShowReport) -> Table:
     return table
 
 
+def _share(source: SourceShare) -> str:
+    tokens = f" with {counted(source.tokens, 'token')}" if source.tokens else ""
+    return f"{cut(source.name, 40)} {percent(source.share)}{tokens}"
+
+
 def _facts(result: ShowReport) -> Table:
     facts = []
     if job := result.job:
         steps = f": {counted(job.steps_per_epoch, 'step')} an epoch" if job.steps_per_epoch else ""
         facts.append(("Fits", job.description + steps))
-    if sources := [f"{cut(s.name, 40)} {percent(s.share)}" for s in result.sources]:
+    if sources := list(map(_share, result.sources)):
         facts.append(
             ("Sources", f"{listed(sources, MOST_SOURCES)} (shares of {result.share_basis})")
         )
