@@ -212,6 +212,8 @@ def convert_command(inputs: Inputs, options: Options) -> str:
     if not any(isinstance(place, kinds.BenchmarkLocation) for place in inputs.benchmarks):
         for place in inputs.benchmarks:
             words += shell.with_value("--decontaminate", _shown(place))
+    for place in inputs.earlier_stages:
+        words += shell.with_value("--after", _shown(place))
     if inputs.tokenizer:
         words += shell.with_value("--tokenize", _shown(inputs.tokenizer))
     if inputs.template_file:

@@ -106,6 +106,7 @@ def _with_plan(call: Call, saved: SavedPlan) -> Call:
     tokenizer = call.inputs.tokenizer or saved.inputs.tokenizer
     inputs = replace(call.inputs, sources=sources, media_root=media_root, tokenizer=tokenizer)
     inputs = replace(inputs, benchmarks=inputs.benchmarks or saved.inputs.benchmarks)
+    inputs = replace(inputs, earlier_stages=inputs.earlier_stages or saved.inputs.earlier_stages)
     # A plan is data, so no function that it may name is taken from it.
     by_source = {
         name: replace(own, functions=(), filters=()) for name, own in saved.inputs.by_source.items()

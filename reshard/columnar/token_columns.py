@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.tokens import integers, list_lengths
+from reshard.columnar.types import to_arrow
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
+from reshard.model.row_origins import PIECE_ORIGINS
 
 Mask = NDArray[np.bool_]
 
@@ -36,7 +38,10 @@ def unpadded(ids: pa.Array, attention_mask: pa.Array) -> Mask:
 
 
 def only_tokens(batch: pa.RecordBatch, names: Iterable[str], keep: Mask) -> dict[str, pa.Array]:
-    """Return these columns with just the tokens to `keep`, wherever a list has one for each."""
+    """Return these columns with just the tokens to `keep`, wherever a list has one for each.
+
+    A piece that has no token left loses its length and its origin.
+    """
     tokens, columns = list_lengths(batch.column(INPUT_IDS)), {}
     for name in names:
         lists = batch.column(name)
@@ -44,6 +49,11 @@ def only_tokens(batch: pa.RecordBatch, names: Iterable[str], keep: Mask) -> dict
         if name == SEQ_LENGTHS:
             kept = true_counts(keep, integers(items))
             items, stays = arrays.from_numpy(kept).cast(items.type), kept > 0
+        elif items.type == to_arrow(PIECE_ORIGINS).value_type and SEQ_LENGTHS in batch.schema.names:
+            pieces = list_lengths(batch[SEQ_LENGTHS])
+            kept = true_counts(keep, integers(batch[SEQ_LENGTHS].flatten()))
+            stays, has_all = np.ones(len(items), np.bool_), lengths == pieces
+            stays[has_all.repeat(lengths)] = kept[has_all.repeat(pieces)] > 0
         else:
             stays, has_all = np.ones(len(items), np.bool_), lengths == tokens
             stays[has_all.repeat(lengths)] = keep[has_all.repeat(tokens)]

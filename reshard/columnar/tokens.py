@@ -19,46 +19,57 @@ class Tokens:
 
     columns: dict[str, pa.Array]  # Each has one value for each token.
     edges: Ints  # Where each piece starts, and where the last one ends.
+    pieces: dict[str, pa.Array]  # Each has one value for each piece.
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, names: Sequence[str], has_pieces: bool) -> "Tokens":
+    def of(
+        cls,
+        batch: pa.RecordBatch,
+        names: Sequence[str],
+        has_pieces: bool,
+        pieces: dict[str, pa.Array],
+    ) -> "Tokens":
         """Take each row as one piece or, with `has_pieces`, as those that `seq_lengths` lists."""
         if has_pieces:
             lengths = integers(batch.column(SEQ_LENGTHS).flatten())
         else:
             lengths = list_lengths(batch.column(INPUT_IDS))
         columns = {name: batch.column(name).flatten() for name in names}
-        return cls(columns, _running(lengths[lengths > 0]))
+        return cls(columns, _running(lengths[lengths > 0]), _at(pieces, np.flatnonzero(lengths)))
 
     @classmethod
     def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
         if len(parts) == 1:
             return parts[0]
         columns = {k: pa.concat_arrays([p.columns[k] for p in parts]) for k in parts[0].columns}
-        return cls(columns, _running(np.concatenate([np.diff(part.edges) for part in parts])))
+        pieces = {k: pa.concat_arrays([p.pieces[k] for p in parts]) for k in parts[0].pieces}
+        return cls(columns, _running(np.concatenate([np.diff(p.edges) for p in parts])), pieces)
 
     def __len__(self) -> int:
         return int(self.edges[-1])
 
     def slice(self, start: int, stop: int) -> "Tokens":
         """Return a range of one token or more. It cuts the pieces that cross its ends."""
-        inner = self.edges[self.edges.searchsorted(start, "right") : self.edges.searchsorted(stop)]
+        low, high = self.edges.searchsorted(start, "right"), self.edges.searchsorted(stop)
         columns = {name: values[start:stop] for name, values in self.columns.items()}
-        return Tokens(columns, np.concatenate([[start], inner, [stop]]) - start)
+        pieces = {name: values[low - 1 : high] for name, values in self.pieces.items()}
+        edges = np.concatenate([[start], self.edges[low:high], [stop]]) - start
+        return Tokens(columns, edges, pieces)
 
     def no_longer_than(self, length: int) -> "Tokens":
         """Cut each longer piece every `length` tokens from its start."""
         counts = -(-np.diff(self.edges) // length)
         starts = np.repeat(self.edges[:-1], counts) + _counting_within(counts) * length
-        return Tokens(self.columns, np.append(starts, len(self)))
+        pieces = _at(self.pieces, np.arange(len(counts)).repeat(counts))
+        return Tokens(self.columns, np.append(starts, len(self)), pieces)
 
     def take(self, pieces: Ints) -> "Tokens":
         """Return the pieces with these numbers, in that order."""
         starts = self.edges[pieces]
         lengths = self.edges[pieces + 1] - starts
         edges = _running(lengths)
-        chosen = arrays.from_numpy(np.repeat(starts - edges[:-1], lengths) + np.arange(edges[-1]))
-        return Tokens({name: values.take(chosen) for name, values in self.columns.items()}, edges)
+        chosen = np.repeat(starts - edges[:-1], lengths) + np.arange(edges[-1])
+        return Tokens(_at(self.columns, chosen), edges, _at(self.pieces, pieces))
 
     def as_rows(self, row_edges: Ints) -> pa.RecordBatch:
         """Cut the tokens into rows at these offsets, and list each row's pieces."""
@@ -66,7 +77,9 @@ class Tokens:
         edges = edges[np.diff(edges, prepend=-1) > 0]
         columns = {name: _lists(row_edges, values) for name, values in self.columns.items()}
         lengths = arrays.from_numpy(np.diff(edges).astype(np.int32))
-        columns[SEQ_LENGTHS] = _lists(edges.searchsorted(row_edges), lengths)
+        pieces = _at(self.pieces, self.edges.searchsorted(edges[:-1], "right") - 1)
+        for name, values in {SEQ_LENGTHS: lengths, **pieces}.items():
+            columns[name] = _lists(edges.searchsorted(row_edges), values)
         return pa.record_batch(columns)
 
 
@@ -138,6 +151,10 @@ def list_lengths(lists: pa.Array) -> Ints:
 def integers(values: pa.Array) -> Ints:
     """Return an array of any integer type as int64. A null may stand for any number."""
     return arrays.bytes_of(values).view(str(values.type)).astype(np.int64)
+
+
+def _at(columns: dict[str, pa.Array], indices: Ints) -> dict[str, pa.Array]:
+    return {name: values.take(arrays.from_numpy(indices)) for name, values in columns.items()}
 
 
 def _running(counts: Ints) -> Ints:

@@ -20,6 +20,7 @@ HEADINGS = (
     TOKENS := Heading("Tokens"),
     MIXING := Heading("Mixing", PLANNING),
     ORDERING := Heading("Shuffling, validation and balance", PLANNING),
+    CONTINUING := Heading("Going on with a run", PLANNING),
     RUNNING := Heading("Running", (*EVERY_COMMAND, "export")),
     REPORTING := Heading("Reporting", (*EVERY_COMMAND, "export")),
 )

@@ -56,6 +56,7 @@ def _job(job: Document) -> Document:
 def _options(stored: Document) -> Document:
     options = _without_removed(stored)
     options |= {"end_to_end": True, "key_ends": "first-dot", "segments": "whole"}
+    options["validation_has_all_sources"] = False
     if options["remainder"] == "auto" and not options["batch_size"]:
         options["remainder"] = "spread"
     if options.get("tokenize"):

@@ -27,6 +27,7 @@ from reshard.model.declarations import (
 from reshard.model.file_options import FileOptions
 from reshard.model.headings import (
     BAD_ROWS,
+    CONTINUING,
     CURATION,
     FILES,
     HEADINGS,
@@ -123,6 +124,15 @@ class Inputs:
         "Mix sources by weight, as in --mix web=70 --mix books=30. It implies --shuffle.",
         keyword="mix",
         commands=EVERY_COMMAND,
+    )
+    earlier_stages: tuple[str, ...] = CONTINUING(
+        (),
+        kinds.locations,
+        "OUT",
+        "Leave out of train the documents that this earlier output holds in any split. It must "
+        "have been made with --source-column.",
+        keyword="after",
+        commands=(*PLANNING, "verify"),
     )
     spec: str | None = MIXING(
         None,

@@ -4,10 +4,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
+from reshard.model.declarations import Resource, recorded_for
 from reshard.model.headings import (
+    CONTINUING,
     MIXING,
     ORDERING,
 )
+
+
+@dataclass(frozen=True)
+class EarlierStage(Resource):
+    """An output whose documents are left out."""
+
+    columns: tuple[str, ...]  # Those that hold its origins.
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,11 @@ class OrderOptions:
         "COLUMN",
         "Rows with the same value in this column all go to train or all to validation.",
     )
+    validation_per_source: bool = ORDERING(
+        False, kinds.switch, "", "Write a split validation_NAME for each source of a mix."
+    )
+    # Only the outputs of releases whose sample could miss a small source have this off.
+    validation_has_all_sources: bool = True
     stratify: str | None = ORDERING(
         None, kinds.text, "COLUMN", "Give validation the same share of each class in this column."
     )
@@ -52,4 +66,33 @@ class OrderOptions:
         "Give every shard the same amount of this: rows, bytes, or a column's total. A column of "
         "numbers, such as duration, is added up. In a column of lists, such as input_ids, the "
         "items are counted. [rows]",
+    )
+
+    after: tuple[EarlierStage, ...] = recorded_for("--after", ())
+    after_step: int | None = CONTINUING(
+        None,
+        kinds.whole(0),
+        "N",
+        "Keep only the rows of an output that a job had not yet used in its epoch, when it stopped "
+        "after N steps.",
+    )
+    stopped_gpus: int | None = CONTINUING(
+        None, kinds.whole(1), "N", "The GPUs of the job that stopped. [the output's]"
+    )
+    stopped_workers: int | None = CONTINUING(
+        None, kinds.worker_count, "K", "Its workers per GPU. [the output's]"
+    )
+    stopped_batch_size: int | None = CONTINUING(
+        None, kinds.whole(1), "B", "Its batch size per GPU. [the output's]"
+    )
+    stopped_drop_last: bool | None = CONTINUING(
+        None, kinds.switch, "", "Whether it had drop_last=True. [the output's]"
+    )
+    stopped_loader: Literal["by-node", "accelerate"] | None = CONTINUING(
+        None,
+        kinds.one_of("by-node", "accelerate"),
+        "by-node|accelerate",
+        "What divided the rows among its ranks: split_dataset_by_node, or accelerate with "
+        "dispatch_batches=False. [by-node]",
+        keyword="loader",
     )

@@ -85,7 +85,8 @@ def refuse_rejected_file(path: str, folder: OutputFolder, inputs: Inputs) -> Non
 
 def _source_around(path: str, inputs: Inputs) -> str | None:
     real = _real(path)
-    for location in (*(source.location for source in inputs.sources), *inputs.benchmarks):
+    others = (*inputs.benchmarks, *inputs.earlier_stages)
+    for location in (*(source.location for source in inputs.sources), *others):
         store = storage.store_for(location)
         if store is not storage.store_for(path):
             continue

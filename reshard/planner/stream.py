@@ -171,3 +171,11 @@ def require_known_order(flag: str, shown: str, manifest: Manifest) -> None:
             "For the next run, convert with --shuffle. The recipe then needs no buffer.",
             code="unknown-order",
         )
+
+
+def loader_in_words(loader: Loader) -> str:
+    splitter = "split_dataset_by_node" if loader.splitter == "by-node" else loader.splitter
+    return (
+        f"{counted(loader.gpus, 'GPU')}, {counted(loader.workers, 'worker')} for each, batches of "
+        f"{loader.batch_size:,}, {splitter} and no shuffle buffer"
+    )

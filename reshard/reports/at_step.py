@@ -7,7 +7,8 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from reshard.model.units import counted, listed, printable
+from reshard.model.units import listed, printable
+from reshard.planner.stream import loader_in_words
 from reshard.preview.at_step import ShownStep
 from reshard.preview.cells import Cell, cut
 from reshard.reports.highlight import Highlight
@@ -34,15 +35,10 @@ def at_step(
                 table.add_row(label, Text(printable(cut(name, 24))), value)
                 label = ""
         yield from (Text(f"Rank {batch.rank}, from worker {batch.worker}", "bold"), table, Text())
-    loader = step.loader
-    splitter = "split_dataset_by_node" if loader.splitter == "by-node" else loader.splitter
     title = (
         f"{result.path}: step {step.step:,} is step {step.step_in_epoch:,} of epoch {step.epoch:,}"
     )
-    job = (
-        f"This holds for {counted(loader.gpus, 'GPU')}, {counted(loader.workers, 'worker')} for "
-        f"each and batches of {loader.batch_size:,}, with {splitter} and no shuffle buffer."
-    )
+    job = f"This holds for {loader_in_words(step.loader)}."
     yield Highlight(Text(printable(title), "bold"), Text(job))
 
 

@@ -207,7 +207,7 @@ def _verify(result: VerifyReport) -> Parts:
 
 def _mix(steps: Sequence[StepCount]) -> Parts:
     for step in (step for step in steps if step.step == "mix"):
-        yield from (_GAP, draw_mix(step.figures))
+        yield from (_GAP, draw_mix(step.figures, steps))
 
 
 def _sources(splits: dict[str, ScannedSplit], rule: str) -> Parts:

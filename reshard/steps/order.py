@@ -16,12 +16,13 @@ from reshard.model.tasks import Runner
 from reshard.scanner.catalog import build_catalog
 from reshard.steps.columns.add import Add
 from reshard.steps.columns.chat.step import TokenizeChats
-from reshard.steps.columns.choice import ChooseColumns, SourceColumn
+from reshard.steps.columns.choice import ChooseColumns
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.features import SetComputedFeatures, SetFeatures
 from reshard.steps.columns.loss_check import CheckLoss
 from reshard.steps.columns.map import Map
 from reshard.steps.columns.media import EmbedMedia
+from reshard.steps.columns.origins import SourceColumn
 from reshard.steps.columns.tokenize import Tokenize
 from reshard.steps.layout.balance import CheckBalance
 from reshard.steps.layout.mix import Mix
@@ -29,6 +30,8 @@ from reshard.steps.layout.pack import ChooseLists, Pack, needed_to_pack
 from reshard.steps.layout.packed_sources import KeepPacking
 from reshard.steps.layout.short_pieces import CheckShortPieces, FindShortPieces
 from reshard.steps.layout.shuffle import ShuffleRows
+from reshard.steps.select.after import After
+from reshard.steps.select.after_step import AfterStep
 from reshard.steps.select.check_media import CheckMedia
 from reshard.steps.select.class_order import CheckClassOrder
 from reshard.steps.select.decontaminate import Decontaminate
@@ -43,11 +46,13 @@ from reshard.steps.select.quality.step import Quality
 from reshard.steps.select.signatures import CheckSignatures
 from reshard.steps.select.stratify import Stratified
 from reshard.steps.select.validation import Validation
+from reshard.steps.select.validation_by_source import ValidationBySource
 from reshard.steps.select.where import Where
 
 # Columns are chosen ahead of the validation sample, so that one pass measures the final rows.
 ORDER: tuple[type[Step], ...] = (
     FindShortPieces,
+    AfterStep,
     CheckClassOrder,
     SplitByMedia,
     SetFeatures,
@@ -64,11 +69,13 @@ ORDER: tuple[type[Step], ...] = (
     Dedup,
     NearDedup,
     Decontaminate,
+    After,
     CheckLosses,
     ChooseColumns,
     SourceColumn,
     Validation,
     Stratified,
+    ValidationBySource,
     TokenizeChats,
     ChooseLists,
     Tokenize,

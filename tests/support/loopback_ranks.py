@@ -1,4 +1,4 @@
-"""Runs a script as a real two-process job: torchrun, gloo and the loopback interface."""
+"""Runs a script as a real job of several processes: torchrun, gloo and the loopback interface."""
 
 import os
 import socket
@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 
-def run_ranks(script, *arguments, cwd):
+def run_ranks(script, *arguments, cwd, ranks=2):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     environment = {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

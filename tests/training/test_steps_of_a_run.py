@@ -1,4 +1,4 @@
-"""`show --step` names the rows that real DataLoaders give.
+"""`show --step` and `--after-step` know the rows that real DataLoaders give.
 
 `make test-compat` runs this with other versions of `datasets` too.
 """
@@ -76,6 +76,14 @@ def test_every_step_has_the_rows_of_a_real_loader(tmp_path, out, seed):
         result = reshard.show(out, step=step, **flags)
         assert [[ids[place] for place in batch.places] for batch in result.batches] == ranks
         assert [row["id"] for row in result.rows] == [each for own in ranks for each in own]
+    stopped = {f"stopped_{name}": flags[name] for name in ("workers", "batch_size", "drop_last")}
+    stopped |= {"stopped_gpus": job.gpus, "loader": job.splitter, "overwrite": True}
+    for number, epoch in enumerate(epochs):
+        for within in (len(epoch) // 2, len(epoch) - 1):
+            steps, rest = sum(map(len, epochs[:number])) + within, tmp_path / "rest"
+            reshard.convert(out, output=rest, after_step=steps, target_gpus=1, **stopped)
+            used = {each for ranks in epoch[:within] for own in ranks for each in own}
+            assert [row["id"] for row in read_rows(rest)] == [n for n in ids if n not in used]
 
 
 def test_the_used_rows_are_those_of_the_steps_so_far():

@@ -1,14 +1,11 @@
-"""Choosing the columns that are written, and adding the one that `--source-column` asks for."""
+"""Choosing the columns that are written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
-
-from reshard.columnar import arrays
 from reshard.engine.rows import Context, Rows
 from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
-from reshard.errors import DataError, Finding, UsageError
+from reshard.errors import DataError, Finding
 from reshard.model import shell
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns, unknown_column
@@ -18,7 +15,6 @@ from reshard.model.schema import MAX_COLUMNS, STRING, DataType, struct
 MAX_FIELDS = 50_000
 # pyarrow's dataset reader, which `load_dataset` uses, adds columns of these names to every file.
 RESERVED = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
-ORIGIN = struct({"file": STRING, "row": DataType("int64")})
 
 
 @dataclass(frozen=True)
@@ -61,43 +57,6 @@ class ChooseColumns(ChoosingStep):
         return StepResult(
             self, output=_for_old_readers(output), findings=[*_compat_warnings(output)]
         )
-
-
-@dataclass(frozen=True)
-class SourceColumn(ColumnStep):
-    name = "source column"
-
-    column: str
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.source_column)] if options.source_column else []
-
-    def prepare(self, data: Dataset) -> StepResult:
-        output, made = data.output.columns, {self.column: ORIGIN}
-        if self.column in output:
-            message = f"--source-column `{self.column}` is already a column."
-            raise UsageError(message, "Choose a new name.")
-        if self.column in RESERVED:
-            message = f"load_dataset cannot read a column named `{self.column}`."
-            raise UsageError(message, "Give --source-column another name.")
-        columns = struct(data.columns.columns | made)
-        splits = {k: tuple(map(_with_origin_bytes, v)) for k, v in data.catalog.splits.items()}
-        # Rows that have been weighed by their bytes must be weighed again with this column.
-        is_counted = data.catalog.weight != ()
-        return StepResult(self, columns, struct(output | made), splits, is_counted)
-
-    def compute(self, rows: Rows, context: Context) -> Rows:
-        name = rows.file.name.encode(errors="backslashreplace").decode()
-        positions = arrays.from_numpy(rows.positions)
-        if not rows.file.has_positions:
-            positions = pa.nulls(len(rows), positions.type)
-        fields = [pa.repeat(name, len(rows)), positions]
-        return rows.with_column(self.column, pa.StructArray.from_arrays(fields, ["file", "row"]))
-
-
-def _with_origin_bytes(file: SourceFile) -> SourceFile:
-    return file.but(blocks=tuple(block.padded(len(file.name) + 12) for block in file.blocks))
 
 
 def _check_names(options: Options, names: list[str]) -> None:

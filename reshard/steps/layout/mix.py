@@ -5,6 +5,7 @@ permutation puts first. So no two rows of a source differ by more than one use.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -65,7 +66,7 @@ class Mix(LayoutStep):
         for name in (name for name, amount in available.items() if not amount):
             raise PlanError(
                 f"{name or 'The source'} has no {unit} in train, so it cannot have a share.",
-                "Check its splits and its filter, or take it out of the mix.",
+                "Check its splits, its filter and any --after, or take it out of the mix.",
                 code="too-few-rows",
             )
         total = data.options.total or min(int(available[k] / share) for k, share in shares.items())
@@ -86,10 +87,14 @@ class Mix(LayoutStep):
         unit = _unit(data)
         after = self._by_source(data.catalog, list(shares))
         taken = {name: _amount(files, unit) for name, files in after.items()}
+        catalog, read = data.catalog, Counter[str]()
+        for file, (rows, _) in zip(catalog.listing.files, catalog.tallies, strict=True):
+            read[file.source if self.is_by_source else ""] += rows
         sources = [
             {
                 "name": name,
                 "asked_share": float(shares[name]),
+                "read_rows": read[name],
                 "available": available[name],
                 "taken": taken[name],
                 "taken_rows": _amount(after[name], "rows"),
@@ -101,8 +106,19 @@ class Mix(LayoutStep):
         return StepResult(
             findings=list(_warnings(sources, unit)),
             figures={"unit": unit, "total": total, "sources": sources},
-            counting=counting_tokens() if data.catalog.packing else None,
+            counting=self._counting_tokens(sources) if _has_ids(data) else None,
         )
+
+    def _counting_tokens(self, sources: list[dict[str, Any]]) -> Counting:
+        """Add each source's tokens to its figures, whatever the weights count."""
+
+        def with_tokens(data: Dataset, _: object) -> StepResult:
+            files = self._by_source(data.catalog, [source["name"] for source in sources])
+            own = [each | {"tokens": _amount(files[each["name"]], "tokens")} for each in sources]
+            counting = counting_tokens() if data.catalog.packing else None
+            return StepResult(figures={"sources": own}, counting=counting)
+
+        return Counting(with_tokens, _WEIGHTS["tokens"])
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         block, offset = None, 0
@@ -141,12 +157,16 @@ class Mix(LayoutStep):
         return Uses(rows, whole, rows_weighing(rest, files, selection, order, data.cache))
 
 
-def _unit(data: Dataset) -> str:
+def _has_ids(data: Dataset) -> bool:
     ids = data.output.columns.get("input_ids")
-    if data.options.mix_by == "tokens" and not (ids and ids.item):
+    return bool(ids and ids.item)
+
+
+def _unit(data: Dataset) -> str:
+    if data.options.mix_by == "tokens" and not _has_ids(data):
         message = "--mix-by tokens counts the list `input_ids`, which these rows do not have."
         raise UsageError(message, "Add --tokenize, or mix by rows or bytes.")
-    return data.options.mix_by or ("tokens" if ids and ids.item else "rows")
+    return data.options.mix_by or ("tokens" if _has_ids(data) else "rows")
 
 
 def _amount(files: list[SourceFile], unit: str) -> int:

@@ -26,6 +26,7 @@ from reshard.model.columns import Columns
 from reshard.model.option_kinds import wrong
 from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LONGEST_ROW, SEQ_LENGTHS, Packing
+from reshard.model.row_origins import PIECE_ORIGINS, ROW_ORIGIN, origin_columns, origin_files
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
 from reshard.model.units import counted, listed
@@ -41,10 +42,12 @@ from reshard.steps.columns.loss_check import refuse_marks_under_other_names
 from reshard.steps.layout.documents import CheckDocuments, DocumentCounts, refuse_other_types
 from reshard.steps.layout.packed_sources import (
     WholeDocuments,
+    cut_before,
     keeps_tokens,
     shared_packing,
     tokens_in,
 )
+from reshard.steps.layout.piece_origins import for_each_piece
 from reshard.steps.layout.short_pieces import with_short_pieces_last
 
 BATCH_TOKENS = 1 << 20
@@ -87,7 +90,9 @@ class ChooseLists(ChoosingStep):
         kept = {
             name: kind
             for name, kind in output.items()
-            if name in (INPUT_IDS, SEQ_LENGTHS, text) or (kind.item and not kind.feature)
+            if name in (INPUT_IDS, SEQ_LENGTHS, text)
+            or kind == ROW_ORIGIN
+            or (kind.item and not kind.feature)
         }
         left_out = [name for name in output if name not in kept]
         findings = list(_dropped(left_out, "no list with a value for each token"))
@@ -106,10 +111,11 @@ class SurveyDocuments(Step):
     def prepare(self, data: Dataset) -> StepResult:
         output = data.output
         refuse_other_types("--pack", output)
-        if data.options.tokenize and list(output.columns) == [INPUT_IDS]:
+        origins = origin_columns(output)
+        if data.options.tokenize and output.columns.keys() == {INPUT_IDS, *origins}:
             return StepResult(then=[Pack(self.packing)])  # A tokenizer's ids need no check.
         loss = loss_columns(output)
-        known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss)
+        known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss, *origins)
         others = tuple(name for name in output.columns if name not in known)
         has_pieces = SEQ_LENGTHS in output.columns
         step = CheckDocuments(others, has_pieces, loss, marks_padding(data), self.packing.length)
@@ -136,6 +142,8 @@ class Pack(LayoutStep):
     columns: tuple[str, ...] = (INPUT_IDS,)  # Those that have a value for each token.
     has_pieces: bool = False  # Whether the documents have `seq_lengths`.
     survey: DocumentCounts | None = None  # Only the driver needs it.
+    origins: tuple[str, ...] = ()  # The columns that get an origin for each piece.
+    sources: tuple[str, ...] = ()  # The names of the sources to which those point.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -156,14 +164,16 @@ class Pack(LayoutStep):
 
     def _with_rows(self, data: Dataset, _: object) -> StepResult:
         packing, survey = self.packing, self.survey or DocumentCounts()
-        may_keep = keeps_tokens(data) and not survey.padding
         output = data.output.columns
+        may_keep = keeps_tokens(data) and not survey.padding and ROW_ORIGIN not in output.values()
         along = [name for name, column in survey.lists.items() if not column.other_rows]
         if not (survey.labelled_rows or data.options.pack_method):
             refuse_marks_under_other_names(along)
         along += (INPUT_IDS, *loss_columns(data.output))
         step = Pack(packing, tuple(name for name in output if name in along), SEQ_LENGTHS in output)
         before = data.catalog
+        sources = sorted({file.source for file in origin_files(before.counts) if file.source})
+        step = replace(step, origins=tuple(origin_columns(data.output)), sources=tuple(sources))
         tokens = {name: tokens_in(files) for name, files in before.splits.items()}
         documents = {name: before.rows(name) for name in before.splits}
         cutter = _Cutter(packing, len(before.steps) + 1, *step._sizes(data, survey))
@@ -181,7 +191,7 @@ class Pack(LayoutStep):
             is_counted=True,
             packing=packing,
             tokens=tokens,
-            findings=list(step._findings(output, survey)),
+            findings=[*step._findings(output, survey), *cut_before(data, packing.length)],
             figures={"documents": documents, "tokens": tokens, "padding_tokens": survey.padding},
         )
 
@@ -191,8 +201,7 @@ class Pack(LayoutStep):
             return
         order, length = Order(file.parts, weighted=True), self.packing.length
         runs = order.runs(_holding(order, blocks[0].start, blocks[-1].stop))
-        batches = (rows.batch for run in runs for rows in read(run.file))
-        stream = (Tokens.of(batch, self.columns, self.has_pieces) for batch in batches)
+        stream = (self._tokens(rows) for run in runs for rows in read(run.file))
         if self.packing.method == "best-fit":
             stream = (tokens.no_longer_than(length) for tokens in stream)
         reader = TokenReader(stream, runs[0].origins[0])
@@ -205,9 +214,14 @@ class Pack(LayoutStep):
         except EOFError:
             raise storage.changed(storage.show(file.path)) from None
 
+    def _tokens(self, rows: Rows) -> Tokens:
+        origins = {k: for_each_piece(rows, k, self.has_pieces, self.sources) for k in self.origins}
+        return Tokens.of(rows.batch, self.columns, self.has_pieces, origins)
+
     def _packed(self, schema: DataType) -> DataType:
         columns = {name: DataType("list", item=schema.columns[name].item) for name in self.columns}
-        return struct(columns | {SEQ_LENGTHS: DataType("list", item=_INT32)})
+        columns[SEQ_LENGTHS] = DataType("list", item=_INT32)
+        return struct(columns | dict.fromkeys(self.origins, PIECE_ORIGINS))
 
     def _sizes(self, data: Dataset, survey: DocumentCounts) -> tuple[float, float, float]:
         """Estimate the decoded bytes that each token, each document and each packed row adds."""
@@ -218,7 +232,10 @@ class Pack(LayoutStep):
         token = sum(kind.value_type.bit_width + 1 for kind in numbers) / 8
         token += along / max(1, tokens_in(files) + survey.padding)
         pieces = max(1, survey.pieces / sum(file.rows for file in files))
-        return token, pieces * _OFFSET_BYTES, (len(self.columns) + 2) * _OFFSET_BYTES + 1
+        names = [len(f.file) + len(f.source or "") for f in origin_files(data.catalog.counts)]
+        origins = len(self.origins) * (4 * _OFFSET_BYTES + max(names, default=0))
+        row = (len(self.columns) + len(self.origins) + 2) * _OFFSET_BYTES + origins + 1
+        return token, pieces * (_OFFSET_BYTES + origins), row
 
     def _findings(self, output: dict[str, DataType], survey: DocumentCounts) -> Iterator[Finding]:
         if survey.rows_with_gaps and survey.labelled_rows:
@@ -228,6 +245,7 @@ class Pack(LayoutStep):
         yield from (warnings := list(survey.near_misses()))
         known = {
             *self.columns,
+            *self.origins,
             SEQ_LENGTHS,
             ATTENTION_MASK,
             *(warning.column for warning in warnings),

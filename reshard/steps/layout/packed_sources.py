@@ -1,7 +1,8 @@
 """Packed outputs as sources: their rows stay packed, and their short pieces stay out of train."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Context, Rows
 from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult, replaced_by
-from reshard.errors import DataError
+from reshard.errors import DataError, Finding
 from reshard.model.catalog import SourceFile
 from reshard.model.history import EarlierOutput
 from reshard.model.options import Options
@@ -100,6 +101,24 @@ class WholeDocuments(ColumnStep):
 def is_packed(file: SourceFile) -> bool:
     """Return whether the file is a shard of a packed output."""
     return bool(file.listed and file.listed.packing)
+
+
+def cut_before(data: Dataset, length: int) -> Iterator[Finding]:
+    """Warn of each source whose documents `concat` has already cut for shorter rows."""
+    methods = {file.path: file.listed.packing for file in data.files if file.listed}
+    for output in data.catalog.listing.earlier:
+        if not (packing := methods.get(output.shards[0])) or packing.method != "concat":
+            continue
+        if packing.length < length:
+            message = (
+                f"{storage.show(output.folder)} was cut into rows of {packing.length:,} tokens, so "
+                f"no piece in the new rows of {length:,} is longer than that."
+            )
+            before = takewhile(lambda job: not job.options.get("pack"), output.jobs)
+            names = [job.output for job in before if job.options.get("tokenize")]
+            where = f"in {names[-1]}" if names else "which --tokenize without --pack writes"
+            fix = f"For longer pieces, pack the tokenized documents, {where}."
+            yield Finding("cut-documents", "warning", message, fix)
 
 
 def _refuse_unlike_lengths(outputs: Sequence[EarlierOutput]) -> None:

@@ -54,10 +54,14 @@ class Stratified(Validation):
             raise UsageError(message, "Compute a class with --add.", column=self.key)
         return replace(self, found_key=key)
 
+    @property
+    def _is_by_key(self) -> bool:
+        return False
+
     def warnings(self) -> Iterator[Finding]:
         return iter(())  # Its key is meant to be a column of classes.
 
-    def drawn(self, files: list[SourceFile], data: Dataset) -> tuple[Validation, list[int]]:
+    def drawn(self, files: list[SourceFile], data: Dataset) -> tuple[Validation, list[int] | None]:
         whole = data.sample("train", (), self.found_key.path[:1])
         folder, tasks, paths = data.cache.own_entry("ranks"), [], list[str]()
         for share in sharing.by_blocks(dict(enumerate(files))):
@@ -75,7 +79,7 @@ class Stratified(Validation):
             raise PlanError(message, "Group them with --add, or leave out --stratify.")
         table = _records(np.array(found.classes, np.uint64), np.array(found.ranks))
         path = data.share(f"thresholds-{xxhash.xxh3_128_hexdigest(table)}", table)
-        return replace(self, thresholds=path), found.rows_by_block
+        return replace(self, thresholds=path), None if self.extra else found.rows_by_block
 
     def sampler(self) -> Callable[[Rows, Ints], Mask]:
         table, order = np.frombuffer(read_shared(self.thresholds), _RECORD), self.order

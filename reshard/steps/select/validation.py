@@ -1,10 +1,13 @@
 """`--validation` moves a sample of train's rows to a split of their own.
 
 Both splits then list train's files, and this step gives each split its own side of the sample.
+A named source that the sample misses gives one row, or the rows of one key, in any case.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, groupby
 
 import numpy as np
 
@@ -12,13 +15,16 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
+from reshard.engine import sharing
+from reshard.engine.column_reading import rows_of
 from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
+from reshard.engine.step import ColumnReading, Counting, Dataset, SelectStep, Step, StepResult
 from reshard.errors import Finding, PlanError
-from reshard.model import shell
+from reshard.model import serial, shell
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import NULL
+from reshard.model.tasks import Report
 from reshard.steps.select.keys import Key
 from reshard.steps.select.repeats import (
     cause_of_repeats,
@@ -27,7 +33,7 @@ from reshard.steps.select.repeats import (
 )
 
 _AT_ONCE = 1 << 20
-_USUAL_NAMES = ("validation", "valid", "val", "dev")
+USUAL_NAMES = ("validation", "valid", "val", "dev")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Validation(SelectStep):
     population: int = 0  # The rows of train before the sample is taken.
     found_key: Key = field(default_factory=lambda: Key((), NULL))
     has_repeats: bool = False  # Whether train holds some rows more than once, by our doing.
+    extra: tuple[int, ...] = ()  # The `_tickets` that are held out for the sake of their sources.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
@@ -73,12 +80,13 @@ class Validation(SelectStep):
             fix = "Ask for fewer" + (", or divide the text with --sample-by." if is_text else ".")
             raise PlanError(message, fix)
         files = data.catalog.numbered("train", self.name)
-        step, counts = step.drawn(files, data)
-        is_weighed = any(block.weight for file in files for block in file.blocks)
-        if counts is None or is_weighed:
-            held = data.after(StepResult(step)).measure("validation", files)
-        else:
-            held = _with_rows(files, iter(counts))
+        step, held = step._sample(files, data)
+        tried: list[str] = []
+        while missed := [name for name in _missed(files, held, data.options) if name not in tried]:
+            tried += missed
+            own = ([file for file in files if file.source == name] for name in missed)
+            extra = [ticket for each in own for ticket in step._one_ticket(each, data)]
+            step, held = replace(step, extra=(*step.extra, *extra))._sample(files, data)
         if not 0 < (count := sum(file.rows for file in held)) < step.population:
             message = f"--validation takes {count:,} of the {step.population:,} rows of train."
             raise PlanError(
@@ -89,7 +97,40 @@ class Validation(SelectStep):
             for file, taken in zip(files, held, strict=True)
         )
         splits = data.catalog.splits | {"train": tuple(rest), "validation": tuple(held)}
-        return StepResult(step, splits=splits, is_counted=True, figures={"validation_rows": count})
+        findings = list(map(_too_small, _missed(files, held, data.options)))
+        result = StepResult(step, splits=splits, is_counted=True, findings=findings)
+        return replace(result, figures={"validation_rows": count})
+
+    def _sample(
+        self, files: list[SourceFile], data: Dataset
+    ) -> "tuple[Validation, list[SourceFile]]":
+        """Return the finished step, and the files with the rows that it holds out."""
+        step, counts = self.drawn(files, data)
+        is_weighed = any(block.weight for file in files for block in file.blocks)
+        if counts is None or is_weighed:
+            return step, data.after(StepResult(step)).measure("validation", files)
+        return step, _with_rows(files, iter(counts))
+
+    @property
+    def _is_by_key(self) -> bool:
+        return bool(self.key)
+
+    def _one_ticket(self, files: list[SourceFile], data: Dataset) -> list[int]:
+        """Choose a row or a key of one source, unless that would leave none of it in train."""
+        if self._is_by_key:
+            whole = data.sample("train", (), self.found_key.path[:1], self)
+            shares = sharing.by_blocks(dict(enumerate(files)))
+            readings = [replace(whole, files=tuple(share.files.values())) for share in shares]
+            found = data.survey("read keys", ticket_range, readings, list[int])
+            tickets = sorted({ticket for own in found for ticket in own})
+            return tickets[:1] if len(tickets) > 1 else []
+        blocks = [block for file in files for block in file.blocks]
+        if (rows := sum(block.rows for block in blocks)) < 2:
+            return []
+        place = int(Permutation(rows, self.seed, f"validation {files[0].source}")(np.arange(1))[0])
+        starts = list(accumulate((block.rows for block in blocks), initial=0))
+        index = bisect_right(starts, place) - 1
+        return [blocks[index].offset_for(self.name) + place - starts[index]]
 
     def with_key(self, data: Dataset) -> "Validation":
         """Check the column that decides the sample, if there is one, and note where it is."""
@@ -117,16 +158,20 @@ class Validation(SelectStep):
         for low in range(0, self.size, _AT_ONCE):
             rows = self.order.inverse(np.arange(low, min(low + _AT_ONCE, self.size)))
             totals += np.bincount(np.searchsorted(starts, rows, "right") - 1, minlength=len(starts))
+        np.add.at(totals, np.searchsorted(starts, self.extra, "right") - 1, 1)
         return self, totals.tolist()
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        if (split := context.selection.split) not in ("train", "validation"):
-            yield from batches
-            return
-        is_held = self.sampler()
-        for rows, numbers in self.numbered(batches):
-            held = is_held(rows, numbers)
-            yield rows.only(held if split == "validation" else ~held)
+        is_held, is_train = self.sampler(), context.selection.split == "train"
+        for split, own in groupby(batches, lambda rows: rows.file.split):
+            if split != "train":
+                yield from own
+                continue
+            for rows, numbers in self.numbered(own):
+                held = is_held(rows, numbers)
+                if self.extra:
+                    held = held | np.isin(self._tickets(rows, numbers), self.extra)
+                yield rows.only(~held if is_train else held)
 
     def numbered(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Ints]]:
         """Yield the rows with the numbers that they have in train before the sample is taken."""
@@ -139,8 +184,10 @@ class Validation(SelectStep):
 
     @property
     def size(self) -> int:
+        """The rows that are drawn at random. The `extra` ones take the places of some."""
         share = self.share
-        return share if isinstance(share, int) else max(1, round(share * self.population))
+        wanted = share if isinstance(share, int) else max(1, round(share * self.population))
+        return max(0, wanted - len(self.extra))
 
     @property
     def order(self) -> Permutation:
@@ -149,17 +196,46 @@ class Validation(SelectStep):
 
     def sampler(self) -> Callable[[Rows, Ints], Mask]:
         """Return a function that tells which rows are in the sample, given their numbers."""
-        return self._has_drawn_key if self.key else lambda _, rows: self.order(rows) < self.size
+        if self.key:
+            return lambda rows, numbers: self._tickets(rows, numbers) < int(self.share * 2**53)
+        return lambda _, numbers: self.order(numbers) < self.size
 
-    def _has_drawn_key(self, rows: Rows, numbers: Ints) -> Mask:
-        """Rows that have no key are drawn one by one."""
+    def _tickets(self, rows: Rows, numbers: Ints) -> Ints:
+        """Return a 53-bit hash of each row's key, or without --validation-key its number.
+
+        Rows that have no value in the key are drawn one by one.
+        """
+        if not self._is_by_key:
+            return numbers
         values = self.found_key.values(rows.batch)
         has_key = arrays.valid_mask(values)
         if self.has_repeats and not has_key.all():
             raise shared_rows_error(f"train has repeated rows, and some rows have no `{self.key}`")
         keys = np.where(has_key, row_hashes(values), mix(numbers.astype(np.uint64)))
         drawn = mix(keys ^ seed_key(self.seed, "validation key")) >> np.uint64(11)
-        return drawn < np.uint64(int(self.share * 2**53))
+        return drawn.astype(np.int64)
+
+
+def ticket_range(reading: ColumnReading, report: Report) -> list[int]:
+    """Return the lowest and the highest ticket of some rows, or nothing if there is no row."""
+    step, ends = serial.from_plain(Validation, reading.setting), list[int]()
+    for rows, numbers in step.numbered(rows_of(reading, report)):
+        if len(rows):
+            tickets = np.append(step._tickets(rows, numbers), np.array(ends, np.int64))
+            ends = [int(tickets.min()), int(tickets.max())]
+    return ends
+
+
+def _missed(files: list[SourceFile], held: list[SourceFile], options: Options) -> list[str]:
+    """Return the named sources that have rows in train, and none in the sample."""
+    names = dict.fromkeys(file.source for file in files if file.rows and file.source)
+    covered = {file.source for file in held if file.rows}
+    return [name for name in names if name not in covered and options.validation_has_all_sources]
+
+
+def _too_small(source: str) -> Finding:
+    message = f"{source} has only one row or key, which stays in train, so validation has none."
+    return Finding("too-few-rows", "warning", message, "Add data to that source.")
 
 
 def block_starts(files: list[SourceFile]) -> list[int]:
@@ -177,7 +253,7 @@ def _refuse_other_splits(catalog: Catalog, options: Options) -> None:
             "Name one with --split.",
         )
     for name in catalog.splits:
-        if name.lower() in _USUAL_NAMES:
+        if name.lower() in USUAL_NAMES:
             raise PlanError(
                 f"The source already has a validation split, named {name}.",
                 "Leave out --validation, or leave out that split's files with --exclude.",
