@@ -179,8 +179,16 @@ class PlanKeywords(RunKeywords, total=False):
     seed: int | None
     validation: int | float | str | None
     validation_key: str | None
+    validation_per_source: bool | None
     stratify: str | None
     balance: str | None
+    after_step: int | None
+    stopped_gpus: int | None
+    stopped_workers: int | None
+    stopped_batch_size: int | None
+    stopped_drop_last: bool | None
+    loader: Literal["by-node", "accelerate"] | None
+    after: Locations | None
     cache: Location | None
 
 
@@ -254,8 +262,16 @@ class ConvertKeywords(RunKeywords, total=False):
     seed: int | None
     validation: int | float | str | None
     validation_key: str | None
+    validation_per_source: bool | None
     stratify: str | None
     balance: str | None
+    after_step: int | None
+    stopped_gpus: int | None
+    stopped_workers: int | None
+    stopped_batch_size: int | None
+    stopped_drop_last: bool | None
+    loader: Literal["by-node", "accelerate"] | None
+    after: Locations | None
     cache: Location | None
 
 
@@ -263,6 +279,7 @@ class VerifyKeywords(RunKeywords, total=False):
     level: Literal["structure", "bytes", "rows"] | None
     against: Sources | None
     repair: bool | None
+    after: Locations | None
 
 
 class ShowKeywords(TypedDict, total=False):
