@@ -33,10 +33,11 @@ _COMPARED = 4  # A cut changes at most so many of the tokens before it.
 
 
 class ChatEncoding:
-    def __init__(self, content: bytes, template: ChatTemplate, train_on: str) -> None:
-        self._content, self._reference = content, Reference(content)
-        outline = Outline.of(content)
-        self.rendering = _rendering(outline, template, train_on)
+    def __init__(
+        self, content: bytes, reference: Reference, template: ChatTemplate, train_on: str
+    ) -> None:
+        self._content, self._reference, outline = content, reference, Outline.of(content)
+        self.rendering = rendering_for(outline, template, train_on)
         added = {token.content for token in outline.added_tokens}
         self._typed = re.compile(
             f"{TYPED_START}({any_of(added)}){TYPED_END}|{TYPED_START}|{TYPED_END}"
@@ -112,7 +113,7 @@ class ChatEncoding:
         return Reference(json.dumps(whole | {"added_tokens": [], "post_processor": None}).encode())
 
 
-def _rendering(outline: Outline, template: ChatTemplate, train_on: str) -> ChatRendering:
+def rendering_for(outline: Outline, template: ChatTemplate, train_on: str) -> ChatRendering:
     shown = f"The chat template {template.name}" if template.name else "The model's chat template"
     try:
         renderer = Renderer(template)

@@ -26,7 +26,7 @@ from reshard.model.units import counted, listed
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.forms import FORMS, PLAIN, BadChat
-from reshard.steps.columns.tokenizer.libraries import Failure, Ids
+from reshard.steps.columns.tokenizer.libraries import Failure, Ids, Outline
 
 if TYPE_CHECKING:
     from reshard.steps.columns.chat.encoding import ChatEncoding
@@ -120,7 +120,7 @@ class TokenizeChats(tokenize.Tokenize):
         names = [name for name in forms.columns_of(found) if name in columns.columns]
         kinds = struct({name: data.columns.columns[name] for name in [*names, text] if name})
         step = replace(self._with_tokenizer(data, text), kinds=kinds)
-        step._chat_encoding()  # It refuses a template that cannot be used.
+        _check_template(step)
 
         def replaced(before: DataType) -> DataType:
             kept = {name: kind for name, kind in before.fields if name not in kinds.columns}
@@ -128,9 +128,6 @@ class TokenizeChats(tokenize.Tokenize):
 
         counting = step._counting(data)
         return StepResult(step, replaced(data.columns), replaced(data.output), counting=counting)
-
-    def _chat_encoding(self) -> "ChatEncoding":
-        return _loaded(self.path, serial.encode(self.template), self.train_on)
 
     def _with_figures(self, data: Dataset, summaries: list[Any]) -> StepResult:
         facts, lengths, trained = Counter[str](), Counter[int](), 0
@@ -153,7 +150,10 @@ class TokenizeChats(tokenize.Tokenize):
         return StepResult(findings=[*result.findings, *warnings], figures=figures)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        chats, names = self._chat_encoding(), list(self.kinds.columns)
+        chats = _loaded(
+            self.path, bool(self.fastokens), serial.encode(self.template), self.train_on
+        )
+        names = list(self.kinds.columns)
         encode = self._encoding(True, context)
         encode_plain = self._encoding(self.parses_special, context) if self.column else encode
         found = forms.forms_among(self.kinds)
@@ -304,8 +304,17 @@ def _percentiles(rows_by_length: Counter[int]) -> dict[str, int]:
     return {k: lengths[(100 * totals).searchsorted(n * totals[-1])] for k, n in shares.items()}
 
 
-@lru_cache(maxsize=1)
-def _loaded(path: str, template: bytes, train_on: str) -> "ChatEncoding":
-    from reshard.steps.columns.chat.encoding import ChatEncoding  # Jinja is slow to import.
+def _check_template(step: TokenizeChats) -> None:
+    from reshard.steps.columns.chat.encoding import rendering_for  # Jinja is slow to import.
 
-    return ChatEncoding(read_shared(path), serial.decode(ChatTemplate, template), train_on)
+    rendering_for(Outline.of(read_shared(step.path)), step.template, step.train_on)
+
+
+@lru_cache(maxsize=1)
+def _loaded(path: str, uses_fastokens: bool, template: bytes, train_on: str) -> "ChatEncoding":
+    from reshard.steps.columns.chat.encoding import ChatEncoding
+
+    reference, _ = tokenize.loaded(path, uses_fastokens, True)
+    return ChatEncoding(
+        read_shared(path), reference, serial.decode(ChatTemplate, template), train_on
+    )

@@ -5,10 +5,13 @@ None of them adds a start or end token, truncates or pads.
 
 import importlib
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, Protocol, cast
+from unicodedata import category
 
 import msgspec
 import numpy as np
@@ -21,10 +24,6 @@ Encode = Callable[[list[str]], list[Ids]]
 
 _TEMPLATE_PROBES = ("a text", "A", "0")  # A tokenizer may know none of the letters of one.
 _UNSPELLABLE = "\U0010fffe\ufdd0\U0010ffff\ufdef"  # Unicode keeps these characters out of texts.
-# This is GPT-2's pattern for a text that is cut around each digit. Libraries disagree on `\s`.
-_WORDS = (
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|[\s]+(?![^\s\p{N}])|[\s]+"
-).replace(r"\s", "\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000")
 
 
 class Failure(Exception):
@@ -103,30 +102,65 @@ class Fastokens:
 
     def __init__(self, content: bytes) -> None:
         with _failing():
-            library = importlib.import_module("fastokens")
-            self._tokenizer = library.Tokenizer.from_json_str(_with_one_split(content).decode())
-            self._tokenizer.no_truncation()
-            self._tokenizer.no_padding()
+            self._content, with_digits = content, _with_digits_added(content)
+        self._tokenizer = self._load(with_digits or content)
+        self._knows_all_digits = not with_digits
 
     def encode(self, texts: list[str], parses_special: bool) -> list[Ids]:
+        found = self._encode(self._tokenizer, texts, parses_special)
+        for index, text in enumerate(() if self._knows_all_digits else texts):
+            if not text.isascii() and _other_numbers().search(text):
+                (found[index],) = self._encode(self._unchanged, [text], parses_special)
+        return found
+
+    @cached_property
+    def _unchanged(self) -> Any:
+        return self._load(self._content)
+
+    @staticmethod
+    def _load(content: bytes) -> Any:
         with _failing():
-            data, offsets = self._tokenizer.encode_batch_flat(
+            tokenizer = importlib.import_module("fastokens").Tokenizer.from_json_str(
+                content.decode()
+            )
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        return tokenizer
+
+    @staticmethod
+    def _encode(tokenizer: Any, texts: list[str], parses_special: bool) -> list[Ids]:
+        with _failing():
+            data, offsets = tokenizer.encode_batch_flat(
                 texts, add_special_tokens=False, split_special_tokens=not parses_special
             )
         ids = np.frombuffer(data, "<i4")
         return [ids[start:stop] for start, stop in pairwise(np.frombuffer(offsets, "<u8").tolist())]
 
 
-def _with_one_split(content: bytes) -> bytes:
-    """Where digits are split off before GPT-2's words, do both by one pattern, which is faster."""
+def _with_digits_added(content: bytes) -> bytes | None:
+    """Make 0 to 9 added tokens, where a step splits digits off before GPT-2's pattern applies.
+
+    That cuts a text at the same places, and `fastokens` is ten times as fast without the step.
+    """
     steps = (Outline.of(content).pre_tokenizer or {}).get("pretokenizers", [])
     if len(steps) != 2 or steps[0] != {"type": "Digits", "individual_digits": True}:
-        return content
-    if not _splits_as_gpt2(steps[1]) or steps[1].get("add_prefix_space"):
-        return content
-    split = {"type": "Split", "pattern": {"Regex": _WORDS}, "behavior": "Isolated", "invert": False}
-    both = {"type": "Sequence", "pretokenizers": [split, steps[1] | {"use_regex": False}]}
-    return json.dumps(json.loads(content) | {"pre_tokenizer": both}).encode()
+        return None
+    whole = json.loads(content)
+    ids, added = whole["model"]["vocab"], whole.get("added_tokens", [])
+    is_changed = whole.get("normalizer") or any(token.get("normalized") for token in added)
+    if is_changed or steps[1].get("add_prefix_space") or not _splits_as_gpt2(steps[1]):
+        return None
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+    added += [{"id": ids[digit], "content": digit, **flags} for digit in "0123456789"]
+    return json.dumps(whole | {"pre_tokenizer": steps[1], "added_tokens": added}).encode()
+
+
+@cache
+def _other_numbers() -> re.Pattern[str]:
+    """Match each character past ASCII that may be a number, in this Unicode version or a later."""
+    letters = map(chr, range(128, 2**16))
+    own = "".join(each for each in letters if category(each) in ("Nd", "Nl", "No", "Cn"))
+    return re.compile(f"[{own}\U00010000-\U0001f1e5\U0001fb00-\U0001ffff]")
 
 
 def _splits_as_gpt2(step: dict[str, Any]) -> bool:
