@@ -173,9 +173,11 @@ def require_known_order(flag: str, shown: str, manifest: Manifest) -> None:
         )
 
 
-def loader_in_words(loader: Loader) -> str:
+def loader_in_words(loader: Loader, epoch: int) -> str:
+    """Say what the order of an epoch's rows depends on."""
     splitter = "split_dataset_by_node" if loader.splitter == "by-node" else loader.splitter
+    version = ", datasets 4.6 or later" if epoch else ""
     return (
-        f"{counted(loader.gpus, 'GPU')}, {counted(loader.workers, 'worker')} for each, batches of "
-        f"{loader.batch_size:,}, {splitter} and no shuffle buffer"
+        f"{counted(loader.gpus, 'GPU')} with {counted(loader.workers, 'worker')} each, batches of "
+        f"{loader.batch_size:,}, {splitter}{version} and no shuffle buffer"
     )

@@ -70,6 +70,11 @@ def write_corpora(folder):
     (folder / "job.yaml").write_text(with_own_tokenizer(*blocks("docs/pretraining.md", "yaml")))
 
 
+def write_web_and_code(folder):
+    for name, start in {"web": 0, "code": 1000}.items():
+        write_rows(folder / "raw" / name / "a.jsonl", documents(600, start, size=400))
+
+
 def write_chats(folder):
     turns = [
         [
@@ -106,6 +111,7 @@ def with_own_tokenizer(text):
     ("guide", "write", "output", "columns"),
     [
         ("pretraining", write_corpora, "out-16", ["input_ids", "seq_lengths"]),
+        ("run", write_web_and_code, "stage2", ["input_ids", "origin", "seq_lengths"]),
         ("chat", write_chats, "masked", ["input_ids", "labels", "seq_lengths"]),
         ("media", write_media, "speech-shards", ["audio", "duration", "text"]),
     ],

@@ -130,6 +130,15 @@ def test_the_terminal_has_each_ranks_text_and_origins(tmp_path, out):
     assert "step 1 of epoch 0" in printed[-1]
 
 
+def test_each_piece_of_a_packed_row_is_printed_above_its_origin(tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"input_ids": [n, n]} for n in range(100, 124)])
+    options = {"pack": 6, "source_column": "at", "shuffle": True, "batch_size": 1}
+    reshard.convert(source, output=out, target_gpus=2, **options)
+    printed = " ".join(str(reshard.show(out, step=2, rank=0)).split())
+    ids = read_rows(out)[2]["input_ids"][::2]
+    assert " ".join(f"{n} {n} from a.jsonl row {n - 100}" for n in ids) in printed
+
+
 @pytest.mark.parametrize(
     ("shuffle", "flags", "message"),
     [

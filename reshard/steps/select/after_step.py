@@ -54,7 +54,7 @@ class AfterStep(SelectStep):
         step = replace(self, used=used)
         message = (
             f"The job on {shown} took {within:,} of the {epoch.steps:,} steps of epoch "
-            f"{epoch.number:,}, if it had {loader_in_words(loader)}."
+            f"{epoch.number:,}, if it had {loader_in_words(loader, epoch.number)}."
         )
         figures = {"epoch": epoch.number, "steps_in_epoch": within}
         result = StepResult(
