@@ -5,7 +5,6 @@ of passages from all over it.
 """
 
 import importlib
-from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -66,13 +65,16 @@ class Language(ScreeningStep):
         if len(text) <= PASSAGE_BYTES:
             code = _vote(text)
             return "" if code == UNKNOWN and len(text) < ENOUGH_BYTES else code
-        count = min(-(-len(text) // PASSAGE_BYTES), MOST_PASSAGES)
-        starts = (len(text) * index // count for index in range(count))
-        size = min(len(text) // count, PASSAGE_BYTES)
-        votes = Counter(_vote(text[start : start + size]) for start in starts)
-        wanted = sum(votes[code] for code in self.codes)
-        code, most = votes.most_common(1)[0]
-        return self.codes[0] if wanted >= most else code
+        count = min(-(-len(text) // PASSAGE_BYTES) | 1, MOST_PASSAGES)  # It is always odd.
+        size, votes = min(len(text) // count, PASSAGE_BYTES), dict[str, int]()
+        for index in range(count):
+            start = len(text) * index // count
+            code = _vote(text[start : start + size])
+            code = self.codes[0] if code in self.codes else code
+            votes[code] = votes.get(code, 0) + 1
+            if 2 * votes[code] > count:
+                return code
+        return max(votes, key=lambda code: (votes[code], code in self.codes))
 
     def finish(self, kept: Rows, verdicts: pa.StructArray, totals: TaskTotals) -> Rows:
         totals.count("short_rows", verdicts.field("is short").true_count)

@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
-from reshard.columnar.hashing import Hashes, mix
+from reshard.columnar.hashing import Hashes
 from reshard.columnar.key_hashes import key_hashes
 from reshard.steps.select.contamination.letters import SPACE, UNSPACED, Alphabet, letter_symbol
-from reshard.steps.select.text.spans import PIECE_BYTES, SpanHasher, are_first, joined
+from reshard.steps.select.text.spans import BASE, PIECE_BYTES, SpanHasher, are_first, joined
 
 Grams = NDArray[np.uint32]
 
 WORDS = 5
-_WORD_BASE = np.uint64(0xD6E8FEB86659FD93)
 _HALF = np.uint64(32)
 _GAP = re.compile(r"[\s，。]|\Z")  # noqa: RUF001 - These are the Chinese comma and full stop.
 
@@ -41,23 +40,21 @@ def gram_sets(texts: pa.Array) -> tuple[pa.Array, Ints]:
     words, edges = _words(*joined(texts))
     counts = np.diff(edges)
     words = np.concatenate([words, np.zeros(WORDS, np.uint64)])
-    grams = words[: 1 - WORDS].copy()
+    grams = words[: 1 - WORDS] * BASE
     for shift in range(1, WORDS):
-        grams *= _WORD_BASE
         grams += words[shift:][: len(grams)]
-    grams = mix(grams)
-    firsts, short = (
-        grams.take(edges[:-1]),
-        np.flatnonzero(arrays.valid_mask(texts) & (counts < WORDS)),
-    )
-    firsts[short] = key_hashes([texts.take(arrays.from_numpy(short))])[:, 0]
+        grams *= BASE
+    firsts = grams.take(edges[:-1])
+    if len(short := np.flatnonzero(arrays.valid_mask(texts) & (counts < WORDS))):
+        firsts[short] = key_hashes([texts.take(arrays.from_numpy(short))])[:, 0]
 
     # A key has a row's index above a gram, so that one sort serves all the rows.
     rows = np.arange(len(texts) + 1, dtype=np.uint64) << _HALF
-    keys = grams[:-1] >> _HALF | np.repeat(rows[:-1], counts)
-    is_whole = np.ones(len(keys) + WORDS, np.bool_)
-    is_whole[edges[1:, None] - np.arange(1, WORDS)] = False  # These reach into the next text.
-    keys = np.concatenate([keys[is_whole[: len(keys)]], rows[short] | firsts[short] >> _HALF])
+    grams >>= _HALF
+    grams[:-1] |= np.repeat(rows[:-1], counts)
+    # The grams that reach past the end of their text go to a row after the last.
+    grams[(edges[1:, None] - np.arange(1, WORDS)).clip(-1)] = grams[-1] = rows[-1]
+    keys = np.concatenate([grams, rows[short] | firsts[short] >> _HALF])
     keys.sort()
     keys = keys[are_first(keys)]
     parts = (arrays.from_numpy(each) for each in (keys.searchsorted(rows), keys.astype(np.uint32)))

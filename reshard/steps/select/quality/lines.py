@@ -20,12 +20,12 @@ class Cleaned(NamedTuple):
     curly_brackets: Measures  # The lines with a `{`.
 
 
-def cleaned(pages: Pages, fewest_words: float, longest_word: float) -> Cleaned:
-    """Here a word is whatever lies between spaces."""
+def cleaned(pages: Pages, wanted: Mask, fewest_words: float, longest_word: float) -> Cleaned:
+    """Clean the wanted pages, and empty the others. Here a word is what lies between spaces."""
     is_space = pages.characters.is_space
     edges = np.flatnonzero(is_space[1:] != is_space[:-1]) + 1
     starts, stops = edges[::2], edges[1::2]
-    spans = pages.stripped(pages.lines)
+    spans = pages.stripped(pages.lines.only(wanted[pages.lines.pages]))
 
     def in_each_line(places: arrays.Ints) -> arrays.Ints:
         return places.searchsorted(spans.stops) - places.searchsorted(spans.starts)

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 
 from reshard.columnar.arrays import Ints
-from reshard.columnar.hashing import mix
 from reshard.steps.select.quality.pages import Measures, Pages, Spans, first_equals, ratio
 from reshard.steps.select.quality.words import symbols_of
 from reshard.steps.select.text.spans import BASE, SpanHasher, are_first
@@ -19,9 +18,12 @@ SENTENCE_ENDS = ".!?。！？．｡‼‽⁇⁈⁉؟۔।॥።։"  # noqa: RUF0
 
 def gopher(pages: Pages) -> Measured:
     characters, words = pages.characters, pages.words
-    is_real = ~pages.is_punctuation
-    count = pages.word_counts - pages.total(words.pages[pages.is_punctuation])
-    length = ratio(pages.total(words.pages, np.where(is_real, words.lengths, 0)), count)
+    marks_only = words.only(pages.is_punctuation)
+    count = pages.word_counts - pages.total(marks_only.pages)
+    size = pages.total(words.pages, words.lengths) - pages.total(
+        marks_only.pages, marks_only.lengths
+    )
+    length = ratio(size, count)
     yield from (("gopher.min_words", count), ("gopher.max_words", count))
     yield from (("gopher.min_word_length", length), ("gopher.max_word_length", length))
 
@@ -44,7 +46,7 @@ def gopher(pages: Pages) -> Measured:
 
 @cache
 def _hash_of(word: str) -> np.uint64:
-    return np.uint64(mix(SpanHasher(symbols_of(word))(np.array([0]), np.array([len(word)])))[0])
+    return np.uint64(SpanHasher(symbols_of(word))(np.array([0]), np.array([len(word)]))[0])
 
 
 def _spaced(places: Ints, step: int) -> Ints:

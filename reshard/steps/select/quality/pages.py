@@ -8,10 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from reshard.columnar.arrays import Ints
-from reshard.columnar.hashing import Hashes, mix
+from reshard.columnar.hashing import Hashes
 from reshard.engine.rows import Mask
 from reshard.steps.select.quality.words import DIGIT, LINE_BREAK, PUNCTUATION, Characters
-from reshard.steps.select.text.spans import SpanHasher, are_first, joined
+from reshard.steps.select.text.spans import BASE, SpanHasher, are_first, joined
 
 Measures = NDArray[np.float64]  # One number for each page.
 
@@ -26,7 +26,8 @@ class Spans(NamedTuple):
         return self.stops - self.starts
 
     def only(self, chosen: Mask) -> "Spans":
-        return Spans(self.starts[chosen], self.stops[chosen], self.pages[chosen])
+        at = np.flatnonzero(chosen)
+        return Spans(self.starts.take(at), self.stops.take(at), self.pages.take(at))
 
 
 class Pages:
@@ -61,7 +62,7 @@ class Pages:
 
     @cached_property
     def word_hashes(self) -> Hashes:
-        return mix(self.hasher(self.words.starts, self.words.stops))
+        return self.hasher(self.words.starts, self.words.stops)
 
     @cached_property
     def is_punctuation(self) -> Mask:
@@ -74,9 +75,11 @@ class Pages:
 
     def _words_within(self, chosen: Mask) -> Mask:
         """Return whether all characters of each word are among the chosen ones."""
-        found, places = chosen.take(self.words.starts), np.flatnonzero(chosen)
-        starts, stops = self.words.starts[found], self.words.stops[found]
-        found[found] = places.searchsorted(stops) - places.searchsorted(starts) == stops - starts
+        starts, stops, _ = self.words
+        found = chosen.take(starts) & chosen.take(stops - 1)
+        if len(unsure := np.flatnonzero(found & (stops - starts > 2))):
+            edges = np.stack([starts[unsure], stops[unsure]], axis=1).ravel()
+            found[unsure] = np.logical_and.reduceat(chosen[: edges[-1] + 1], edges)[::2]
         return found
 
     @cached_property
@@ -125,7 +128,8 @@ def first_equals(hashes: Hashes, pages: Ints) -> Ints:
     """Return for each hash the index of the first one on its page that is equal to it."""
     # With its index in the low bits of each key, a plain sort does the work of a stable argsort.
     bits = np.uint64(len(hashes).bit_length())
-    keys = mix(hashes + pages.view(np.uint64)) << bits | np.arange(len(hashes), dtype=np.uint64)
+    keys = (hashes * BASE + pages.view(np.uint64)) * BASE >> bits << bits
+    keys |= np.arange(len(hashes), dtype=np.uint64)
     keys.sort()
     order = (keys & np.uint64(2 ** int(bits) - 1)).view(np.int64)
     is_first, firsts = are_first(keys >> bits), np.empty(len(hashes), np.int64)

@@ -1,6 +1,7 @@
 """`--quality` drops the pages that fail published rules. The rules of c4 also remove lines."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,41 +39,38 @@ class Quality(ScreeningStep):
     def judge(self, texts: pa.Array) -> dict[str, pa.Array]:
         import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
 
-        measured, cleaned = self._measured(texts)
+        from reshard.steps.select.quality.lines import cleaned
+
         reasons, details = [""] * len(texts), [""] * len(texts)
-        is_dropped = np.zeros(len(texts), np.bool_)
-        for rule, values in measured:
-            limit = self._threshold(rule)
-            fails = values < limit if ".min_" in rule else values > limit
-            for row in np.flatnonzero(fails & ~is_dropped).tolist():
-                reasons[row], details[row] = rule, f'"value": {values[row]:.6g}'
-            is_dropped |= fails
-        is_new = pc.and_(pc.not_equal(cleaned, texts), arrays.from_numpy(~is_dropped))
+        is_kept = np.ones(len(texts), np.bool_)
+
+        def apply(measured: Iterable[tuple[str, Measures]]) -> None:
+            for rule, values in measured:
+                limit = self._threshold(rule)
+                fails = values < limit if ".min_" in rule else values > limit
+                for row in np.flatnonzero(fails & is_kept).tolist():
+                    reasons[row], details[row] = rule, f'"value": {values[row]:.6g}'
+                    is_kept[row] = False
+
+        pages, new = Pages(texts), texts
+        if "gopher" in self.rule_sets:
+            apply(measures.gopher(pages))
+        if "repetition" in self.rule_sets:
+            apply(measures.repetition(pages))
+        if "c4" in self.rule_sets:
+            limits = self._threshold("c4.min_line_words"), self._threshold("c4.max_word_length")
+            new, lorem_ipsum, curly_brackets = cleaned(pages, is_kept, *limits)
+            pages = Pages(new)
+            apply([("c4.max_lorem_ipsum", lorem_ipsum), ("c4.max_curly_brackets", curly_brackets)])
+            apply([("c4.min_sentences", measures.sentences(pages))])
+        if "fineweb" in self.rule_sets:
+            apply(measures.fineweb(pages, self._threshold("fineweb.short_line_length")))
+        is_new = pc.and_(pc.not_equal(new, texts), arrays.from_numpy(is_kept))
         return {
             "reason": arrays.from_texts(reasons),
             "detail": arrays.from_texts(details),
-            "new text": pc.if_else(is_new, cleaned, pa.nulls(len(texts), texts.type)),
+            "new text": pc.if_else(is_new, new, pa.nulls(len(texts), texts.type)),
         }
-
-    def _measured(self, texts: pa.Array) -> tuple[list[tuple[str, Measures]], pa.Array]:
-        """Return each rule's measure of each page, and the texts as the rules leave them."""
-        from reshard.steps.select.quality.lines import cleaned
-
-        pages, found = Pages(texts), list[tuple[str, Measures]]()
-        if "gopher" in self.rule_sets:
-            found += measures.gopher(pages)
-        if "repetition" in self.rule_sets:
-            found += measures.repetition(pages)
-        if "c4" in self.rule_sets:
-            limits = self._threshold("c4.min_line_words"), self._threshold("c4.max_word_length")
-            texts, lorem_ipsum, curly_brackets = cleaned(pages, *limits)
-            pages = Pages(texts)
-            found.append(("c4.max_lorem_ipsum", lorem_ipsum))
-            found.append(("c4.max_curly_brackets", curly_brackets))
-            found.append(("c4.min_sentences", measures.sentences(pages)))
-        if "fineweb" in self.rule_sets:
-            found += measures.fineweb(pages, self._threshold("fineweb.short_line_length"))
-        return found, texts
 
     def _threshold(self, rule: str) -> float:
         given = self.thresholds.get(rule, THRESHOLDS[rule])

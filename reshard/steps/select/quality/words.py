@@ -19,7 +19,7 @@ from reshard.steps.select.text.spans import are_first
 # The kinds of character, in an order that lets a comparison test for several.
 LINE_BREAK, SPACE, LOWER, UPPER, DIGIT, SYMBOL, PUNCTUATION = range(1, 8)
 _KIND_SHIFT = 24  # A symbol has a character's kind above its code point.
-_ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Mt", "Jr", "Gen", "Rev", "Inc", "vs")
+_TITLES = np.array(["Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Mt", "Jr", "Gen", "Rev", "Inc", "Ltd"])
 _CLITICS = ("s", "t", "d", "m", "ll", "re", "ve")
 
 
@@ -100,13 +100,12 @@ class Characters:
         """Return whether each period ends an initial or a title, and so belongs to it."""
         found = self.are_letters(periods - 1) & self.are(periods - 2, ' \n.(“"')
         for length in (2, 3, 4):
-            words = self._words_at(periods - length, length)
-            found |= np.isin(words, _ABBREVIATIONS) & ~self.are_letters(periods - length - 1)
-        return found & ~self.are(periods + 1, ".")
-
-    def _words_at(self, at: Ints, length: int) -> NDArray[np.str_]:
-        symbols = self.symbols.take(at[:, None] + np.arange(length), mode="clip")
-        return (symbols & np.uint32(2**_KIND_SHIFT - 1)).view(f"U{length}").ravel()
+            starts = periods - length
+            likely = np.flatnonzero(self.kinds.take(starts, mode="clip") == UPPER)
+            letters = self.symbols.take(starts[likely, None] + np.arange(length), mode="clip")
+            words = (letters & np.uint32(2**_KIND_SHIFT - 1)).view(f"U{length}")
+            found[likely] |= (words == _TITLES).any(axis=1)
+        return np.asarray(found & ~self.are(periods + 1, "."))
 
     def _inner_cuts(self, starts: Ints, stops: Ints) -> list[Ints]:
         """Return the cuts at the runs of marks that have a letter or digit on both sides."""

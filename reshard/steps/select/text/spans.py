@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
+from reshard.steps.select.contamination.letters import Symbols
 
-PIECE_BYTES = 2**17  # The arrays for so much text stay in the processor's cache.
+PIECE_BYTES = 2**18  # The arrays for so much text stay in the processor's cache.
 PIECE_ROWS = 2**11
-BASE = np.uint64(0x9E3779B97F4A7C15)  # It is odd, so it has an inverse modulo 2**64.
+BASE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it joins hashes in order.
 
 
 def in_pieces(texts: pa.Array) -> Iterator[pa.Array]:
@@ -33,29 +34,34 @@ def joined(texts: pa.Array) -> tuple[str, Ints]:
 
 
 class SpanHasher:
-    """A span's hash is a polynomial, which makes it the difference of two running sums."""
+    """A span's hash is a polynomial, which makes it the difference of two running sums.
 
-    def __init__(self, symbols: NDArray[np.uint32]) -> None:
+    It has 32 bits, which is enough to tell the words and lines of a text apart.
+    """
+
+    def __init__(self, symbols: Symbols) -> None:
         is_usual = len(symbols) < 2 * PIECE_BYTES
         powers, self._inverses = _usual_powers() if is_usual else _powers(len(symbols) + 1)
-        self._sums = np.zeros(len(symbols) + 1, np.uint64)
+        self._sums = np.zeros(len(symbols) + 1, np.uint32)
         np.multiply(symbols, powers[: len(symbols)], out=self._sums[1:])
-        np.cumsum(self._sums, out=self._sums)
+        np.cumsum(self._sums, out=self._sums, dtype=np.uint32)
 
     def __call__(self, starts: Ints, stops: Ints) -> Hashes:
-        return (self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts)
+        hashes = (self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts)
+        return hashes.astype(np.uint64)
 
 
-def _powers(count: int) -> tuple[Hashes, Hashes]:
+def _powers(count: int) -> tuple[Symbols, Symbols]:
     """Return the base's powers from the first on, and the inverses of those from the zeroth on."""
-    factors = np.array([[BASE], [pow(int(BASE), -1, 2**64)]], np.uint64).repeat(count, axis=1)
+    base = 0x9E3779B5  # It is odd, so it has an inverse modulo 2**32.
+    factors = np.array([[base], [pow(base, -1, 2**32)]], np.uint32).repeat(count, axis=1)
     factors[1, 0] = 1
-    powers, inverses = factors.cumprod(axis=1, out=factors)
+    powers, inverses = factors.cumprod(axis=1, out=factors, dtype=np.uint32)
     return powers, inverses
 
 
 @cache
-def _usual_powers() -> tuple[Hashes, Hashes]:
+def _usual_powers() -> tuple[Symbols, Symbols]:
     return _powers(2 * PIECE_BYTES)
 
 
