@@ -56,7 +56,7 @@ class Alphabet:
 
     def reduce(self, text: str, marks: Ints) -> tuple[Symbols, Ints]:
         """Return the text's symbols, and where these offsets in the text lie among them."""
-        codes = np.frombuffer(text.encode("utf-32-le"), "<u4").astype(np.intp)
+        codes = np.array([text]).view(np.uint32)[: len(text)]
         symbols = self._single.take(codes)
         odd = np.flatnonzero(symbols <= _NOT_ONE)
         if len(unknown := odd[symbols[odd] == _UNKNOWN]):

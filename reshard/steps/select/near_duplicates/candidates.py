@@ -35,15 +35,23 @@ def band_count(similarity: float) -> int:
     return BINS // 4 if similarity >= 0.65 else BINS // 2
 
 
-def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> Spilled:
-    """Return the distinct bands of rows that all have a gram. `firsts` is as in `gram_sets`."""
+def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> Iterator[Spilled]:
+    """Yield the distinct bands of the rows that have a gram. `firsts` is as in `gram_sets`."""
     counts, grams = grams_in(sets)
+    if not len(grams):
+        return
+    numbers, firsts, counts = (each[counts > 0] for each in (numbers, firsts, counts))
     starts = np.cumsum(counts) - counts
-    cells = (grams >> _BIN_SHIFT) + np.repeat(np.arange(len(counts)) * BINS, counts)
+    bins = grams >> _BIN_SHIFT
+    is_least = are_first(bins)  # Whether a gram is the first of its bin.
+    is_least[starts] = True
+    least = np.flatnonzero(is_least)
+    in_each_row = np.diff(least.searchsorted(starts), append=len(least))
+    cells = bins.take(least) + np.repeat(np.arange(len(counts)) * BINS, in_each_row)
     signatures = np.zeros((len(counts), BINS), np.uint32)
-    signatures.ravel()[: cells[-1] + 1] = np.repeat(grams, np.diff(cells, prepend=-1))
+    signatures.ravel()[: cells[-1] + 1] = np.repeat(grams.take(least), np.diff(cells, prepend=-1))
     # After a row's last gram, its first one comes again.
-    is_past = np.arange(BINS, dtype=np.uint32) > (grams[starts + counts - 1] >> _BIN_SHIFT)[:, None]
+    is_past = np.arange(BINS, dtype=np.uint32) > bins[starts + counts - 1, None]
     np.copyto(signatures, grams[starts, None], where=is_past)
     halves = signatures.view(np.uint64).reshape(len(counts), band_count(similarity), -1)
     keys = halves[:, :, 0] * BASE + halves[:, :, -1]
@@ -51,12 +59,10 @@ def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> 
     is_new = np.ones(keys.shape, np.bool_)
     is_new[:, 1:] = keys[:, 1:] != keys[:, :-1]
     rows = np.repeat(np.arange(len(counts)), np.count_nonzero(is_new, axis=1))
-    bitmaps = np.bitwise_or.reduceat(np.int64(1) << (grams & 63).astype(np.int64), starts)
+    bitmaps = np.bitwise_or.reduceat(np.left_shift(1, grams & 63, dtype=np.int64), starts)
     fields = [arrays.from_numpy(each.take(rows)) for each in (numbers, bitmaps)]
     places = (mix(keys[is_new]) >> np.uint64(64 - KEY_BITS)).view(np.int64)
-    return Spilled(
-        pa.StructArray.from_arrays(fields, list(BAND.columns)), places, counts.take(rows)
-    )
+    yield Spilled(pa.StructArray.from_arrays(fields, list(BAND.columns)), places, counts.take(rows))
 
 
 def pairs_in(parts: Iterator[Spilled], similarity: float) -> Iterator[tuple[Ints, Ints]]:
@@ -65,8 +71,9 @@ def pairs_in(parts: Iterator[Spilled], similarity: float) -> Iterator[tuple[Ints
     The parts hold one bucket's bands in the order of their rows. Only the bands that a later one
     may be paired with are held, so a bucket takes no more memory when one group fills it.
     """
-    held = np.zeros((4, 0), np.int64)
+    bands, is_held = np.zeros((4, 0), np.int64), np.zeros(0, np.bool_)
     for part in parts:
+        held = bands.compress(is_held, axis=1)
         fields = [arrays.bytes_of(field).view(np.int64) for field in part.rows.flatten()]
         bands = np.concatenate([held, np.stack([part.places, *fields, part.weights])], axis=1)
         # With its index in the low bits of each key, a plain sort does a stable argsort's work.
@@ -81,7 +88,6 @@ def pairs_in(parts: Iterator[Spilled], similarity: float) -> Iterator[tuple[Ints
             own, other = (grouped.take(each[is_due[later]], axis=1) for each in (later, earlier))
             is_likely = (other[_NUMBER] < own[_NUMBER]) & _may_be_similar(own, other, similarity)
             yield own[_NUMBER, is_likely], other[_NUMBER, is_likely]
-        held = bands.compress(is_held, axis=1)
 
 
 def _links(

@@ -13,12 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
-from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix
 from reshard.exchange.spill_file import damaged
 from reshard.model.units import KIB, MIB
-from reshard.steps.select.near_duplicates.grams import grams_in
+from reshard.steps.select.near_duplicates.grams import Grams, grams_in
 
 # The columns of a matrix of records. The last two are there to notice a damaged file.
 NUMBER, START, COUNT, POSITION, BYTES, _SUM, _CHECK = range(7)
@@ -32,7 +31,7 @@ class GramWriter:
     def add(self, numbers: Ints, sets: pa.Array, positions: Ints, sizes: Ints) -> None:
         counts, grams = grams_in(sets)
         starts = self._grams.tell() + _GRAM_BYTES * (np.cumsum(counts) - counts)
-        fields = np.stack([numbers, starts, counts, positions, sizes, _sums(sets)], axis=1)
+        fields = np.stack([numbers, starts, counts, positions, sizes, _sums(counts, grams)], axis=1)
         self._records.write(np.column_stack([fields, _checks(fields)]).data)
         self._grams.write(grams.data)
 
@@ -62,17 +61,17 @@ class GramFiles:
                 raise damaged(path)
         return np.concatenate(parts)
 
-    def sets(self, records: Ints) -> pa.Array:
+    def sets(self, records: Ints) -> list[Grams]:
         """Return the grams of the rows that have these records."""
-        parts = []
+        sets: list[Grams] = []
         for index, own in self._by_stretch(records[:, NUMBER]):
             path, counts = self._path(index, "grams"), records[own, COUNT]
             data = _read(path, records[own, START].tolist(), (counts * _GRAM_BYTES).tolist())
-            offsets, grams = np.cumsum(np.append(0, counts)), np.frombuffer(data, np.uint32)
-            parts.append(pa.LargeListArray.from_arrays(*map(arrays.from_numpy, (offsets, grams))))
-            if (_sums(parts[-1]) != records[own, _SUM]).any():
+            grams = np.frombuffer(data, np.uint32)
+            if (_sums(counts, grams) != records[own, _SUM]).any():
                 raise damaged(path)
-        return pa.concat_arrays(parts)
+            sets += (grams[low:high] for low, high in pairwise([0, *np.cumsum(counts).tolist()]))
+        return sets
 
     def _path(self, index: int, kind: str) -> str:
         return storage.join(self.folder, f"{index}.{kind}")
@@ -84,8 +83,7 @@ class GramFiles:
         )
 
 
-def _sums(sets: pa.Array) -> Ints:
-    counts, grams = grams_in(sets)
+def _sums(counts: Ints, grams: Grams) -> Ints:
     sums, filled = np.zeros(len(counts), np.int64), counts > 0
     sums[filled] = np.add.reduceat(grams, (np.cumsum(counts) - counts)[filled], dtype=np.uint32)
     return sums

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,12 @@ from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
 from reshard.columnar.key_hashes import key_hashes
 from reshard.steps.select.contamination.letters import SPACE, UNSPACED, Alphabet, letter_symbol
-from reshard.steps.select.text.spans import BASE, PIECE_BYTES, SpanHasher, are_first, joined
+from reshard.steps.select.text.spans import BASE, SpanHasher, are_first, in_pieces, joined
 
 Grams = NDArray[np.uint32]
 
 WORDS = 5
+_WINDOW = 2**18  # About the most characters that are divided into words at once.
 _HALF = np.uint64(32)
 _GAP = re.compile(r"[\s，。]|\Z")  # noqa: RUF001 - These are the Chinese comma and full stop.
 
@@ -37,28 +39,35 @@ def gram_sets(texts: pa.Array) -> tuple[pa.Array, Ints]:
 
     A text with too few words has one gram, which is a hash of the whole text. A null has none.
     """
-    words, edges = _words(*joined(texts))
-    counts = np.diff(edges)
-    words = np.concatenate([words, np.zeros(WORDS, np.uint64)])
-    grams = words[: 1 - WORDS] * BASE
-    for shift in range(1, WORDS):
-        grams += words[shift:][: len(grams)]
-        grams *= BASE
-    firsts = grams.take(edges[:-1])
-    if len(short := np.flatnonzero(arrays.valid_mask(texts) & (counts < WORDS))):
-        firsts[short] = key_hashes([texts.take(arrays.from_numpy(short))])[:, 0]
+    sets, firsts = zip(*map(_gram_sets, in_pieces(texts, _WINDOW // 2)), strict=True)
+    return pa.concat_arrays(sets), np.concatenate(firsts).view(np.int64)
 
-    # A key has a row's index above a gram, so that one sort serves all the rows.
-    rows = np.arange(len(texts) + 1, dtype=np.uint64) << _HALF
-    grams >>= _HALF
-    grams[:-1] |= np.repeat(rows[:-1], counts)
-    # The grams that reach past the end of their text go to a row after the last.
-    grams[(edges[1:, None] - np.arange(1, WORDS)).clip(-1)] = grams[-1] = rows[-1]
-    keys = np.concatenate([grams, rows[short] | firsts[short] >> _HALF])
-    keys.sort()
-    keys = keys[are_first(keys)]
-    parts = (arrays.from_numpy(each) for each in (keys.searchsorted(rows), keys.astype(np.uint32)))
-    return pa.LargeListArray.from_arrays(*parts), firsts.view(np.int64)
+
+def _gram_sets(texts: pa.Array) -> tuple[pa.Array, Hashes]:
+    words, edges = _words(*joined(texts))
+    words = np.concatenate([words, np.zeros(WORDS, np.uint64)])
+    hashes = words[: 1 - WORDS] * BASE
+    for shift in range(1, WORDS):
+        hashes += words[shift:][: len(hashes)]
+        hashes *= BASE
+    firsts, counts = hashes.take(edges[:-1]), np.diff(edges) - (WORDS - 1)
+    grams = (hashes >> _HALF).astype(np.uint32)
+    own = [
+        grams[start : start + count]
+        for start, count in zip(edges.tolist(), counts.clip(0).tolist(), strict=False)
+    ]
+    if len(short := np.flatnonzero(arrays.valid_mask(texts) & (counts < 1))):
+        firsts[short] = key_hashes([texts.take(arrays.from_numpy(short))])[:, 0]
+        for row, gram in zip(short, (firsts[short, None] >> _HALF).astype(np.uint32), strict=True):
+            own[row] = gram
+    for each in own:
+        each.sort()
+    grams, offsets = np.concatenate(own), np.cumsum([0, *map(len, own)])
+    is_new = are_first(grams)
+    is_new[offsets[offsets < len(grams)]] = True
+    offsets -= np.flatnonzero(~is_new).searchsorted(offsets)
+    parts = map(arrays.from_numpy, (offsets, grams[is_new]))
+    return pa.LargeListArray.from_arrays(*parts), firsts
 
 
 def _words(text: str, marks: Ints) -> tuple[Hashes, Ints]:
@@ -83,7 +92,7 @@ def _words(text: str, marks: Ints) -> tuple[Hashes, Ints]:
 def _windows(text: str) -> Iterator[tuple[int, int]]:
     """Cut a long text, to bound memory. Each part starts and ends with a gap between words."""
     start = 0
-    while gap := _GAP.search(text, start + PIECE_BYTES * 3 // 2):
+    while gap := _GAP.search(text, start + _WINDOW):
         if gap.end() >= len(text):
             break
         yield start, gap.end()
@@ -97,11 +106,13 @@ def grams_in(sets: pa.Array) -> tuple[Ints, Grams]:
     return np.diff(offsets), arrays.bytes_of(items).view(np.uint32)
 
 
-def jaccard(one: pa.Array, other: pa.Array) -> NDArray[np.float64]:
-    """Return the Jaccard index of each pair of sets."""
-    pairs = np.arange(len(one) + 1, dtype=np.uint64) << _HALF
-    sides = [grams_in(one), grams_in(other)]
-    keys = np.concatenate([np.repeat(pairs[:-1], sizes) | grams for sizes, grams in sides])
-    keys.sort(kind="stable")  # This kind only has to merge the two sorted halves.
-    union = np.diff(keys[are_first(keys)].searchsorted(pairs))
-    return np.asarray((sides[0][0] + sides[1][0] - union) / union)
+def jaccard(ones: list[Grams], others: list[Grams]) -> NDArray[np.float64]:
+    """Return the Jaccard index of each pair of sets, none of which is empty."""
+    sets = [each for pair in zip(ones, others, strict=True) for each in pair]
+    grams, edges = np.concatenate(sets), np.cumsum([0, *map(len, sets)])[::2]
+    for start, stop in pairwise(edges.tolist()):
+        grams[start:stop].sort()
+    is_new = are_first(grams)
+    is_new[edges[:-1]] = True
+    union = np.add.reduceat(is_new, edges[:-1], dtype=np.int32)
+    return np.asarray((np.diff(edges) - union) / union)

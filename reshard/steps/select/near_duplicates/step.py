@@ -40,13 +40,13 @@ from reshard.steps.select import matches
 from reshard.steps.select.near_duplicates import candidates, grams
 from reshard.steps.select.near_duplicates.gram_files import BYTES, COUNT, POSITION, GramFiles
 from reshard.steps.select.text.screening import require_text, text_sizes
-from reshard.steps.select.text.spans import are_first, in_pieces
+from reshard.steps.select.text.spans import are_first
 
-BUCKET_BANDS = 2**19
+BUCKET_BANDS = 2**17
 BUCKET_ROWS = 2**13  # The pairs of so many later rows make a bucket.
 PART_BYTES = 8 * MIB  # So much of a bucket is read at once.
 _BAND_BYTES = 32
-_PAIRS_AT_ONCE, _GRAMS_AT_ONCE = 2**15, 2**18
+_PAIRS_AT_ONCE, _GRAMS_AT_ONCE = 2**14, 2**17
 
 # The place of a pair or a match is its later row's number. A match weighs that row's bytes.
 _INT = DataType("int64")
@@ -146,25 +146,21 @@ def scatter_bands(request: SignTask, report: Report) -> list[int]:
 
     def look(rows: Rows) -> pa.RecordBatch:
         texts = values_at(rows.batch, job.path).cast(pa.large_string())
-        sets, firsts = zip(*map(grams.gram_sets, in_pieces(texts)), strict=True)
-        columns = {"first": np.concatenate(firsts), "position": matches.positions_of(rows)}
-        columns[SIZE] = text_sizes(texts)
-        converted = {name: arrays.from_numpy(values) for name, values in columns.items()}
-        return pa.record_batch({"grams": pa.concat_arrays(sets), **converted})
+        sets, firsts = grams.gram_sets(texts)
+        numbers = map(arrays.from_numpy, (firsts, matches.positions_of(rows), text_sizes(texts)))
+        return pa.record_batch([sets, *numbers], ["grams", "first", "position", SIZE])
 
     def bands() -> Iterator[Spilled]:
         with job.files.writer(request.index) as writer:
             for batch, numbers in request.stretch.read([job.path[0]], look, report):
-                numbers, (firsts, positions, sizes) = (
-                    numbers + request.first,
-                    _ints(batch.columns[1:]),
-                )
+                firsts, positions, sizes = _ints(batch.columns[1:])
+                numbers += request.first
                 writer.add(numbers, batch["grams"], positions, sizes)
-                filled = np.flatnonzero(counts := grams.grams_in(batch["grams"])[0])
-                for part in _parts(counts[filled] + candidates.BINS):
-                    own = filled[part]
-                    sets = batch["grams"].take(arrays.from_numpy(own))
-                    yield candidates.bands_of(numbers[own], sets, firsts[own], job.similarity)
+                for part in _parts(grams.grams_in(batch["grams"])[0] + candidates.BINS):
+                    sets = batch["grams"][part]
+                    yield from candidates.bands_of(
+                        numbers[part], sets, firsts[part], job.similarity
+                    )
 
     return spill.scatter(bands(), request.target, lambda _: report(0))
 
@@ -212,7 +208,7 @@ def _matches(later: Ints, earlier: Ints, job: NearSearch) -> Spilled:
     for part in _parts(records[indices, COUNT].sum(axis=0)):
         used, sides = np.unique(indices[:, part], return_inverse=True)
         sets = job.files.sets(records[used])
-        one, other = (sets.take(arrays.from_numpy(side)) for side in sides.reshape(2, -1))
+        one, other = ([sets[index] for index in side] for side in sides.reshape(2, -1).tolist())
         similarities[part] = grams.jaccard(one, other)
     similar = np.flatnonzero(similarities >= job.similarity)
     own, matched = records[indices[:, similar]]

@@ -17,11 +17,11 @@ PIECE_ROWS = 2**11
 BASE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it joins hashes in order.
 
 
-def in_pieces(texts: pa.Array) -> Iterator[pa.Array]:
-    """Cut an array of texts into slices. Only a slice of one text can be over `PIECE_BYTES`."""
+def in_pieces(texts: pa.Array, size: int = PIECE_BYTES) -> Iterator[pa.Array]:
+    """Cut an array of texts into slices. Only a slice of one text can be over `size` bytes."""
     offsets, start = arrays.offsets_of(texts).astype(np.int64), 0
     while start < len(texts):
-        fitting = int(offsets.searchsorted(offsets[start] + PIECE_BYTES, "right")) - 1
+        fitting = int(offsets.searchsorted(offsets[start] + size, "right")) - 1
         stop = min(max(fitting, start + 1), start + PIECE_ROWS)
         yield texts[start:stop]
         start = stop
