@@ -3,38 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
 from reshard.model.history import StepCount
 from reshard.model.manifest import Manifest
 from reshard.model.options import Options
 from reshard.model.units import counted
+from reshard.reports.mix_shares import SourceShare as SourceShare
+from reshard.reports.mix_shares import mix_shares
 
 _ALWAYS_THERE = ("columns", "media", "check signatures")
 
 
-@dataclass(frozen=True)
-class SourceShare:
-    name: str
-    rows: int  # The rows that were read from it.
-    share: float  # From 0 to 1. In a mix it is the share of train, and otherwise of the rows read.
-    repeats: float | None = None  # How often a mix uses each of its rows, on average.
-
-
 def source_shares(manifest: Manifest) -> tuple[SourceShare, ...]:
+    if mix := mix_shares(manifest):
+        return mix.sources
     rows = [(_listed_as(source.name, manifest), source.rows) for source in manifest.sources]
-    if not (mix := _mix(manifest)):
-        return shares_of(rows, is_named=bool(manifest.options.sources))
-    return tuple(
-        SourceShare(
-            source["name"],
-            sum(count for name, count in rows if name.startswith(f"{source['name']}/")),
-            source["share"],
-            source["repeats"],
-        )
-        for source in mix["sources"]
-    )
+    return shares_of(rows, is_named=bool(manifest.options.sources))
 
 
 def _listed_as(name: str, manifest: Manifest) -> str:
@@ -47,12 +31,7 @@ def _listed_as(name: str, manifest: Manifest) -> str:
 
 def share_basis(manifest: Manifest) -> str:
     """Say what the sources have shares of."""
-    return f"train's {mix['unit']}" if (mix := _mix(manifest)) else "rows read"
-
-
-def _mix(manifest: Manifest) -> dict[str, Any] | None:
-    mixes = (step.figures for step in manifest.steps if step.step == "mix")
-    return next(mixes, None) if manifest.options.mix else None
+    return mix.basis if (mix := mix_shares(manifest)) else "rows read"
 
 
 def shares_of(files: Iterable[tuple[str, int]], is_named: bool = False) -> tuple[SourceShare, ...]:
