@@ -38,7 +38,6 @@ _RARE = "z" + xxhash.xxh64_hexdigest(b"anchor")[:11]
 # These enclose a control token that was typed in a message, and so must stay text.
 TYPED_START, TYPED_END = f"{_RARE}s", f"{_RARE}e"
 _ANCHOR = re.compile(rf"{_RARE}(\d+)a")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MARKUP = r"(?:[\s{}]|<[^<>]{1,40}>|/\w+)*"  # Templates look for such things at the ends of a text.
 _LEADING, _TRAILING = re.compile(_MARKUP), re.compile(rf"(?:{_MARKUP})\Z")
 
@@ -77,8 +76,10 @@ class ChatRendering:
         tools = _with_texts(given.tools, self._as_typed) if given.tools else None
         chat = Chat([*map(self._prepared, given.messages)], tools, given.prompt_length)
         text = self._renderer.render(chat)
-        if not text.isascii() and _SURROGATE.search(text):
-            raise BadChat("the conversation holds a lone surrogate, which is no character")
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise BadChat("the conversation holds a lone surrogate") from None
         return self._by_outline(chat, text) or self._by_anchors(chat, text)
 
     def _by_outline(self, chat: Chat, text: str) -> Rendered | None:

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol, cast
 from unicodedata import category
@@ -23,6 +23,7 @@ Ids = NDArray[np.integer]
 Encode = Callable[[list[str]], list[Ids]]
 
 _TEMPLATE_PROBES = ("a text", "A", "0")  # A tokenizer may know none of the letters of one.
+_ASCII = bytes(range(128))
 _UNSPELLABLE = "\U0010fffe\ufdd0\U0010ffff\ufdef"  # Unicode keeps these characters out of texts.
 
 
@@ -100,37 +101,34 @@ class Reference:
 class Fastokens:
     """A library for byte-level BPE, which is faster than `tokenizers`."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, adds_digits: bool = True) -> None:
         with _failing():
-            self._content, with_digits = content, _with_digits_added(content)
-        self._tokenizer = self._load(with_digits or content)
-        self._knows_all_digits = not with_digits
+            changed = _with_digits_added(content) if adds_digits else None
+            self._content, self._is_changed = content, changed is not None
+            library = importlib.import_module("fastokens")
+            self._tokenizer = library.Tokenizer.from_json_str((changed or content).decode())
+            self._tokenizer.no_truncation()
+            self._tokenizer.no_padding()
 
     def encode(self, texts: list[str], parses_special: bool) -> list[Ids]:
-        found = self._encode(self._tokenizer, texts, parses_special)
-        for index, text in enumerate(() if self._knows_all_digits else texts):
-            if not text.isascii() and _other_numbers().search(text):
-                (found[index],) = self._encode(self._unchanged, [text], parses_special)
+        found = self._encode(texts, parses_special)
+        for index, text in enumerate(texts if self._is_changed else ()):
+            kinds = {letter: category(letter) for letter in _past_ascii(text)}
+            # A character that Python does not know may be a digit in a later version of Unicode.
+            if any(kind == "Cn" and letter < "\U00020000" for letter, kind in kinds.items()):
+                (found[index],) = self._unchanged.encode([text], parses_special)
+            elif digits := "".join(letter for letter, kind in kinds.items() if kind[0] == "N"):
+                pieces = re.split(f"([{digits}])", text)
+                found[index] = np.concatenate(self._encode(pieces, parses_special))
         return found
 
     @cached_property
-    def _unchanged(self) -> Any:
-        return self._load(self._content)
+    def _unchanged(self) -> "Fastokens":
+        return Fastokens(self._content, adds_digits=False)
 
-    @staticmethod
-    def _load(content: bytes) -> Any:
+    def _encode(self, texts: list[str], parses_special: bool) -> list[Ids]:
         with _failing():
-            tokenizer = importlib.import_module("fastokens").Tokenizer.from_json_str(
-                content.decode()
-            )
-            tokenizer.no_truncation()
-            tokenizer.no_padding()
-        return tokenizer
-
-    @staticmethod
-    def _encode(tokenizer: Any, texts: list[str], parses_special: bool) -> list[Ids]:
-        with _failing():
-            data, offsets = tokenizer.encode_batch_flat(
+            data, offsets = self._tokenizer.encode_batch_flat(
                 texts, add_special_tokens=False, split_special_tokens=not parses_special
             )
         ids = np.frombuffer(data, "<i4")
@@ -155,12 +153,8 @@ def _with_digits_added(content: bytes) -> bytes | None:
     return json.dumps(whole | {"pre_tokenizer": steps[1], "added_tokens": added}).encode()
 
 
-@cache
-def _other_numbers() -> re.Pattern[str]:
-    """Match each character past ASCII that may be a number, in this Unicode version or a later."""
-    letters = map(chr, range(128, 2**16))
-    own = "".join(each for each in letters if category(each) in ("Nd", "Nl", "No", "Cn"))
-    return re.compile(f"[{own}\U00010000-\U0001f1e5\U0001fb00-\U0001ffff]")
+def _past_ascii(text: str) -> set[str]:
+    return set() if text.isascii() else set(text.encode().translate(None, _ASCII).decode())
 
 
 def _splits_as_gpt2(step: dict[str, Any]) -> bool:
