@@ -9,7 +9,7 @@ from reshard.model.declarations import Option
 from reshard.model.options import options_of
 
 _OWN_SWITCHES = {
-    "--verbose": "List every warning and note, and not only the first of each kind.",
+    "--verbose": "List every warning and note. convert also draws the ranks and prints a recipe.",
     "--json": "Print one JSON document on stdout, on failure too.",
     "--debug": "Show the traceback of a failure.",
 }

@@ -1,5 +1,6 @@
 """Charts for the terminal. Nothing in them depends on colour, or on more than ASCII."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -35,6 +36,27 @@ def draw_fit(fit: Fit) -> RenderableType:
         title += f", batches of {fit.batch_size:,}"
     scale = max(ranks.rows[1] for _, layout in layouts for ranks in layout.ranks) or 1
     return Group(Text(title, "bold"), _bars(layouts, scale, fit), _summary(layouts, fit))
+
+
+def fit_sentences(fit: Fit | None) -> Iterator[Text]:
+    """Say in few words what `draw_fit` shows of an output. A doubt is given in full."""
+    if not (fit and (layout := fit.after)):
+        return
+    steps = _equal_steps(layout, fit)
+    if fit.gpus > 1 and steps.style == "green":
+        yield Text("Every GPU takes the same number of steps, whatever the seed.", "green")
+    elif fit.gpus > 1 or layout.steps == (0, 0):
+        yield Text(f"Equal steps: {' '.join(steps.plain.rstrip('.').split())}.", steps.style)
+    memory = f"The loader needs about {show_size(layout.memory_per_node)} on each node."
+    yield Text(memory, "red" if layout.memory_per_node > fit.memory_limit else "")
+    if fit.unequal_splits:
+        yield _unequal_splits(fit)
+
+
+def _unequal_splits(fit: Fit) -> Text:
+    names = printable(listed(fit.unequal_splits))
+    text = f"Evaluate on {names} without streaming, or ranks can take unequal steps and hang."
+    return Text(text, "yellow")
 
 
 def _bars(layouts: list[tuple[str, Layout]], scale: int, fit: Fit) -> Table:
@@ -109,9 +131,7 @@ def _summary(layouts: list[tuple[str, Layout]], fit: Fit) -> Table:
     table.add_row("Loader memory", Text(memory, "red" if over else ""))
     table.add_row("Equal steps", _equal_steps(last, fit))
     if fit.unequal_splits:
-        names = printable(listed(fit.unequal_splits))
-        text = f"Evaluate on {names} without streaming, or ranks can take unequal steps and hang."
-        table.add_row("Other splits", Text(text, "yellow"))
+        table.add_row("Other splits", _unequal_splits(fit))
     return table
 
 

@@ -17,14 +17,17 @@ class Highlight(Group):
     Where a report's highlights do not all fit, the first is the one that stays.
     """
 
+    def __init__(self, *parts: RenderableType, most: int | None = None) -> None:
+        self._whole, self._most = parts, most
+        super().__init__(*(each for part in parts for each in _shortened(part, most)))
+
     def shortened(self, most: int) -> "Highlight":
-        """Keep only the first `most` rows of each table."""
-        most = max(most, FEWEST_ROWS)
-        return Highlight(*(each for part in self.renderables for each in _shortened(part, most)))
+        """Keep at most the first `most` rows of each table."""
+        return Highlight(*self._whole, most=max(min(most, self._most or most), FEWEST_ROWS))
 
 
-def _shortened(part: RenderableType, most: int) -> Iterator[RenderableType]:
-    if not isinstance(part, Table) or part.row_count <= most + 1:
+def _shortened(part: RenderableType, most: int | None) -> Iterator[RenderableType]:
+    if most is None or not isinstance(part, Table) or part.row_count <= most + 1:
         yield part
         return
     table = copy(part)

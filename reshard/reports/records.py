@@ -122,7 +122,7 @@ class ConvertReport(Report):
     reused_shards: int  # Those that an earlier run had finished.
     loader: Fit | None  # None where the output was already complete.
     recipe: str  # The one that does the most, such as a whole training script for packed rows.
-    short_recipe: str  # The one that the command prints.
+    short_recipe: str  # The one that --verbose prints.
     recipe_names: tuple[str, ...]  # Those that `show` has for this output.
     packing: PackedRows | None = None
     trainer_recipe: str | None = None  # Only packed rows have one.

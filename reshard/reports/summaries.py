@@ -12,11 +12,11 @@ from reshard.model import shell
 from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.reports.chart import draw_fit
+from reshard.reports.chart import draw_fit, fit_sentences
 from reshard.reports.dropped_rows import shown_dropped
 from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
 from reshard.reports.exported import exported
-from reshard.reports.highlight import Highlight
+from reshard.reports.highlight import FEWEST_ROWS, Highlight
 from reshard.reports.mix import draw_mix
 from reshard.reports.packing import PackedRows
 from reshard.reports.profile import draw_profile
@@ -68,16 +68,29 @@ def is_script(result: Report) -> bool:
     return isinstance(result, ShowReport) and bool(result.recipe)
 
 
-def recipe(result: object) -> Parts:
+def brief_reports(result: ConvertReport) -> Iterator[list[RenderableType]]:
+    """Yield what `convert` prints without --verbose, in ever shorter forms."""
+    outcome, fit = Highlight(*_converted(result)), list(fit_sentences(result.loader))
+    yield [outcome, *fit, *_mix(result.steps)]
+    yield [outcome, *fit]
+    for most in (12, 8, FEWEST_ROWS):
+        yield [outcome.shortened(most), *fit]
+
+
+def next_command(result: ConvertReport) -> Parts:
+    name = "train" if "train" in result.recipe_names else result.recipe_names[0]
+    command = shell.command("reshard", "show", shell.path(result.output), "--recipe", name)
+    purpose = "trains on" if name == "train" else "loads"
+    yield Text(f"For the Python that {purpose} it, run: {command}", "bold")
+
+
+def recipe(result: ConvertReport) -> Parts:
     """Give the lines that load what `convert` has written."""
-    if isinstance(result, ConvertReport):
-        yield Text("Load it like this:", "bold")
-        yield from (
-            Text(printable(line), no_wrap=True) for line in result.short_recipe.splitlines()
-        )
-        command = shell.command("reshard", "show", shell.path(result.output), "--recipe")
-        yield Text(f"# Other recipes: {', '.join(result.recipe_names[1:])}", "dim", no_wrap=True)
-        yield Text(f"# To print one, run: {command} NAME", "dim", no_wrap=True)
+    yield Text("Load it like this:", "bold")
+    yield from (Text(printable(line), no_wrap=True) for line in result.short_recipe.splitlines())
+    command = shell.command("reshard", "show", shell.path(result.output), "--recipe")
+    yield Text(f"# Other recipes: {', '.join(result.recipe_names[1:])}", "dim", no_wrap=True)
+    yield Text(f"# To print one, run: {command} NAME", "dim", no_wrap=True)
 
 
 def _scan(result: ScanReport, most: int | None) -> Parts:

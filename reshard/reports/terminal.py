@@ -9,6 +9,7 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -26,6 +27,7 @@ from reshard.reports.wrapping import wrapped
 
 ERRORS_ON_A_SCREEN = 3  # This many of one kind are shown. A file or a pipe gets every error.
 WIDEST = 100
+MOST_LINES = 30  # For a `convert` without --verbose. Only warnings may make it print more.
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _GAP = Text()
@@ -48,39 +50,68 @@ def show(
     folds = unfolded(findings) if verbose else folded(findings, most_errors)
     lines: list[RenderableType] = [
         *_findings(folds, _width(notices)),
-        *_hint(folds, "--verbose lists"),
+        *_hint(folds, "--verbose lists", len(folds)),
     ]
     if not result:
         _print(notices, lines)
         return
-    from reshard.reports import summaries  # It imports pyarrow, which a usage error does without.
+    from reshard.reports import records, summaries  # A usage error does without their imports.
 
     if summaries.is_script(result):  # Findings would spoil the file that it is saved to.
         notices = _console(sys.stderr)
-    report, recipe = list(summaries.report(result)), list(summaries.recipe(result))
-    tally = list(_tally(findings, bool(recipe)))
+    report, recipe, ending = list(summaries.report(result)), [], []
+    if isinstance(result, records.ConvertReport) and verbose:
+        recipe = list(summaries.recipe(result))
+    elif isinstance(result, records.ConvertReport):
+        ending = list(summaries.next_command(result))
+        report, lines = _brief(out, summaries.brief_reports(result), folds, ending)
+    tally = [*_tally(findings, bool(recipe)), *ending]
     if not is_chosen and not _fits(out, [*_outcome(report), *tally]):
         shorter = (
-            [
-                p.shortened(most) if isinstance(p, Highlight) else p
-                for p in summaries.report(result, most)
-            ]
+            _shortened(report if ending else summaries.report(result, most), most)
             for most in range(out.height, 0, -1)
         )
         report = next((each for each in shorter if _fits(out, [*_outcome(each), *tally])), report)
-    outcome, rest = _outcome(report), [*lines, *recipe]
+    outcome, rest = _outcome(report), [*lines, *recipe, *([_GAP, *ending] if ending else [])]
     if outcome and not _fits(out, [*report, *([_GAP] if rest else []), *rest]):
         details = [part for part in report if not isinstance(part, Highlight)]
         if not _fits(out, [*outcome, *tally]):
             outcome = [*outcome[1:], _GAP, outcome[0]]
         sections = [(out, recipe), (out, details), (notices, lines), (out, [*outcome, *tally])]
     else:
-        sections = [(out, report), (notices, lines), (out, recipe)]
+        sections = [(out, report), (notices, lines), (out, [*recipe, *ending])]
     filled = [(console, parts) for console, parts in sections if parts]
     for index, (console, parts) in enumerate(filled):
         if index:
             _print(console, [_GAP])
         _print(console, _single_spaced(flattened(parts)))
+
+
+def _brief(
+    out: Console,
+    reports: Iterable[list[RenderableType]],
+    folds: Sequence[Fold],
+    ending: Sequence[RenderableType],
+) -> tuple[list[RenderableType], list[RenderableType]]:
+    """Return the fullest report and findings that fit MOST_LINES. Notes are left out last."""
+    others = [fold for fold in folds if fold.shown.severity != "note"]
+    notes = [fold for fold in folds if fold.shown.severity == "note"]
+    bare = [replace(fold, shown=replace(fold.shown, fix="")) for fold in notes]
+    fullest, *shorter = reports
+    ways = [(fullest, notes), *((report, bare) for report in (fullest, *shorter))]
+    ways += [(shorter[-1], bare[:count]) for count in reversed(range(len(bare)))]
+    for report, kept in ways:
+        shown = [*kept, *others]
+        lines: list[RenderableType] = [*_findings(shown, _width(out))]
+        lines += _hint(folds, "--verbose lists", len(shown))
+        # A screen that is too short for all of it also gets a line that says what is above.
+        if _height(out, [*report, _GAP, *lines, _GAP, *ending]) < MOST_LINES - 1:
+            break
+    return report, lines
+
+
+def _shortened(report: Iterable[RenderableType], most: int) -> list[RenderableType]:
+    return [part.shortened(most) if isinstance(part, Highlight) else part for part in report]
 
 
 def as_text(result: Any, findings: Sequence[Finding]) -> str:
@@ -93,7 +124,9 @@ def as_text(result: Any, findings: Sequence[Finding]) -> str:
         text.plain = with_keywords(text.plain)
     folds = folded(findings)
     with console.capture() as capture:
-        _print(console, [*parts, *_findings(folds, None), *_hint(folds, "`findings` has")])
+        _print(
+            console, [*parts, *_findings(folds, None), *_hint(folds, "`findings` has", len(folds))]
+        )
     lines = Text.from_ansi(capture.get()).plain.splitlines()
     return "\n".join(line.rstrip() for line in lines)
 
@@ -153,12 +186,16 @@ def _print(console: Console, parts: Iterable[RenderableType]) -> None:
 
 def _fits(console: Console, parts: Sequence[RenderableType]) -> bool:
     """Return whether the parts leave a line for the prompt. Anything fits a file."""
-    if not _is_screen(console):
-        return True
+    return not _is_screen(console) or _height(console, parts) < console.height
+
+
+def _height(console: Console, parts: Sequence[RenderableType]) -> int:
     with console.capture() as capture:
         _print(console, parts)
     lines = Text.from_ansi(capture.get()).plain.splitlines()
-    return sum(max(1, -(-cell_len(line) // console.width)) for line in lines) < console.height
+    if not _is_screen(console):
+        return len(lines)
+    return sum(max(1, -(-cell_len(line) // console.width)) for line in lines)
 
 
 def _lines(text: str, width: int | None, first: str = "", indent: str = "") -> list[str]:
@@ -180,9 +217,9 @@ def _findings(folds: Sequence[Fold], width: int | None) -> Iterator[Text]:
             yield Text("\n".join(_lines(printable(finding.fix), width, "  ", "  ")), no_wrap=True)
 
 
-def _hint(folds: Sequence[Fold], where: str) -> Iterator[Text]:
-    if hidden := sum(len(fold.others) for fold in folds):
-        yield Text(f"{where} all {hidden + len(folds):,} findings.", "dim")
+def _hint(folds: Sequence[Fold], where: str, shown: int) -> Iterator[Text]:
+    if (count := sum(1 + len(fold.others) for fold in folds)) > shown:
+        yield Text(f"{where} all {count:,} findings.", "dim")
 
 
 def _tally(findings: Sequence[Finding], has_recipe: bool) -> Iterator[Text]:

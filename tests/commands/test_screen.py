@@ -39,13 +39,26 @@ def test_the_outcome_of_a_long_report_is_last_and_no_sentence_passes_the_edge(tm
     rows = [{"text": "a", f"key_{n}": n, "mixed": n if n % 2 else "b"} for n in range(41)]
     write_rows(tmp_path / "a.jsonl", rows)
     flags = ["--target-gpus", 2, "--workers", 2, "--batch-size", 2, "--remainder", "hold-out"]
-    lines = on_a_terminal("convert", "a.jsonl", "-o", "out", *flags, cwd=tmp_path)
+    lines = on_a_terminal("convert", "a.jsonl", "-o", "out", *flags, "--verbose", cwd=tmp_path)
     assert len(lines) > 24 and lines[0] == "Load it like this:"
     assert any(line.startswith("Wrote 41 rows to out") for line in lines[-6:])
     assert lines[-1] == "See above for 1 warning, 42 notes and the Python that loads it."
     report = lines[next(n for n, line in enumerate(lines) if line.startswith("Rows per rank")) :]
     assert max(map(len, report)) <= 80
-    assert "(And 40 more of this kind.)" in " ".join(" ".join(report).split())
+
+
+@pytest.mark.parametrize("sources", [2, 40])
+def test_a_conversion_prints_at_most_30_lines_and_ends_with_the_next_command(tmp_path, sources):
+    flags = ["--dedup", "text", "--validation", 0.1, "--target-gpus", 2, "--batch-size", 2]
+    for n in range(sources):
+        rows = [row | {"mixed": row["id"] % 2 or "b"} for row in documents(501, start=501 * n)]
+        write_rows(tmp_path / f"source{n}.jsonl", [*rows, rows[0]])
+        flags += ["--mix", f"source{n}.jsonl={n + 1}"]
+    lines = on_a_terminal("convert", "-o", "out", *flags, cwd=tmp_path)
+    assert len(lines) <= 30 and lines[-1].endswith("run: reshard show out --recipe stream"), lines
+    assert any(line.startswith("Wrote ") for line in lines[-23:])
+    assert any(line.startswith("--validation moves") for line in lines)
+    assert ("The mix of train, in rows" in lines) == (sources == 2)
 
 
 @pytest.mark.parametrize("columns", [8, 200])

@@ -101,7 +101,7 @@ def test_a_split_name_that_could_not_load_never_reaches_the_card(tmp_path, out):
 
 def test_the_outputs_path_stays_a_string_in_the_recipe(source, tmp_path):
     out = tmp_path / "'\"); print(1) #\n\x1b\\"
-    printed = run("convert", source, "-o", out, "--target-gpus", 1).stdout
+    printed = run("convert", source, "-o", out, "--target-gpus", 1, "--verbose").stdout
     assert is_plain(printed)
     recipe = printed.partition("Load it like this:")[2]
     assert str(out) in [node.value for node in nodes(recipe, ast.Constant)]
