@@ -23,6 +23,7 @@ from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
 from reshard.model.tasks import Report
 from reshard.model.token_options import Tokenizer
 from reshard.storage.hashing import hash_file
+from reshard.storage.local import start_sync
 
 _DOCUMENTS_AT_ONCE = 2**16
 
@@ -53,7 +54,7 @@ def write_part(request: PartTask, report: Report) -> WrittenPart:
     trainer = TRAINERS[request.trainer](request.vocabulary_size, request.tokenizer)
     id_type, part = np.dtype(trainer.id_type).newbyteorder("<"), WrittenPart()
 
-    def stored_ids(lengths_file: IO[bytes]) -> Iterator[bytes]:
+    def stored_ids(lengths_file: IO[bytes]) -> Iterator[memoryview]:
         for ids, lengths in _documents(request, report):
             part.largest_id = max(part.largest_id, int(ids.max(initial=0)))
             if part.largest_id > np.iinfo(id_type).max:
@@ -63,9 +64,9 @@ def write_part(request: PartTask, report: Report) -> WrittenPart:
             part.empty_documents += len(lengths) - len(filled)
             part.tokens += len(ids)
             lengths_file.write(filled.tobytes())
-            yield ids.astype(id_type).tobytes()
+            yield ids.astype(id_type).data
 
-    def write(suffix: str, content: Iterable[bytes]) -> None:
+    def write(suffix: str, content: Iterable[bytes | memoryview]) -> None:
         path = storage.join(request.folder, request.name + suffix)
         part.hashes[request.name + suffix] = _write_checked(path, content, report)
         part.bytes += os.path.getsize(path)
@@ -122,13 +123,14 @@ def _spans(lengths_file: IO[bytes]) -> Iterator[tuple[Ints, Ints]]:
         tokens = int(ends[-1])
 
 
-def _write_checked(path: str, content: Iterable[bytes], report: Report) -> str:
+def _write_checked(path: str, content: Iterable[bytes | memoryview], report: Report) -> str:
     """Write a file, read it back from the disk, and return its hash."""
     digest = xxhash.xxh3_128()
     with storage.store_for(path).create(path) as scratch, open(scratch, "wb") as file:
         for data in content:
             digest.update(data)
             file.write(data)
+            start_sync(scratch)
             report(0)
     if hash_file(path, lambda _: report(0)) != digest.hexdigest():
         message = f"{storage.show(path)} does not read back as it was written."

@@ -12,7 +12,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
+from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.model import loading, shell
 from reshard.model.token_options import Tokenizer
@@ -139,10 +142,12 @@ class Olmo(Trainer):
         return {".csv.gz": self._index(documents)}
 
     def _index(self, documents: Documents) -> Iterator[bytes]:
-        gzip = zlib.compressobj(1, wbits=31)  # Its header holds no time, so the bytes repeat.
+        gzip = zlib.compressobj(1, wbits=31)  # This header holds no time.
         for starts, ends in documents.ends():
-            lines = map("{},{}\n".format, starts.tolist(), ends.tolist())
-            yield gzip.compress("".join(lines).encode())
+            table = pa.table({"start": arrays.from_numpy(starts), "end": arrays.from_numpy(ends)})
+            lines = pa.BufferOutputStream()
+            csv.write_csv(table, lines, csv.WriteOptions(include_header=False))
+            yield gzip.compress(lines.getvalue())
         yield gzip.flush()
 
     def config(self, folder: str, parts: dict[str, int]) -> Iterator[str]:

@@ -114,9 +114,18 @@ def _type(kind: DataType) -> str:
 
 def _sources(manifest: Manifest) -> Lines:
     shares = overview.source_shares(manifest)
-    rows = ([_text(s.name), f"{s.rows:,}", _text(overview.percent(s.share))] for s in shares)
-    headings = ["source", "rows read", f"share of {overview.share_basis(manifest)}"]
-    table = _table(headings, list(rows)[:MOST_LINES])
+    has_tokens = any(share.tokens for share in shares)
+    rows = [
+        [
+            _text(share.name),
+            f"{share.rows:,}",
+            *([f"{share.tokens:,}"] if has_tokens else []),
+            _text(overview.percent(share.share)),
+        ]
+        for share in shares[:MOST_LINES]
+    ]
+    counts = ["rows read", "tokens taken"] if has_tokens else ["rows read"]
+    table = _table(["source", *counts, f"share of {overview.share_basis(manifest)}"], rows)
     return ["## Sources", "", *table, *_rest(len(shares) - MOST_LINES, "source")]
 
 
