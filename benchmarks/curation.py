@@ -23,9 +23,9 @@ ROWS = {
     "language": ("pages", 300, "--language en"),
     "all-100mb": ("pages", 100, f"--language en --quality web --dedup text {NEAR}"),
     "all-1gb": ("pages", 1000, f"--language en --quality web --dedup text {NEAR}"),
-    "near-dedup-10-million": ("sentences", 750, NEAR),
-    "near-dedup-one-page": ("one-page", 620, NEAR),
-    "near-dedup-template": ("template", 790, NEAR),
+    "near-dedup-10-million": ("sentences", 770, NEAR),
+    "near-dedup-one-page": ("one-page", 720, NEAR),
+    "near-dedup-template": ("template", 915, NEAR),
 }
 
 

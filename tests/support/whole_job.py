@@ -22,13 +22,16 @@ class WholeJob:
         for name, files in {"web": ["a.jsonl.zst", "b.parquet"], "code": ["a.jsonl"]}.items():
             for file in files:
                 rows = [{"text": " ".join(chance.choices(words, k=30))} for _ in range(300)]
-                path = write_rows(folder / name / file, rows + rows[:20])
+                others = [{"text": f"{rows[0]['text']} more"}, {"text": "ha " * 30}]
+                path = write_rows(folder / name / file, rows + rows[:20] + others)
                 bucket.put(f"whole/{name}/{file}", path.read_bytes())
         (folder / "code.py").write_text(CODE)
         self._options = {
             "map": f"{folder}/code.py:titled",
             "map_batch_size": 200,
+            "quality": "repetition",
             "dedup": "text",
+            "near_dedup": "text",
             "tokenize": str(write_tokenizer(folder / "tokenizer")),
             "pack": 128,
             "total": "50k",
