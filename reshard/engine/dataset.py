@@ -81,7 +81,10 @@ class PreparedDataset:
             schemas=replace(catalog.schemas, output=result.output or self.output),
             packing=result.packing or catalog.packing,
             tokens=result.tokens or catalog.tokens,
-            findings=(*catalog.findings, *result.findings),
+            findings=(
+                *(f for f in catalog.findings if f not in result.withdrawn),
+                *result.findings,
+            ),
             counts=(*counts, replace(last, figures={**last.figures, **result.figures})),
         )
         return replace(self, catalog=catalog, columns=result.columns or self.columns)

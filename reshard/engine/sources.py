@@ -109,7 +109,7 @@ def reading_options(own: Options, job: Options, needed: Iterable[str]) -> Option
     passed_on = tuple(name for name in needed if name not in own.drop_columns)
     consulted = (*own.needs.columns, *passed_on)
     needs = replace(own.needs, is_one_of_several=True, columns=consulted, passed_on=passed_on)
-    own = replace(own, compat=job.compat, needs=needs)
+    own = replace(own, compat=job.compat, chat=job.chat, needs=needs)
     if job.on_error == "skip" and own.max_errors == job.max_errors:
         own = replace(own, max_errors="100%")  # The job's limit is for all the sources together.
     if own.columns or job.needs.all_columns:

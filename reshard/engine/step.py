@@ -137,6 +137,7 @@ class StepResult:
     tokens: dict[str, int] | None = None  # What each packed split must add up to.
     dropped: tuple[str, ...] = ()  # The parts of the log of the rows that it drops.
     findings: Sequence[Finding] = ()
+    withdrawn: Sequence[Finding] = ()  # Earlier findings, about columns that it has used up.
     figures: Mapping[str, Any] = field(default_factory=dict)  # For the last step's entry.
     counting: Counting | None = None
     then: Sequence[Step] = ()  # The steps to prepare next.

@@ -44,7 +44,7 @@ def selection_for(catalog: Catalog, split: str) -> Selection:
 def for_reading(options: Options) -> Options:
     """Return just the options that say how files become rows, so that keys hold no others."""
     names = [each.name for each in fields(CsvOptions)]
-    names += ["field", "format", "sample_by", "key_ends", "on_error", "compat"]
+    names += ["field", "format", "sample_by", "key_ends", "on_error", "compat", "chat"]
     names += ["types", "columns", "drop_columns", "rename"]
     own = {name: getattr(options, name) for name in names}
     own["needs"] = replace(options.needs, is_one_of_several=False, passed_on=())
