@@ -12,6 +12,7 @@ from reshard.model import serial
 from reshard.model.manifest import WORK
 from reshard.model.units import listed
 from reshard.output.folder import OutputFolder
+from reshard.storage.local import sync_path
 
 RECORD = "export.json"  # It is written last.
 _STAGING = f"{WORK}/export"
@@ -68,12 +69,14 @@ class Destination(OutputFolder):
 
     def publish(self, record: ExportRecord) -> None:
         """Replace what the folder holds with the staged splits. The first split appears last."""
+        for name in (*record.files, *record.splits):
+            sync_path(storage.join(self.staging, name))
         old_files = self._own_files()
         self.save(_CLAIM, [*old_files, *record.files])
         self.store.remove([self.path(RECORD)])
         old = {name.split("/")[0] for name in old_files if "/" in name}
         self.store.move([(self.path(name), self.path(f"{_STAGING}/old/{name}")) for name in old])
-        new = [name for name, split in reversed(record.splits.items()) if split.files]
+        new = reversed(record.splits)
         self.store.move([(storage.join(self.staging, name), self.path(name)) for name in new])
         self.store.write(self.path(RECORD), json.dumps(serial.to_plain(record), indent=1).encode())
         self.store.remove([self.path(_CLAIM)])

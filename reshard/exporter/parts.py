@@ -124,15 +124,15 @@ def _spans(lengths_file: IO[bytes]) -> Iterator[tuple[Ints, Ints]]:
 
 
 def _write_checked(path: str, content: Iterable[bytes | memoryview], report: Report) -> str:
-    """Write a file, read it back from the disk, and return its hash."""
+    """Write a file, read it back, and return its hash. It is synced before it is published."""
     digest = xxhash.xxh3_128()
-    with storage.store_for(path).create(path) as scratch, open(scratch, "wb") as file:
+    with storage.store_for(path).create(path, sync=False) as scratch, open(scratch, "wb") as file:
         for data in content:
             digest.update(data)
             file.write(data)
-            start_sync(scratch)
             report(0)
     if hash_file(path, lambda _: report(0)) != digest.hexdigest():
         message = f"{storage.show(path)} does not read back as it was written."
         raise StorageError(message, "Check the disk, and run the same command again.")
+    start_sync(path)
     return digest.hexdigest()

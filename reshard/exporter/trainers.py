@@ -142,7 +142,8 @@ class Olmo(Trainer):
         return {".csv.gz": self._index(documents)}
 
     def _index(self, documents: Documents) -> Iterator[bytes]:
-        gzip = zlib.compressobj(1, wbits=31)  # This header holds no time.
+        # The index is small beside the ids, so it is not worth the time to compress it.
+        gzip = zlib.compressobj(zlib.Z_NO_COMPRESSION, wbits=31)
         for starts, ends in documents.ends():
             table = pa.table({"start": arrays.from_numpy(starts), "end": arrays.from_numpy(ends)})
             lines = pa.BufferOutputStream()

@@ -80,7 +80,7 @@ class LocalStore:
         try:
             yield scratch
             if sync:
-                _sync(scratch)
+                sync_path(scratch)
             os.replace(scratch, path)
         except BaseException as error:
             with suppress(OSError):
@@ -89,7 +89,7 @@ class LocalStore:
                 error.filename = path  # A failed write names no file.
             raise
         if sync:
-            _sync(folder)
+            sync_path(folder)
 
     def move(self, pairs: Sequence[tuple[str, str]]) -> None:
         folders = _parents(target for _, target in pairs)
@@ -98,7 +98,7 @@ class LocalStore:
         for source, target in pairs:
             os.replace(source, target)
         for folder in folders:
-            _sync(folder)
+            sync_path(folder)
 
     def remove(self, paths: Sequence[str]) -> None:
         removed = []
@@ -107,7 +107,7 @@ class LocalStore:
                 os.unlink(path)
                 removed.append(path)
         for folder in _parents(removed):
-            _sync(folder)
+            sync_path(folder)
 
     def remove_tree(self, folder: str) -> None:
         with suppress(FileNotFoundError):
@@ -153,7 +153,7 @@ def _release(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _sync(path: str) -> None:
+def sync_path(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -173,7 +173,7 @@ def _make_folders(folder: str) -> list[str]:
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder)
     made = _make_folders(os.path.dirname(folder))
     os.makedirs(folder, exist_ok=True)
-    _sync(os.path.dirname(folder))
+    sync_path(os.path.dirname(folder))
     return [*made, folder]
 
 
