@@ -10,12 +10,13 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-trainers test-floors test-same-bytes fuzz bench bench-cache clean
+.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-trainers test-floors test-same-bytes fuzz bench bench-cache bench-curation bench-chat bench-export clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
 	rm -rf demo
 	$(BIN)/python examples/make_sample.py demo/raw demo/tokenizer
+	$(BIN)/python examples/make_demo_inputs.py demo
 	$(BIN)/reshard scan demo/raw --target-gpus 4 --workers 2
 	$(BIN)/reshard convert demo/raw -o demo/out --tokenize demo/tokenizer --pack 256 --shuffle \
 		--target-gpus 4 --workers 2 --batch-size 8
@@ -83,6 +84,15 @@ bench: $(VENV)/.has-bench .tools/tokenizers-1/.ready
 
 bench-cache: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/caching.py
+
+bench-curation: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/curation.py $(BENCH)
+
+bench-chat: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/chats.py $(BENCH)
+
+bench-export: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/exporting.py $(BENCH)
 
 clean:
 	rm -rf $(VENV) .tools demo
