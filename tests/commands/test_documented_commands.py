@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from support.common import ROOT, documents, manifest, read_rows, write_rows
+from support.prose import SPANISH
+from support.prose import page as prose_page
 from support.small_tokenizers import write_tokenizer
 
 BIN = Path(sys.executable).parent
@@ -62,11 +64,10 @@ def test_the_readme_runs_from_top_to_bottom(clone, tmp_path):
 
 
 def write_corpora(folder):
-    texts = [" ".join(f"word{n * k % 997}" for k in range(1, 120)) for n in range(1, 900)]
-    write_rows(folder / "raw/web/a.jsonl", [{"text": text} for text in texts[:600]])
-    write_rows(folder / "benchmarks/test.jsonl", [{"question": texts[0]}])
-    (folder / "raw/books").mkdir()
-    (folder / "raw/books/a.txt").write_text("\n\n".join(texts[600:]))
+    texts = [*map(prose_page, range(2000)), prose_page(0) + " It ends here.", SPANISH, "Too short."]
+    write_rows(folder / "raw/web/a.jsonl", [{"text": text} for text in texts])
+    write_rows(folder / "raw/code/a.jsonl", documents(600, size=400))
+    write_rows(folder / "benchmarks/test.jsonl", [{"question": texts[1]}])
     (folder / "job.yaml").write_text(with_own_tokenizer(*blocks("docs/pretraining.md", "yaml")))
 
 
