@@ -15,7 +15,7 @@ from reshard.formats.tiny_files import is_tiny
 from reshard.model import serial
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.selection import only_for_reading
-from reshard.model.tasks import Runner, task
+from reshard.model.tasks import Runner, Task, task
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,14 @@ class Workspace:
         return self.is_for_output or bool(self.shared)
 
 
+Memos = dict[int, EarlierResults]  # By the positions of their steps.
 Work = Sequence[tuple[PassTask, Share]]  # Each task, as yet without files, and the rows for it.
+
+
+class Planned(NamedTuple):
+    share: Share
+    request: PassTask
+    entry: str | None  # A task that has none writes nothing.
 
 
 class Finished(NamedTuple):
@@ -50,77 +57,8 @@ class PassRunner:
         self.space = space
         self.cache = Cache(runner, Folders(space.folder, space.results, space.shared))
 
-    def run(
-        self,
-        stage: str,
-        work: Work,
-        catalog: Catalog,
-        memos: dict[int, EarlierResults] | None = None,
-    ) -> list[Finished]:
-        planned = self._planned(stage, work, catalog)
-        tasks = []
-        receipts = self.cache.find(stage, [entry for _, entry in planned])
-        for (_, share), (request, entry), receipt in zip(work, planned, receipts, strict=True):
-            if entry:
-                request = replace(request, path=self.cache.files_of(entry))
-            if memos and not receipt:
-                is_kept = request.is_stored and entry and self.cache.is_shared(entry)
-                segment = request.path if is_kept else None
-                own = {
-                    index: each.for_task(request.files, segment) for index, each in memos.items()
-                }
-                request = replace(request, memos=own)
-            stack_path = f"{request.path}.stack" if _runs_user_code(request) else None
-            tasks.append(
-                task(
-                    run_pass, request, share.label, share.bytes, stack_path=stack_path, entry=entry
-                )
-            )
-        results = self.cache.run(stage, tasks, PassResult)
-        return [
-            Finished(share, request, result, is_reused)
-            for (_, share), (request, _), (result, is_reused) in zip(
-                work, planned, results, strict=True
-            )
-        ]
-
-    def missing(self, stage: str, work: Work, catalog: Catalog) -> list[Share]:
-        """Return the rows of the tasks that `run` would have to run."""
-        entries = [entry for _, entry in self._planned(stage, work, catalog)]
-        receipts = self.cache.find(stage, entries)
-        return [share for (_, share), found in zip(work, receipts, strict=True) if not found]
-
-    def outlined(self, work: Work, catalog: Catalog) -> list[Finished]:
-        """Return the blocks that tasks for temporary segments give, and run only the unknown ones.
-
-        The segments of the others do not exist until `run` makes them.
-        """
-        planned = self._planned("read", work, catalog)
-        entries = [self.cache.small_entry("read", each, each.files) for each, _ in planned]
-        receipts = self.cache.find("read", entries)
-        unknown = [pair for pair, found in zip(work, receipts, strict=True) if not found]
-        computed, outlines = iter(self.run("read", unknown, catalog)), []
-        for index, (request, own) in enumerate(planned):
-            if receipt := receipts[index]:
-                result = replace(serial.from_plain(PassResult, receipt.result), segment=own)
-                outlines.append(Finished(work[index][1], request, result, True))
-                continue
-            outlines.append(next(computed))
-            # Other rows may come from a file whose version is unknown, so its blocks are not kept.
-            if (entry := entries[index]) and (self.cache.is_shared(entry) or not self.space.shared):
-                self.cache.save(entry, replace(outlines[-1].result, segment=None, hashes={}))
-        return outlines
-
-    def has_room(self, decoded_bytes: int) -> bool:
-        """Storing a stream only saves time, so it must leave room for a spill and the shards."""
-        folder = self.space.shared or self.space.folder
-        free = storage.store_for(folder).free_bytes(folder)
-        return free is None or free > 3 * decoded_bytes
-
-    def _planned(
-        self, stage: str, work: Work, catalog: Catalog
-    ) -> list[tuple[PassTask, str | None]]:
-        """Return each whole task and its entry. A task that has none writes nothing."""
+    def plan(self, stage: str, work: Work, catalog: Catalog) -> list[Planned]:
+        """Give each task its files, and name its entry."""
         planned, may_estimate = [], _may_estimate(catalog)
         for blank, share in work:
             request = replace(
@@ -137,8 +75,67 @@ class PassRunner:
                 entry = self.cache.shared_entry(stage, request, request.files)
             if not entry and (request.is_stored or self.space.serves_output):
                 entry = self.cache.own_entry(request)
-            planned.append((request, entry))
+            planned.append(Planned(share, request, entry))
         return planned
+
+    def run(
+        self, stage: str, work: Work, catalog: Catalog, memos: Memos | None = None
+    ) -> list[Finished]:
+        return self.carry_out(stage, self.plan(stage, work, catalog), memos)
+
+    def carry_out(
+        self, stage: str, planned: Sequence[Planned], memos: Memos | None = None
+    ) -> list[Finished]:
+        receipts = self.cache.find(stage, [each.entry for each in planned])
+        tasks = [
+            self._task(each, None if receipt else memos)
+            for each, receipt in zip(planned, receipts, strict=True)
+        ]
+        results = zip(planned, self.cache.run(stage, tasks, PassResult), strict=True)
+        return [Finished(each.share, each.request, *result) for each, result in results]
+
+    def _task(self, planned: Planned, memos: Memos | None) -> Task:
+        share, request, entry = planned
+        if entry:
+            request = replace(request, path=self.cache.files_of(entry))
+        if memos:
+            is_kept = request.is_stored and entry and self.cache.is_shared(entry)
+            segment = request.path if is_kept else None
+            own = {index: each.for_task(request.files, segment) for index, each in memos.items()}
+            request = replace(request, memos=own)
+        stack_path = f"{request.path}.stack" if _runs_user_code(request) else None
+        return task(run_pass, request, share.label, share.bytes, stack_path=stack_path, entry=entry)
+
+    def missing(self, stage: str, planned: Sequence[Planned]) -> list[Share]:
+        """Return the rows of the tasks whose results are not stored yet."""
+        receipts = self.cache.find(stage, [each.entry for each in planned])
+        return [each.share for each, found in zip(planned, receipts, strict=True) if not found]
+
+    def outlined(self, planned: Sequence[Planned]) -> list[Finished]:
+        """Return the blocks that tasks for temporary segments give, and run only the unknown ones.
+
+        The segments of the others do not exist until those tasks are carried out.
+        """
+        entries = [self.cache.small_entry("read", p.request, p.request.files) for p in planned]
+        receipts = self.cache.find("read", entries)
+        unknown = [each for each, found in zip(planned, receipts, strict=True) if not found]
+        computed, outlines = iter(self.carry_out("read", unknown)), []
+        for each, entry, receipt in zip(planned, entries, receipts, strict=True):
+            if receipt:
+                result = replace(serial.from_plain(PassResult, receipt.result), segment=each.entry)
+                outlines.append(Finished(each.share, each.request, result, True))
+                continue
+            outlines.append(next(computed))
+            # Other rows may come from a file whose version is unknown, so its blocks are not kept.
+            if entry and (self.cache.is_shared(entry) or not self.space.shared):
+                self.cache.save(entry, replace(outlines[-1].result, segment=None, hashes={}))
+        return outlines
+
+    def has_room(self, decoded_bytes: int) -> bool:
+        """Storing a stream only saves time, so it must leave room for a spill and the shards."""
+        folder = self.space.shared or self.space.folder
+        free = storage.store_for(folder).free_bytes(folder)
+        return free is None or free > 3 * decoded_bytes
 
 
 def is_slow_to_read(file: SourceFile) -> bool:

@@ -14,7 +14,7 @@ from reshard import storage
 from reshard.engine import sharing
 from reshard.engine.dataset import PreparedDataset
 from reshard.engine.memo import EarlierResults
-from reshard.engine.pass_runner import Finished, PassRunner, Work, is_slow_to_read, updated
+from reshard.engine.pass_runner import Finished, Memos, PassRunner, Work, is_slow_to_read, updated
 from reshard.engine.passes import READING, PassTask, StepTally
 from reshard.engine.paths import type_at
 from reshard.engine.pipeline import settings_of
@@ -65,9 +65,8 @@ class _Engine:
             except DataError as error:
                 if error.findings[0].code not in ("empty-file", "unsupported-type"):
                     raise
-                self._take(
-                    StepResult(findings=error.findings)
-                )  # They are listed beside any damage.
+                # They are listed beside any damage.
+                self._take(StepResult(findings=error.findings))
                 return
         self._count(Counting())
         if self._passes.space.is_for_output:
@@ -176,12 +175,12 @@ class _Engine:
             work += [(blank, share) for share in sharing.by_blocks(viewed)]
         return work
 
-    def _costly_pass(self, window: int, memos: dict[int, EarlierResults]) -> list[Finished]:
+    def _costly_pass(self, window: int, memos: Memos) -> list[Finished]:
         """What tasks could not enter in the middle is first stored, as the last pass left it."""
         if errors_of(self.catalog):
             raise _Unsound
         self._change(as_found=self.catalog.as_found or self.catalog.splits)
-        size, as_read, reading = sharing.costly_task_bytes(self._data.files), self.catalog, []
+        size, storing = sharing.costly_task_bytes(self._data.files), []
         for split, files in self.catalog.splits.items():
             selection = selection_for(self.catalog, split)
             selection = replace(
@@ -192,8 +191,9 @@ class _Engine:
             blank = PassTask((), selection, self._counted, is_stored=True, is_temporary=True)
             whole = {i: f for i, f in enumerate(files) if sharing.is_hard_to_divide(f, size)}
             shares = sharing.by_blocks(whole)
-            reading += [(replace(blank, makes_blocks=True), share) for share in shares]
-        outlines = self._passes.outlined(reading, as_read)
+            storing += [(replace(blank, makes_blocks=True), share) for share in shares]
+        reading = self._passes.plan("read", storing, self.catalog)
+        outlines = self._passes.outlined(reading)
         self._change(splits=self._splits_after(outlines))
         work = [
             (replace(self._blank(split), is_stored=True, makes_blocks=True), share)
@@ -201,15 +201,16 @@ class _Engine:
             for share in sharing.by_windows(files, window, size)
         ]
         stage = self._data.steps[-1].name
-        missing = self._passes.missing(stage, work, self.catalog)
+        planned = self._passes.plan(stage, work, self.catalog)
+        missing = self._passes.missing(stage, planned)
         needed = {file.segment for share in missing for file in share.files.values()}
         unread = [
-            pair
-            for pair, outline in zip(reading, outlines, strict=True)
+            each
+            for each, outline in zip(reading, outlines, strict=True)
             if outline.is_reused and outline.result.segment in needed
         ]
-        self._passes.run("read", unread, as_read)
-        finished = self._passes.run(stage, work, self.catalog, memos)
+        self._passes.carry_out("read", unread)
+        finished = self._passes.carry_out(stage, planned, memos)
         # These are as large as the sources, and a job that is run again can make them cheaply.
         temporary = [each.result.segment for each in outlines if each.result.segment]
         storage.store_for(self._passes.space.folder).remove(temporary)

@@ -326,6 +326,16 @@ class Catalog:
         counts = (count for count in self.counts if count.step == step)
         return sum(count.rows_in - count.rows_out - count.rejected_rows for count in counts)
 
+    def left_out_rows(self) -> dict[str, Any]:
+        """Return the counts that manifests and reports have under these names."""
+        return {
+            "rejected_rows": self.rejected,
+            "filtered_rows": sum(map(self.removed_by, ("where", "filter", "language", "quality"))),
+            "duplicate_rows": self.removed_by("dedup"),
+            "near_duplicate_rows": self.removed_by("near dedup"),
+            "contaminated_rows": self.removed_by("decontaminate"),
+        }
+
     def column_names(self, columns: DataType) -> list[str]:
         """Return the names of these columns, and of the sources' columns that are not read."""
         read = self.schemas.read.columns

@@ -32,11 +32,7 @@ def manifest_of(
     manifest = Manifest(
         read_rows=catalog.counts[0].rows_in,
         written_rows=written,
-        filtered_rows=catalog.removed_by("where") + catalog.removed_by("filter"),
-        duplicate_rows=catalog.removed_by("dedup"),
-        near_duplicate_rows=catalog.removed_by("near dedup"),
-        contaminated_rows=catalog.removed_by("decontaminate"),
-        rejected_rows=catalog.rejected,
+        **catalog.left_out_rows(),
         steps=catalog.named_counts,
         history=tuple(job for output in catalog.listing.earlier for job in output.jobs),
         was_shuffled=_was_shuffled(catalog.listing),

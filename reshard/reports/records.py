@@ -32,6 +32,20 @@ class Report:
         return {**plain, "findings": [finding.to_json() for finding in self.findings]}
 
 
+@dataclass(frozen=True, kw_only=True)
+class JobReport(Report):
+    """What every command that takes rows through the steps says about them."""
+
+    left_out: tuple[LeftOut, ...]
+    rejected_rows: int
+    filtered_rows: int
+    duplicate_rows: int
+    near_duplicate_rows: int
+    contaminated_rows: int
+    steps: tuple[StepCount, ...]  # As in a manifest.
+    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
+
+
 @dataclass(frozen=True)
 class ScannedFile:
     name: str
@@ -53,21 +67,13 @@ class ScannedSplit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScanReport(Report):
+class ScanReport(JobReport):
     splits: dict[str, ScannedSplit]
     split_rule: str
     schema: dict[str, str]
     files: tuple[ScannedFile, ...]
-    left_out: tuple[LeftOut, ...]
-    rejected_rows: int
-    filtered_rows: int
-    duplicate_rows: int = 0
-    near_duplicate_rows: int = 0
-    contaminated_rows: int = 0
-    steps: tuple[StepCount, ...]  # As in a manifest.
     loader: Fit | None  # Where a topology was given.
     profile: tuple[ColumnProfile, ...] | None
-    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
 
 
 @dataclass(frozen=True)
@@ -87,38 +93,23 @@ class PlannedSplit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlanReport(Report):
+class PlanReport(JobReport):
     splits: dict[str, PlannedSplit]
     source_splits: dict[str, ScannedSplit]
     split_rule: str
     schema: dict[str, str]
-    left_out: tuple[LeftOut, ...]
-    rejected_rows: int
-    filtered_rows: int
-    duplicate_rows: int = 0
-    near_duplicate_rows: int = 0
-    contaminated_rows: int = 0
-    steps: tuple[StepCount, ...]  # As in the manifest.
     spill_bytes: int
     loader: Fit
     packing: PackedRows | None = None
-    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
     seconds_to_save: int | None = None  # Set if there is no cache, and the steps were slow.
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertReport(Report):
+class ConvertReport(JobReport):
     output: str
     splits: dict[str, Split]  # As in the manifest.
-    left_out: tuple[LeftOut, ...]
     read_rows: int
     written_rows: int
-    rejected_rows: int
-    filtered_rows: int
-    duplicate_rows: int = 0
-    near_duplicate_rows: int = 0
-    contaminated_rows: int = 0
-    steps: tuple[StepCount, ...]  # As in the manifest.
     reused_shards: int  # Those that an earlier run had finished.
     loader: Fit | None  # None where the output was already complete.
     recipe: str  # The one that does the most, such as a whole training script for packed rows.
@@ -126,7 +117,6 @@ class ConvertReport(Report):
     recipe_names: tuple[str, ...]  # Those that `show` has for this output.
     packing: PackedRows | None = None
     trainer_recipe: str | None = None  # Only packed rows have one.
-    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
 
 
 @dataclass(frozen=True, kw_only=True)

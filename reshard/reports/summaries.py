@@ -24,6 +24,7 @@ from reshard.reports.records import (
     CacheReport,
     ConvertReport,
     ExportReport,
+    JobReport,
     PlanReport,
     Report,
     ScannedSplit,
@@ -233,7 +234,7 @@ def _sources(splits: dict[str, ScannedSplit], rule: str) -> Parts:
         yield Text(printable(rule_in_words(rule)), "dim")
 
 
-def _omissions(result: ScanReport | PlanReport | ConvertReport) -> Parts:
+def _omissions(result: JobReport) -> Parts:
     if left_out := result.left_out:
         yield Text(
             printable(f"Files left out: {listed([f'{f.name} ({f.reason})' for f in left_out], 5)}"),

@@ -1,13 +1,11 @@
 """A remote object as a seekable file."""
 
-import io
-from typing import Any
-
 from reshard.errors import StorageError
 from reshard.model.stamps import is_same_version
 from reshard.model.units import KIB, MIB
 from reshard.storage.base import Entry, changed
 from reshard.storage.retry import Backoff, Transient
+from reshard.storage.seekable import SeekableFile
 from reshard.storage.service import Body, Readable
 
 MIN_READ_AHEAD = 64 * KIB
@@ -29,7 +27,7 @@ class FirstBytesCache:
         return data if kept == entry else b""
 
 
-class RangedFile(io.RawIOBase):
+class RangedFile(SeekableFile):
     """Fetches only what is asked for after a seek, and reads ahead while reads are sequential.
 
     It reads ahead by an eighth of the bytes read since the seek, so little is fetched in vain.
@@ -37,48 +35,17 @@ class RangedFile(io.RawIOBase):
 
     def __init__(self, service: Readable, entry: Entry, first_bytes: FirstBytesCache) -> None:
         self._service, self._entry, self._first_bytes = service, entry, first_bytes
-        self._position = 0
+        super().__init__(entry.size)
         self._buffer, self._buffer_start = first_bytes.take(entry), 0
         self._sequential_bytes = 0
         self._body: Body | None = None  # It stays open only if the server ignores ranges.
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._entry.size)[whence]
-        if position < 0:
-            raise ValueError(f"negative seek position {position}")
-        self._position = position
-        return position
-
-    def read(self, size: int | None = -1) -> bytes:
-        start, stop = self._position, self._entry.size
-        if size is not None and size >= 0:
-            stop = min(stop, start + size)
-        if stop <= start:
-            return b""
+    def read_range(self, start: int, stop: int) -> bytes:
         data = self._from_buffer(start, stop)
         if start + len(data) < stop:
             self._refill_buffer(start + len(data), stop)
             data += self._from_buffer(start + len(data), stop)
-        self._position = stop
         return data
-
-    def readall(self) -> bytes:
-        return self.read()
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
 
     def close(self) -> None:
         self._close_response()

@@ -45,7 +45,9 @@ def list_under(key: str, pieces: Iterable[bytes]) -> Iterator[bytes]:
             ready += piece[start:]
         else:
             text = (text + piece[start:][-_LONGEST_KEY:])[-_LONGEST_KEY:]
-        if ready := ready or b"\n" * (piece.count(b"\n") if state != "after" else 0):
+        if not ready and state != "after":  # Later rows keep the numbers of their lines.
+            ready = b"\n" * piece.count(b"\n")
+        if ready:
             yield ready
     if state == "before":
         raise NoList(f"has no key {key!r}. Its keys are: {listed(list(map(repr, keys)), 10)}")
