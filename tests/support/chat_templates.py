@@ -4,9 +4,11 @@ import functools
 import json
 import re
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 
 from support.small_tokenizers import write_tokenizer
+from tokenizers import Tokenizer
 
 FOLDER = Path(find_spec("trl").origin).with_name("chat_templates")
 _TOKEN = re.compile(r"<[|｜/]?[A-Za-z_▁][\w▁|｜]*>|\[/?[A-Z_]{3,}\]")  # noqa: RUF001
@@ -44,8 +46,8 @@ def expected_ids(folder, row, **settings):
     return tokenizer.apply_chat_template(row["messages"], tools=tools, **settings)["input_ids"]
 
 
-def marked_texts(folder, row, source):
-    """Return the whole text that a template with `{% generation %}` makes, and its marked parts."""
+def marked_spans(folder, row, source):
+    """Return the whole text that a template with `{% generation %}` makes, and its marked spans."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     (text,), (spans,) = render_jinja_template(
@@ -55,7 +57,24 @@ def marked_texts(folder, row, source):
         return_assistant_tokens_mask=True,
         **reference(folder).special_tokens_map,
     )
-    return text, [text[start:stop] for start, stop in spans]
+    return text, spans
+
+
+def expected_labels(folder, text, spans):
+    """Label the tokens that overlap a marked span, as Transformers does.
+
+    TRL also marks what follows an end-of-turn token: white space, and Phi's end-of-sequence token.
+    """
+    ends = {stop for _, stop in spans}
+    spans = [(a, b) for a, b in spans if not (a in ends and text[a:] == "<eos>")]
+    spans = [(a, a + len(text[a:b].rstrip())) for a, b in spans if text[a:b].strip()]
+    encoded = reference(folder)(text, add_special_tokens=False, return_offsets_mapping=True)
+    return [
+        token if any(start < b and stop > a for a, b in spans) else -100
+        for token, (start, stop) in zip(
+            encoded["input_ids"], encoded["offset_mapping"], strict=True
+        )
+    ]
 
 
 def trained_texts(folder, row):
@@ -144,3 +163,22 @@ CHATS = {
         "tools": _TOOLS,
     },
 }
+
+# A small template with system turns, tools and calls, for tests that need no real one.
+OWN = (
+    "{% if tools %}<|system|>{{ tools | tojson }}<eos>{% endif %}"
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content | trim }}"
+    "{% for call in m.tool_calls %}<call>{{ call.function | tojson }}{% endfor %}<eos>{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+
+
+def marked_text(folder, row):
+    """Decode a row of an output without Transformers, with [ and ] around what is trained on."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    pairs = zip(row["input_ids"], row["labels"], strict=True)
+    text = ""
+    for is_trained, run in groupby(pairs, lambda pair: pair[0] == pair[1]):
+        own = tokenizer.decode([token for token, _ in run], skip_special_tokens=False)
+        text += f"[{own}]" if is_trained else own
+    return text

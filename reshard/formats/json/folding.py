@@ -19,7 +19,7 @@ _NOWHERE = (0, 0)
 
 def keeps_keys(options: Options) -> bool:
     """Whether objects inside lists become JSON text when their keys differ."""
-    return not options.compat
+    return options.chat or not options.compat
 
 
 def is_pinned(column: str, pins: Collection[str]) -> bool:

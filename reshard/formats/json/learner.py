@@ -56,6 +56,7 @@ class Learner:
         self._row = 0
         self._paths = 0  # An upper bound on the paths that the shape has.
         self._compares_keys = keeps_keys(options)
+        self._is_for_chat = options.chat
         self._needs_structs = cache(
             lambda key: (
                 may_need_structs or is_pinned(self._columns.renamed(key), self._columns.typed_paths)
@@ -138,6 +139,9 @@ class Learner:
             return _see_scalar(shape, value, place)
         if kind == "object" and in_list and self._compares_keys:
             shape.see_keys(value.keys(), place)
+            if self._is_for_chat and (value.get("tool_calls") or self._column == "tools"):
+                # A struct would hand a template 3.0 for 3, and the keys in another order.
+                shape.first_keys, shape.other_keys_at = None, shape.other_keys_at or place
             if shape.other_keys_at and not shape.folded and not self._needs_structs(self._column):
                 shape.fold(shapes.KEYS_DIFFER, place)
         if depth >= MAX_DEPTH:

@@ -66,7 +66,7 @@ class _Extent:
 class ChatRendering:
     def __init__(self, renderer: Renderer, control_tokens: Collection[str], train_on: str) -> None:
         self._renderer, self._train_on = renderer, train_on
-        self._format = turns = TurnFormat(renderer, control_tokens)
+        self.format = turns = TurnFormat(renderer, control_tokens)
         self._control = re.compile(any_of(control_tokens))
         self._control_in_answers = re.compile(any_of(set(control_tokens) - turns.answer_markup))
         self._end = re.compile(f"(?:{any_of(turns.end_tokens)})(?!{TYPED_END})")
@@ -97,7 +97,7 @@ class ChatRendering:
             rendered = self._by_anchors(chat, self._renderer.render(chat))
         except BadChat:
             return None
-        return _Outline(rendered, self._format.headers[USER][1])
+        return _Outline(rendered, self.format.headers[USER][1])
 
     def _by_anchors(self, chat: Chat, text: str) -> Rendered:
         anchors = _Anchors(chat, avoids_markup=False)
@@ -120,16 +120,16 @@ class ChatRendering:
         role, content = message["role"], message.get("content")
         control = self._control_in_answers if role == ASSISTANT else self._control
         if len(message) == 2 and type(content) is str and not control.search(content):
-            return self._format.fitted(message)
+            return self.format.fitted(message)
         if (texts := forms.texts_of(content)) is not None:
             whole = "".join(texts)  # A control token may be spelt across two parts.
-            if role not in self._format.roles_with_parts or self._control.search(whole):
+            if role not in self.format.roles_with_parts or self._control.search(whole):
                 content = whole
         marked: Message = _with_texts(message | {"content": None}, self._as_typed)
         marked["content"] = _with_texts(content, lambda text: _enclosed(text, control))
         if content is None:
             del marked["content"]
-        return self._format.fitted(marked)
+        return self.format.fitted(marked)
 
     def _as_typed(self, text: str) -> str:
         return _enclosed(text, self._control)
@@ -151,7 +151,7 @@ class ChatRendering:
         """Widen each run of an answer, from behind its header through its end-of-turn token."""
         answers = {n for n, message in enumerate(messages) if message["role"] == ASSISTANT}
         if not answers.issubset(run.index for run in runs):
-            raise BadChat("the chat template leaves out an answer")
+            raise _left_out("an answer")
         before = _Extent(-1, 0, 0)
         for run, after in zip(runs, [*runs[1:], _Extent(-1, len(text), len(text))], strict=True):
             if run.index in answers:
@@ -168,7 +168,7 @@ class ChatRendering:
     def _start(
         self, text: str, previous: Message, before: _Extent, run: _Extent, may_join: bool
     ) -> int:
-        headers = self._format.headers
+        headers = self.format.headers
         for role in (TOOL, USER) if forms.is_result(previous) and TOOL in headers else (USER,):
             header, prefill = headers[role]
             if (found := text.find(header, before.stop, run.start)) >= 0:
@@ -180,9 +180,9 @@ class ChatRendering:
 
     def _open_end(self, text: str, messages: list[Message], run: _Extent, after: _Extent) -> int:
         """Return where an answer ends, if the template is known to write no token there."""
-        if not self._format.has_own_end and after.index < 0:
+        if not self.format.has_own_end and after.index < 0:
             return max(run.stop, len(text.rstrip()))
-        if not self._format.end_tokens and not messages[run.index].get("tool_calls"):
+        if not self.format.end_tokens and not messages[run.index].get("tool_calls"):
             return run.stop
         raise BadChat(_UNKNOWN, "it has no end-of-turn token")
 
@@ -251,13 +251,15 @@ class _Anchors:
         for index, kind in (p for n, p in enumerate(self._parts) if n not in self._found):
             message = self._messages[index]
             if kind == _CALL:
-                raise BadChat("the chat template leaves out a tool call")
+                raise _left_out("a tool call")
             if kind == _ARGUMENTS:
-                raise BadChat("the chat template leaves out the arguments of a tool call")
+                raise _left_out("the arguments of a tool call")
             if kind == _TEXT and forms.is_result(message):
-                raise BadChat("the chat template leaves out a tool result")
+                raise _left_out("a tool result")
+            if kind == _TEXT and message["role"] == ASSISTANT:
+                raise _left_out("an answer")
             if kind == _TEXT:
-                raise BadChat(f"the chat template leaves out the text of a {message['role']} turn")
+                raise _left_out(f"a {message['role']} turn")
         return [NO_THOUGHT]
 
     def _message(self, index: int, given: Message) -> Message:
@@ -329,6 +331,10 @@ class _Anchors:
     def _new(self, index: int, kind: int) -> str:
         self._parts.append((index, kind))
         return f"{_RARE}{len(self._parts) - 1}a"
+
+
+def _left_out(what: str) -> BadChat:
+    return BadChat(f"the chat template leaves out {what}", "--chat-template takes another one")
 
 
 def _with_texts(value: Any, change: Callable[[str], str], has_keys: bool = True) -> Any:

@@ -36,6 +36,7 @@ class Renderer:
         constants = [node.value for node in tree.find_all(nodes.Const)]
         texts = [node.data for node in tree.find_all(nodes.TemplateData)]
         self.literals = "\0".join(text for text in constants + texts if isinstance(text, str))
+        self._reads_calls = "tool_calls" in template.source
         _add_checks(tree)
         tree.set_environment(sandbox)
         self._template = sandbox.from_string(tree)
@@ -58,6 +59,8 @@ class Renderer:
         except (BadChat, DataError):
             raise
         except Exception as error:  # A template can cause an error of any type.
+            if not self._reads_calls and any(each.get("tool_calls") for each in chat.messages):
+                raise BadChat("the chat template has no place for tool calls", str(error)) from None
             raise BadChat("the chat template rejects the conversation", str(error)) from None
 
 

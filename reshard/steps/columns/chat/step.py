@@ -1,5 +1,6 @@
 """The step of `--chat`, and the one that asks for that flag where rows are conversations."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -72,7 +73,7 @@ class TokenizeChats(tokenize.Tokenize):
 
     template: ChatTemplate
     train_on: str
-    is_packed: bool
+    may_cut_text: bool = False  # Plain text then gets no labels, since packing keeps those whole.
     kinds: DataType = NULL  # The columns that it reads and replaces.
 
     @classmethod
@@ -87,7 +88,6 @@ class TokenizeChats(tokenize.Tokenize):
             bool(options.parse_special_tokens),
             template=options.chat_template,
             train_on=options.train_on,
-            is_packed=bool(options.pack),
         )
         return [step]
 
@@ -120,14 +120,16 @@ class TokenizeChats(tokenize.Tokenize):
         names = [name for name in forms.columns_of(found) if name in columns.columns]
         kinds = struct({name: data.columns.columns[name] for name in [*names, text] if name})
         step = replace(self._with_tokenizer(data, text), kinds=kinds)
-        _check_template(step)
+        step = replace(step, may_cut_text=bool(text and data.options.pack))
+        findings = _check_template(step)
 
         def replaced(before: DataType) -> DataType:
             kept = {name: kind for name, kind in before.fields if name not in kinds.columns}
             return struct(kept | {INPUT_IDS: tokenize.IDS, LABELS: tokenize.IDS})
 
         counting = step._counting(data)
-        return StepResult(step, replaced(data.columns), replaced(data.output), counting=counting)
+        result = StepResult(step, replaced(data.columns), replaced(data.output), counting=counting)
+        return replace(result, findings=findings, withdrawn=_outdated_findings(data, kinds))
 
     def _with_figures(self, data: Dataset, summaries: list[Any]) -> StepResult:
         facts, lengths, trained = Counter[str](), Counter[int](), 0
@@ -137,11 +139,14 @@ class TokenizeChats(tokenize.Tokenize):
             trained += counts.trained
         result = super()._with_figures(data, [length * rows for length, rows in lengths.items()])
         figures = {
-            **{k: v for k, v in result.figures.items() if facts[PLAIN] or "_tokens" not in k},
+            "library": result.figures["library"],
+            "tokens": result.figures["tokens"],
             "chats": {form: facts[form] for form in (*FORMS, PLAIN) if facts[form]},
             "trained_tokens": trained,
             "lengths": _percentiles(lengths),
         }
+        if facts[PLAIN]:
+            figures["plain_text_ends"] = result.figures["end_tokens"]
         warnings = [
             Finding("chat-template", "warning", message.format(counted(facts[lack], "chat")), fix)
             for lack, (message, fix) in _WARNINGS.items()
@@ -228,7 +233,7 @@ class TokenizeChats(tokenize.Tokenize):
         starts = arrays.from_numpy(offsets.astype(np.int32))
         labels = arrays.from_numpy(np.where(is_trained, ids, np.int32(IGNORED)))
         lists = pa.ListArray.from_arrays(starts, labels)
-        if self.is_packed and is_plain.any():  # Packing may cut a row without labels.
+        if self.may_cut_text and is_plain.any():
             places = pa.array(np.arange(len(rows)), mask=is_plain)
             lists = lists.take(places)
         rows = replace(rows, batch=rows.batch.drop_columns(list(self.kinds.columns)))
@@ -270,6 +275,21 @@ def _refuse_media(output: DataType) -> None:
             )
 
 
+def _outdated_findings(data: Dataset, used: DataType) -> list[Finding]:
+    """Return what the scan has said of how the used columns would be stored.
+
+    Outside a mix, a file that lacks them may still be one that does not belong.
+    """
+    codes = ["mixed-types", "schema-drift", "unsupported-type"]
+    codes += ["missing-column"] if data.options.sources else []
+    return [
+        finding
+        for finding in data.catalog.findings
+        if finding.severity != "error" and finding.code in codes
+        if re.split(r"[.\[]", finding.column or "")[0] in used.columns
+    ]
+
+
 def _without_padding(value: Any, kind: DataType) -> Any:
     """In a typed file, a struct has a null for each key that only other rows have."""
     if isinstance(value, list) and kind.item:
@@ -304,10 +324,20 @@ def _percentiles(rows_by_length: Counter[int]) -> dict[str, int]:
     return {k: lengths[(100 * totals).searchsorted(n * totals[-1])] for k, n in shares.items()}
 
 
-def _check_template(step: TokenizeChats) -> None:
+def _check_template(step: TokenizeChats) -> list[Finding]:
+    """Refuse a template that cannot be used, and doubt one that is another tokenizer's."""
     from reshard.steps.columns.chat.encoding import rendering_for  # Jinja is slow to import.
 
-    rendering_for(Outline.of(read_shared(step.path)), step.template, step.train_on)
+    outline = Outline.of(read_shared(step.path))
+    ends = rendering_for(outline, step.template, step.train_on).format.end_tokens
+    if not ends or not ends.isdisjoint(token.content for token in outline.added_tokens):
+        return []
+    message = (
+        f"The chat template ends an answer with {min(ends)!r}, which is not a token of "
+        f"{step.tokenizer.name}. So it is spelt out, and a message can imitate it."
+    )
+    fix = "Use the template that was made for this tokenizer, or add the template's tokens to it."
+    return [Finding("chat-template", "warning", message, fix)]
 
 
 @lru_cache(maxsize=1)

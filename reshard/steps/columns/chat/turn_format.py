@@ -85,7 +85,7 @@ class TurnFormat:
             self.end_tokens.add(ending if self._tags.fullmatch(ending) else shared)
         else:
             endings = [after, last]
-            for role in () if self.has_own_end else (SYSTEM, ASSISTANT):
+            for role in (SYSTEM, ASSISTANT):
                 with suppress(BadChat):
                     endings.append(self._between([question, answer, _said(role, "Nx")], "Aa", "Nx"))
             self.end_tokens |= {tag[0] for e in endings if (tag := self._tags.match(e.lstrip()))}
@@ -95,8 +95,8 @@ class TurnFormat:
     def _learn_header(self, role: str, chat: list[Message], word: str, gaps: list[str]) -> None:
         """`gaps` are the texts between the last `word` of the chat and some answers to it."""
         prompt, without = self._between(chat, word, "", True), self._between(chat, word, "")
-        if prompt == without:  # The template has no generation prompt.
-            prompt = gaps[0]
+        if prompt == without and gaps[0].removeprefix(prompt).strip():
+            prompt = gaps[0]  # The template writes a header, and has no generation prompt.
         words = self._words.findall(self._shared(prompt, *gaps))
         header = "".join(takewhile(lambda each: each not in _THINKING, words))
         # What ends the turn before may hold an id or a quote, so only the rest is searched for.
