@@ -68,7 +68,7 @@ def _entries(data: Output, asked: str, count: int) -> Iterator[dict[str, Any]]:
         own = {"all", each.reason, each.reason.partition(".")[0], each.step.replace(" ", "-")}
         names |= own
         totals[each.reason] += each.rows if asked in own else 0
-    if asked not in names:
+    if asked not in names and (totals or DROPPED not in data.manifest.logs):
         nearest = listed(get_close_matches(asked, names, 4, cutoff=0))
         raise UsageError(f"No row was dropped for the reason {asked}.", f"Try one of: {nearest}.")
     due = Counter[str]()
@@ -83,7 +83,7 @@ def _entries(data: Output, asked: str, count: int) -> Iterator[dict[str, Any]]:
         with closing(lines_of((path,), lambda _: None)) as lines:
             entries = map(json.loads, lines)
             if not totals:  # Earlier releases did not count the reasons.
-                yield from islice(entries, count)
+                yield from islice((e for e in entries if asked in ("all", e["reason"])), count)
             while due.total():
                 if due[(entry := next(entries))["reason"]]:
                     due[entry["reason"]] -= 1

@@ -117,7 +117,8 @@ class MaskingStep(SelectStep):
         """Make the masks, or find them made."""
         catalog, cache = data.catalog, data.cache
         if "train" not in catalog.splits:
-            message = f"--{self.name} drops only rows of train, and there is no such split."
+            flag = f"--{self.name.replace(' ', '-')}"
+            message = f"{flag} drops only rows of train, and there is no such split."
             warning = Finding("no-train-split", "warning", message, "Name one with --split.")
             return StepResult(self, is_counted=True, findings=[warning])
         # What the rows weigh has no say in which of them are dropped.

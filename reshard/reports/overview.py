@@ -72,6 +72,8 @@ def step_effect(step: StepCount) -> str:
         effects.append(f"{counted(-change, 'row')} taken out ({share})")
     elif change:
         effects.append(f"{counted(change, 'row')} added")
+    if changed := step.figures.get("changed_rows"):
+        effects.append(f"the text of {counted(changed, 'row')} changed")
     if moved := step.figures.get("validation_rows"):
         effects.append(f"{counted(moved, 'row')} moved to validation")
     return ", ".join(effects)

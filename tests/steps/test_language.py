@@ -44,7 +44,14 @@ def test_a_text_is_judged_as_a_whole_and_a_short_one_is_kept(tmp_path, out, code
 
 @pytest.mark.parametrize(
     ("typed", "meant"),
-    [("eng", "en"), ("EN", "en"), ("spanish", "es"), ("zh-CN", "zh"), ("pt_BR", "pt")],
+    [
+        ("eng", "en"),
+        ("EN", "en"),
+        ("spanish", "es"),
+        ("German", "de"),
+        ("zh-CN", "zh"),
+        ("pt_BR", "pt"),
+    ],
 )
 def test_a_wrong_code_is_refused_with_the_nearest(tmp_path, typed, meant):
     source = write_rows(tmp_path / "a.jsonl", [{"text": "a"}])

@@ -25,6 +25,9 @@ MOST_PASSAGES = 9
 FEWEST_BYTES = 20  # A shorter text is never judged.
 ENOUGH_BYTES = 100  # A shorter text is judged only if the detector is sure of it.
 UNKNOWN = "unknown"  # The vote of a passage that is in none of the detector's languages.
+# Most English names start with their language's code of three letters. These do not.
+_OTHER_NAMES = {"chi": "zh", "cze": "cs", "dut": "nl", "fre": "fr", "ger": "de", "gre": "el"}
+_OTHER_NAMES |= {"jap": "ja", "per": "fa", "cn": "zh", "jp": "ja"}
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,11 @@ def _detector() -> Any:
 
 
 def _unknown_code(code: str) -> UsageError:
-    """Suggest codes by their two letters, and by their three, with which many names start."""
     known, typed = list(_detector().LANGUAGES), code.lower()
-    by_three = dict(zip(_detector().LANGUAGES_ISO2T, known, strict=True))
-    nearest = [by_three[name] for name in get_close_matches(typed[:3], by_three, 2, cutoff=0.7)]
-    nearest += get_close_matches(typed[:2], known, 3, cutoff=0.5)
-    guess = f"Did you mean {' or '.join(dict.fromkeys(nearest))}? " if nearest else ""
+    meant = dict(zip(_detector().LANGUAGES_ISO2T, known, strict=True)) | _OTHER_NAMES
+    nearest = (
+        [meant[typed[:3]]] if typed[:3] in meant else get_close_matches(typed[:2], known, 3, 0.5)
+    )
+    guess = f"Did you mean {' or '.join(nearest)}? " if nearest else ""
     message = f"--language knows no language {code!r}."
     return UsageError(message, f"{guess}The codes are {', '.join(sorted(known))}.")

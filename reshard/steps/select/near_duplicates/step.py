@@ -8,6 +8,7 @@ The search has four stages, with an exchange after each:
 4. One task goes through those, since a row's fate depends on the fates of the rows before it.
 """
 
+import ctypes
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
@@ -162,7 +163,7 @@ def scatter_bands(request: SignTask, report: Report) -> list[int]:
                         numbers[part], sets, firsts[part], job.similarity
                     )
 
-    return spill.scatter(bands(), request.target, lambda _: report(0))
+    return _scatter(bands(), request.target, report)
 
 
 def scatter_pairs(request: BucketTask, report: Report) -> list[int]:
@@ -172,7 +173,7 @@ def scatter_pairs(request: BucketTask, report: Report) -> list[int]:
             for later, earlier in candidates.pairs_in(parts, request.job.similarity):
                 yield _spilled(_PAIR, later, np.zeros_like(later), earlier)
 
-    return spill.scatter(pairs(), request.target, lambda _: report(0))
+    return _scatter(pairs(), request.target, report)
 
 
 def scatter_matches(request: BucketTask, report: Report) -> list[int]:
@@ -181,7 +182,7 @@ def scatter_matches(request: BucketTask, report: Report) -> list[int]:
             for later, earlier in _distinct_pairs(bucket, request.job.files.starts[0], report):
                 yield _matches(later, earlier, request.job)
 
-    return spill.scatter(found(), request.target, lambda _: report(0))
+    return _scatter(found(), request.target, report)
 
 
 def _distinct_pairs(bucket: Bucket, first: int, report: Report) -> Iterator[tuple[Ints, Ints]]:
@@ -243,7 +244,16 @@ def scatter_near_duplicates(request: BucketTask, report: Report) -> list[int]:
     with tempfile.TemporaryFile() as file:
         file.truncate(origins.starts[-1])
         with mmap.mmap(file.fileno(), 0) as is_dropped:
-            return spill.scatter(near_duplicates(is_dropped), request.target, lambda _: report(0))
+            return _scatter(near_duplicates(is_dropped), request.target, report)
+
+
+def _scatter(items: Iterator[Spilled], target: Target, report: Report) -> list[int]:
+    """Afterwards give the free memory back, since the later stages need buffers of other sizes."""
+    weights = spill.scatter(items, target, lambda _: report(0))
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return weights
 
 
 def _parts(sizes: Ints) -> list[slice]:
