@@ -15,7 +15,7 @@ from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.token_columns import numbers_in, true_counts, unpadded
 from reshard.columnar.tokens import integers, list_lengths
-from reshard.errors import DataError, StorageError
+from reshard.errors import DataError, OutputError
 from reshard.exporter.trainers import TRAINERS, Documents
 from reshard.formats.parquet.own_shards import read_shard, require_hash
 from reshard.model.manifest import Shard
@@ -133,6 +133,6 @@ def _write_checked(path: str, content: Iterable[bytes | memoryview], report: Rep
             report(0)
     if hash_file(path, lambda _: report(0)) != digest.hexdigest():
         message = f"{storage.show(path)} does not read back as it was written."
-        raise StorageError(message, "Check the disk, and run the same command again.")
+        raise OutputError(message, "Check the disk, and run the command again.", code="read-back")
     start_sync(path)
     return digest.hexdigest()

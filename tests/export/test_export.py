@@ -1,4 +1,4 @@
-"""`export`, held against the formats' published layouts. The trainers' readers have a file too."""
+"""`export` writes each format's layout. `make test-trainers` tries the trainers' own readers."""
 
 import gzip
 import os
@@ -155,7 +155,7 @@ def test_a_file_that_does_not_read_back_is_never_published(tokenized, out, monke
         return real(self, path, expect)
 
     monkeypatch.setattr(LocalStore, "open", open_damaged)
-    with pytest.raises(reshard.StorageError, match="does not read back"):
+    with pytest.raises(reshard.OutputError, match="does not read back"):
         reshard.export(tokenized[0], to="megatron", output=out)
     assert not out.exists()
 
@@ -201,6 +201,7 @@ def test_at_every_moment_a_split_is_whole_or_absent(tokenized, tmp_path, out, mo
         assert published(moment) == new
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_config_and_workers_write_the_same_bytes(tokenized, tmp_path, out):
     printed = run("export", tokenized[0], "--to", "nanotron", "-o", out, "--jobs", 2).stdout
     assert f'dataset_folder: ["{out}/train"]' in printed

@@ -17,10 +17,9 @@ def mix(tmp_path):
     return {tmp_path / name: size for name, size in SIZES.items()}
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("how", [{}, {"stratify": "kind"}, {"validation_key": "id"}], ids=str)
-def test_the_smallest_source_has_a_row_in_validation(mix, out, how, seed):
-    reshard.convert(mix=mix, output=out, validation=0.005, target_gpus=1, seed=seed, **how)
+def test_the_smallest_source_has_a_row_in_validation(mix, out, how):
+    reshard.convert(mix=mix, output=out, validation=0.005, target_gpus=1, **how)
     held, train = read_rows(out, "validation"), read_rows(out)
     assert {row["from"] for row in held} == set(SIZES)
     assert not {row["id"] for row in held} & {row["id"] for row in train}

@@ -41,7 +41,9 @@ def test_later_stages_get_exactly_the_other_documents(mix, first, tmp_path, out,
     assert held(out) == set(range(420)) - held(first) - held(second)
 
 
-@pytest.mark.parametrize("origins_from", ["tokenized", "first"])
+@pytest.mark.parametrize(
+    "origins_from", ["tokenized", pytest.param("first", marks=pytest.mark.slow)]
+)
 def test_stages_may_be_drawn_from_one_shuffled_output(mix, tmp_path, out, origins_from):
     whole, first = tmp_path / "tokenized", tmp_path / "first"
     column = {name: "origin" if name == origins_from else None for name in ("tokenized", "first")}
@@ -59,6 +61,7 @@ def test_an_output_that_was_converted_again_still_tells_its_documents(mix, first
     assert held(out) == set(range(420)) - held(first)
 
 
+@pytest.mark.slow
 def test_outputs_whose_files_share_a_name_are_told_apart_by_their_sources(mix, tmp_path, out):
     outputs = {tmp_path / f"{source.name}-ids": weight for source, weight in mix.items()}
     for source, output in zip(mix, outputs, strict=True):

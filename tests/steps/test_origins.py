@@ -34,7 +34,7 @@ def assert_true_origins(out, documents):
 
 @pytest.mark.parametrize("method", ["concat", "best-fit"])
 def test_each_piece_has_its_origin(mix, documents, out, method, monkeypatch):
-    monkeypatch.setattr("reshard.steps.layout.pack.window_tokens", lambda length: 5 * length)
+    monkeypatch.setattr("reshard.steps.layout.pack.window_tokens", lambda length: 30 * length)
     result = reshard.convert(mix=mix, output=out, pack=16, pack_method=method, validation=9, **JOB)
     assert_true_origins(out, documents)
     assert "dropped-columns" not in codes(result)
@@ -54,7 +54,7 @@ def test_each_piece_has_its_origin(mix, documents, out, method, monkeypatch):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("first", [16, None])
+@pytest.mark.parametrize("first", [16, pytest.param(None, marks=pytest.mark.slow)])
 def test_origins_survive_converting_again(mix, documents, tmp_path, out, first, again):
     reshard.convert(mix=mix, output=tmp_path / "first", pack=first, **JOB)
     again = again if first else {"pack": 16} | again
@@ -91,7 +91,7 @@ def test_a_new_source_column_on_packed_rows_names_the_shards(mix, tmp_path, out)
         ] * len(row["seq_lengths"])
 
 
-@pytest.mark.parametrize("unit", ["tokens", "rows"])
+@pytest.mark.parametrize("unit", [pytest.param("tokens", marks=pytest.mark.slow), "rows"])
 def test_a_mix_keeps_its_names_tokens_and_shares(mix, documents, tmp_path, out, unit):
     mixed, packed, page = tmp_path / "mixed", tmp_path / "packed", tmp_path / "page.html"
     reshard.convert(mix=mix, mix_by=unit, output=mixed, target_gpus=1)

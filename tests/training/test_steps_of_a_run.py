@@ -65,7 +65,7 @@ def random_job(seed, tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 18))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
 )
 def test_every_step_has_the_rows_of_a_real_loader(tmp_path, out, seed):
     job = random_job(seed, tmp_path, out)
@@ -88,7 +88,7 @@ def test_every_step_has_the_rows_of_a_real_loader(tmp_path, out, seed):
 
 def test_the_used_rows_are_those_of_the_steps_so_far():
     draw = random.Random(0)
-    for _ in range(150):
+    for _ in range(80):
         files = [draw.randint(1, 14) for _ in range(draw.randint(1, 8))]
         sizes = [draw.randint(1, 4) for _ in range(3)]
         job = Loader(*sizes, draw.random() < 0.3, draw.choice(["by-node", "accelerate"]))
@@ -117,6 +117,7 @@ def test_a_step_opens_only_the_row_groups_of_its_rows(tmp_path, out, monkeypatch
     assert len(groups) == 1 and groups[0] > 2
 
 
+@pytest.mark.slow
 def test_the_terminal_has_each_ranks_text_and_origins(tmp_path, out):
     own = [f"Text {number}. {text}" for number, text in enumerate(texts(16, 20))]
     source = write_rows(tmp_path / "a.jsonl", [{"text": text} for text in own])

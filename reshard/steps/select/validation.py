@@ -2,6 +2,7 @@
 
 Both splits then list train's files, and this step gives each split its own side of the sample.
 A named source that the sample misses gives one row, or the rows of one key, in any case.
+A row's ticket stands for it in that choice: the hash of its key, or else its number in train.
 """
 
 from bisect import bisect_right
@@ -46,7 +47,7 @@ class Validation(SelectStep):
     population: int = 0  # The rows of train before the sample is taken.
     found_key: Key = field(default_factory=lambda: Key((), NULL))
     has_repeats: bool = False  # Whether train holds some rows more than once, by our doing.
-    extra: tuple[int, ...] = ()  # The `_tickets` that are held out for the sake of their sources.
+    extra: tuple[int, ...] = ()  # The tickets that are held out for the sake of their sources.
 
     @classmethod
     def wanted(cls, options: Options) -> list[Step]:
