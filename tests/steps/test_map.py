@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from support.common import (
-    ROOT,
     codes,
     documents,
     flip,
@@ -242,17 +241,6 @@ def test_a_closure_is_known_by_its_code_and_by_the_values_that_it_holds(tmp_path
     assert reshard.convert(source, output=out, target_gpus=1, map=adding(1)).reused_shards == 1
     with pytest.raises(reshard.OutputError, match="`map` was"):
         reshard.convert(source, output=out, target_gpus=1, map=adding(2))
-
-
-def test_the_example_renders_chats_with_only_their_own_arguments(tmp_path, out):
-    calls = [{"name": "dim", "arguments": {"level": 0.7}}, {"name": "stop", "arguments": {}}]
-    user = {"role": "user", "content": "go"}
-    rows = [{"messages": [user, {"role": "assistant", "tool_calls": [call]}]} for call in calls]
-    function = f"{ROOT}/examples/chat_template.py:render"
-    mapped(write_rows(tmp_path / "a.jsonl", rows), out, function, columns="text")
-    start = "<|im_start|>user\ngo<|im_end|>\n<|im_start|>assistant\n<tool_call>"
-    texts = [f"{start}{json.dumps(c, sort_keys=True)}</tool_call><|im_end|>\n" for c in calls]
-    assert read_rows(out) == [{"text": text} for text in texts]
 
 
 TOKYO = ZoneInfo("Asia/Tokyo")

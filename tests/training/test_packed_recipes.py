@@ -36,7 +36,7 @@ def run_script(text, folder):
 
 def test_the_terminal_the_card_and_the_examples_have_the_same_scripts(tmp_path):
     flags = ["--target-gpus", 2, "--workers", 2, "--batch-size", 4, "--pack", 32, "--shuffle"]
-    printed = jobs.run("convert", "raw", "-o", "out", *flags, cwd=tmp_path).stdout
+    printed = jobs.run("convert", "raw", "-o", "out", "--verbose", *flags, cwd=tmp_path).stdout
     result = reshard.convert("raw", output="out", **JOB)
     assert f"\n{result.short_recipe}\n" in printed
     assert {result.short_recipe, result.recipe, result.trainer_recipe} < {
