@@ -88,10 +88,10 @@ def collate_apart(rows):
     """Give each document a padded row of its own, for a model that ignores position_ids."""
     joined = collate(rows)
     lengths = [length for row in rows for length in row["seq_lengths"]]
-    # The padding comes last, so no token of a causal model attends to it.
     ids = pad_sequence(joined["input_ids"][0].split(lengths), batch_first=True)
     labels = pad_sequence(joined["labels"][0].split(lengths), batch_first=True, padding_value=-100)
-    return {"input_ids": ids, "labels": labels, "use_cache": False}
+    mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).long()
+    return {"input_ids": ids, "attention_mask": mask, "labels": labels, "use_cache": False}
 
 
 def on_device(batch):
@@ -105,11 +105,9 @@ def summed_loss(logits, labels):
 
 
 @torch.no_grad()
-def evaluate(model):
+def evaluate(model, name, files):
     """Score every token once. The ranks meet only at the end, so unequal steps cannot hang."""
-    name = "test"
-    files = {name: "./out/data/test-*.parquet"}
-    rows = load_dataset("parquet", data_files=files, split=name)
+    rows = load_dataset("parquet", data_files={name: files}, split=name)
     mine, totals = range(rank, len(rows), world), torch.zeros(2, dtype=torch.double, device=device)
     for batch in DataLoader(rows, loader.batch_size, sampler=mine, collate_fn=loader.collate_fn):
         batch = on_device(batch)
@@ -125,9 +123,10 @@ def evaluate(model):
 def train(model, epochs=1):
     ddp = torch.nn.parallel.DistributedDataParallel(model) if world > 1 else model
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+    step = 0  # It runs on through the epochs, as `reshard show --step` counts.
     for epoch in range(epochs):
         data.set_epoch(epoch)
-        for step, batch in enumerate(map(on_device, in_step(loader)), 1):
+        for batch in map(on_device, in_step(loader)):
             labels = batch.pop("labels")
             loss = summed_loss(ddp(**batch).logits, labels)
             totals = torch.stack([loss.detach(), (labels != -100).sum()])
@@ -137,8 +136,9 @@ def train(model, epochs=1):
             (loss * world / tokens).backward()  # DDP divides the gradients by the world size.
             optimizer.step()
             optimizer.zero_grad()
-            if rank == 0 and step % 10 == 1:
+            if rank == 0 and step % 10 == 0:
                 print(f"epoch {epoch}, step {step}: loss {totals[0] / tokens:.4f}")
+            step += 1
 
 
 def main():
@@ -147,7 +147,7 @@ def main():
     model = new_model().to(device)
     check_isolation(model)
     train(model.train())
-    evaluate(model.eval())
+    evaluate(model.eval(), "test", "./out/data/test-*.parquet")
 
 
 if __name__ == "__main__":

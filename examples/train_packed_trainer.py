@@ -88,10 +88,10 @@ def collate_apart(rows):
     """Give each document a padded row of its own, for a model that ignores position_ids."""
     joined = collate(rows)
     lengths = [length for row in rows for length in row["seq_lengths"]]
-    # The padding comes last, so no token of a causal model attends to it.
     ids = pad_sequence(joined["input_ids"][0].split(lengths), batch_first=True)
     labels = pad_sequence(joined["labels"][0].split(lengths), batch_first=True, padding_value=-100)
-    return {"input_ids": ids, "labels": labels, "use_cache": False}
+    mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).long()
+    return {"input_ids": ids, "attention_mask": mask, "labels": labels, "use_cache": False}
 
 
 def on_device(batch):
@@ -105,11 +105,9 @@ def summed_loss(logits, labels):
 
 
 @torch.no_grad()
-def evaluate(model):
+def evaluate(model, name, files):
     """Score every token once. The ranks meet only at the end, so unequal steps cannot hang."""
-    name = "test"
-    files = {name: "./out/data/test-*.parquet"}
-    rows = load_dataset("parquet", data_files=files, split=name)
+    rows = load_dataset("parquet", data_files={name: files}, split=name)
     mine, totals = range(rank, len(rows), world), torch.zeros(2, dtype=torch.double, device=device)
     for batch in DataLoader(rows, loader.batch_size, sampler=mine, collate_fn=loader.collate_fn):
         batch = on_device(batch)
@@ -161,7 +159,7 @@ def main(epochs=1, accumulation=1, checkpoint=None):
     check_isolation(model)
     trainer = EpochsTrainer(model, settings, compute_loss_func=token_loss)
     trainer.train(resume_from_checkpoint=checkpoint)
-    evaluate(model.eval())
+    evaluate(model.eval(), "test", "./out/data/test-*.parquet")
 
 
 if __name__ == "__main__":
