@@ -61,7 +61,7 @@ test-slurm: $(VENV)/.has-test
 
 test-compat: $(VENV)/.has-test .tools/old-readers/.ready .tools/tokenizers-1/.ready $(DATASETS:%=.tools/%/.ready)
 	OLD_PYTHON=$(CURDIR)/.tools/old-readers/bin/python $(PYTEST) -m compat tests/writer
-	PYTHONPATH=$(CURDIR)/.tools/tokenizers-1 $(PYTEST) tests/steps/test_tokenize.py
+	PYTHONPATH=$(CURDIR)/.tools/tokenizers-1 $(PYTEST) tests/steps/test_tokenize.py tests/steps/test_chat.py
 	for each in $(DATASETS); do \
 		PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH=$(CURDIR)/.tools/$$each \
 		$(PYTEST) tests/training/test_steps_of_a_run.py -k real_loader || exit; \
