@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 
-from support.small_tokenizers import write_tokenizer
+from support.small_tokenizers import IS_VERSION_0, write_tokenizer
 from tokenizers import Tokenizer
 
 FOLDER = Path(find_spec("trl").origin).with_name("chat_templates")
@@ -176,6 +176,7 @@ OWN = (
 def marked_text(folder, row):
     """Decode a row of an output without Transformers, with [ and ] around what is trained on."""
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizer if IS_VERSION_0 else tokenizer.compile()
     pairs = zip(row["input_ids"], row["labels"], strict=True)
     text = ""
     for is_trained, run in groupby(pairs, lambda pair: pair[0] == pair[1]):

@@ -59,6 +59,7 @@ _ONE_THREAD = {
 class Tokenize(ColumnStep):
     name = "tokenize"
     is_costly = True
+    has_memo = True
     uses_origin = False
     libraries: ClassVar[tuple[str, ...]] = ("tokenizers",)
 
