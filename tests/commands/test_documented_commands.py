@@ -85,10 +85,8 @@ def write_chats(folder):
         for n in range(600)
     ]
     write_rows(folder / "chats.jsonl", [{"messages": messages} for messages in turns])
-    shutil.copytree(ROOT / "examples", folder / "examples")
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     (folder / "bpe/chat_template.jinja").write_text(template)
-    (folder / "encode.py").write_text(with_own_tokenizer(*blocks("docs/chat.md", "python")))
 
 
 def write_media(folder):
@@ -113,7 +111,7 @@ def with_own_tokenizer(text):
     [
         ("pretraining", write_corpora, "out-16", ["input_ids", "seq_lengths"]),
         ("run", write_web_and_code, "stage2", ["input_ids", "origin", "seq_lengths"]),
-        ("chat", write_chats, "masked", ["input_ids", "labels", "seq_lengths"]),
+        ("chat", write_chats, "out", ["input_ids", "labels", "seq_lengths"]),
         ("media", write_media, "speech-shards", ["audio", "duration", "text"]),
     ],
 )

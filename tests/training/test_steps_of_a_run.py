@@ -72,6 +72,7 @@ def test_every_step_has_the_rows_of_a_real_loader(tmp_path, out, seed):
     flags = {"target_gpus": job.gpus, "workers": job.workers, "batch_size": job.batch_size}
     flags |= {"drop_last": job.drop_last, "loader": job.splitter}
     epochs, ids = real_steps(out, job, EPOCHS), [row["id"] for row in read_rows(out)]
+    assert all(epochs)
     for step, ranks in enumerate(ranks for epoch in epochs for ranks in epoch):
         result = reshard.show(out, step=step, **flags)
         assert [[ids[place] for place in batch.places] for batch in result.batches] == ranks
