@@ -17,7 +17,9 @@ def convert(tmp_path, name, *flags):
     """The recipe, as copied from a narrow terminal."""
     write_layout(tmp_path / "raw", [70, 11, 41, 9])
     narrow = os.environ | {"COLUMNS": "60"}
-    done = run("convert", "raw", "-o", name, *TOPOLOGY, *flags, cwd=tmp_path, env=narrow)
+    done = run(
+        "convert", "raw", "-o", name, "--verbose", *TOPOLOGY, *flags, cwd=tmp_path, env=narrow
+    )
     return re.search(r"^# pip install.*destroy_process_group\(\)$", done.stdout, re.S | re.M)[0]
 
 

@@ -159,8 +159,9 @@ def _spellings(reference: Reference, added: set[str], is_byte_level: bool) -> pa
     # A byte-level vocabulary writes the bytes that are not printable as letters from 256 on.
     hidden = [*range(33), *range(127, 161), 173]
     as_latin = {256 + number: byte for number, byte in enumerate(hidden)}
-    spellings = [b""] * reference.vocabulary_size()
-    for token, number in reference.vocabulary().items():
+    vocabulary = reference.vocabulary()
+    spellings = [b""] * (max(vocabulary.values()) + 1)
+    for token, number in vocabulary.items():
         if token in added:
             spellings[number] = token.encode()
         elif is_byte_level:

@@ -17,6 +17,7 @@ from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
 from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
+from reshard.formats.json.values import collector_paused
 from reshard.model import serial
 from reshard.model.columns import Columns
 from reshard.model.options import Inputs, Options
@@ -27,7 +28,7 @@ from reshard.model.units import counted, listed
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.forms import FORMS, PLAIN, BadChat
-from reshard.steps.columns.tokenizer.libraries import Failure, Ids, Outline
+from reshard.steps.columns.tokenizer.libraries import Encode, Failure, Ids, Outline
 
 if TYPE_CHECKING:
     from reshard.steps.columns.chat.encoding import ChatEncoding
@@ -61,8 +62,12 @@ class _Outcome:
     """What becomes of one row. A bad row has no ids, and its facts are the reason and a detail."""
 
     facts: list[str]
-    ids: Ids = field(default_factory=lambda: np.zeros(0, np.int32))
-    edges: list[int] = field(default_factory=list)  # Each trained span's first token and its end.
+    ids: Ids
+    edges: list[int]  # The first token of each trained span, and the one behind its last.
+
+    @classmethod
+    def of(cls, error: BadChat) -> "_Outcome":
+        return cls(list(error.args), np.zeros(0, np.int32), [])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,32 +166,8 @@ class TokenizeChats(tokenize.Tokenize):
         names = list(self.kinds.columns)
         encode = self._encoding(True, context)
         encode_plain = self._encoding(self.parses_special, context) if self.column else encode
-        found = forms.forms_among(self.kinds)
         context.summary = counts = ChatCounts()
-
-        def outcomes(rows: Rows) -> pa.Array:
-            own, rendered, texts = list[_Outcome](), {}, {}
-            for index, row in enumerate(self._values(rows)):
-                try:
-                    own.append(_Outcome([form := forms.form_of(row, found, self.column)]))
-                    if form == PLAIN:
-                        texts[index] = row[self.column]
-                    else:
-                        rendered[index] = chats.rendering.render(forms.chat_of(row, form))
-                except BadChat as error:
-                    own[index:] = [_Outcome(list(error.args))]
-            for (index, chat), result in zip(
-                rendered.items(), chats.tokenized(list(rendered.values()), encode), strict=True
-            ):
-                if isinstance(result, BadChat):
-                    own[index] = _Outcome(list(result.args))
-                else:
-                    own[index] = _Outcome(own[index].facts + chat.lacks, *result)
-            documents = self._documents(list(texts.values()), encode_plain) if texts else []
-            for index, document in zip(texts, documents, strict=True):
-                ids = arrays.bytes_of(document.values).view(np.int32)
-                own[index] = _Outcome([PLAIN], ids, [0, len(ids)])
-            return _as_array(own)
+        outcomes = partial(self._outcomes, chats, encode, encode_plain)
 
         def kept_outcomes(rows: Rows) -> pa.Array:
             values = pa.StructArray.from_arrays(rows.batch.select(names).columns, names)
@@ -197,6 +178,32 @@ class TokenizeChats(tokenize.Tokenize):
             for rows in tokenize.in_batches(whole, arrays.row_sizes(whole.batch.select(names))):
                 for part, results in by_halves(rows, kept_outcomes, Failure, reject):
                     yield self._labelled(part, results, counts, context)
+
+    @collector_paused()
+    def _outcomes(
+        self, chats: "ChatEncoding", encode: Encode, encode_plain: Encode, rows: Rows
+    ) -> pa.Array:
+        found = forms.forms_among(self.kinds)
+        outcomes, rendered, texts = dict[int, _Outcome](), {}, {}
+        for index, row in enumerate(self._values(rows)):
+            try:
+                if (form := forms.form_of(row, found, self.column)) == PLAIN:
+                    texts[index] = row[self.column]
+                else:
+                    rendered[index] = form, chats.rendering.render(forms.chat_of(row, form))
+            except BadChat as error:
+                outcomes[index] = _Outcome.of(error)
+        results = chats.tokenized([chat for _, chat in rendered.values()], encode)
+        for (index, (form, chat)), result in zip(rendered.items(), results, strict=True):
+            if isinstance(result, BadChat):
+                outcomes[index] = _Outcome.of(result)
+            else:
+                outcomes[index] = _Outcome([form, *chat.lacks], *result)
+        documents = self._documents(list(texts.values()), encode_plain) if texts else []
+        for index, document in zip(texts, documents, strict=True):
+            ids = arrays.bytes_of(document.values).view(np.int32)
+            outcomes[index] = _Outcome([PLAIN], ids, [0, len(ids)])
+        return _as_array([outcomes[index] for index in range(len(rows))])
 
     def _values(self, rows: Rows) -> Iterator[dict[str, Any]]:
         columns = []

@@ -90,7 +90,8 @@ class Reference:
         return found
 
     def vocabulary(self) -> dict[str, int]:
-        return dict(self._tokenizer.get_vocab())
+        found: dict[str, int] = self._tokenizer.get_vocab()
+        return found
 
     def vocabulary_size(self) -> int:
         """Return one more than the largest id, which may be that of an added or a special token."""
@@ -143,14 +144,14 @@ def _with_digits_added(content: bytes) -> bytes | None:
     steps = (Outline.of(content).pre_tokenizer or {}).get("pretokenizers", [])
     if len(steps) != 2 or steps[0] != {"type": "Digits", "individual_digits": True}:
         return None
-    whole = json.loads(content)
+    whole = msgspec.json.decode(content)
     ids, added = whole["model"]["vocab"], whole.get("added_tokens", [])
     is_changed = whole.get("normalizer") or any(token.get("normalized") for token in added)
     if is_changed or steps[1].get("add_prefix_space") or not _splits_as_gpt2(steps[1]):
         return None
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
     added += [{"id": ids[digit], "content": digit, **flags} for digit in "0123456789"]
-    return json.dumps(whole | {"pre_tokenizer": steps[1], "added_tokens": added}).encode()
+    return msgspec.json.encode(whole | {"pre_tokenizer": steps[1], "added_tokens": added})
 
 
 def _past_ascii(text: str) -> set[str]:
