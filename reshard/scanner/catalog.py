@@ -24,13 +24,13 @@ _NO_SCHEMAS = Schemas(struct({}), struct({}))
 
 
 def build_catalog(
-    listing: Listing, options: Options, cache: Cache, depth: str, may_copy: bool = False
+    listing: Listing, options: Options, cache: Cache, depth: str, shares: int = 0
 ) -> Catalog:
     """Damage and refused types are findings, so that one run lists them all.
 
     At the depth `guess`, types that files do not declare may come from samples, where the options
     allow it and the samples agree. The counts and sizes are the same at every depth.
-    `may_copy` says that the rows will be read again, and that all workers see the work folder.
+    If the rows will be read again, `shares` is the number of tasks that should share that work.
     """
     named_media = next((file.media for file in listing.files if file.is_metadata), "")
     # The media that a row names decide its split, even if they are not to be written.
@@ -44,7 +44,7 @@ def build_catalog(
     # Tasks get these files, and have no use for the list of all the media beside a metadata file.
     listed = [f.but(named_files=()) if f.named_files else f for f in listing.files]
     options = without_idle_needs(options, listed)
-    listed = with_copies(listed, options, cache) if may_copy else listed
+    listed = with_copies(listed, options, cache, shares) if shares else listed
     found = survey(listed, options, depth, cache, bool(listing.cards))
     if found.first_unparsed and not _is_sound_guess(found, options):
         found = survey(listed, options, "plan", cache, bool(listing.cards))

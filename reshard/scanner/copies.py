@@ -2,7 +2,7 @@
 
 Only this is serial for a stream. A copy only saves time: the blocks, and so the shards, are the
 same without it. Writing one can cost more than decompressing again, so only those files get one
-that would leave workers idle, or that would be fetched again.
+that are too large for one task, or that would be fetched again.
 """
 
 import errno
@@ -45,7 +45,9 @@ class CopyResult:
     hashes: dict[str, str] = field(default_factory=dict)
 
 
-def with_copies(files: Sequence[SourceFile], options: Options, cache: Cache) -> list[SourceFile]:
+def with_copies(
+    files: Sequence[SourceFile], options: Options, cache: Cache, shares: int
+) -> list[SourceFile]:
     """Return the files, with a copy in the work folder for those that gain by one.
 
     Keys would hold the copies, so there are none under --cache, which stores a stream's rows.
@@ -54,7 +56,7 @@ def with_copies(files: Sequence[SourceFile], options: Options, cache: Cache) -> 
     if not work or cache.folders.shared or storage.is_remote(work):
         return copied
     tasks = {}
-    for index, most_bytes in _chosen(files, work, cache):
+    for index, most_bytes in _chosen(files, work, cache, shares):
         file, reading = files[index], for_reading(options)
         entry = cache.own_entry(["copy", file, reading])
         request = CopyTask(file, reading, entry, most_bytes)
@@ -67,7 +69,9 @@ def with_copies(files: Sequence[SourceFile], options: Options, cache: Cache) -> 
     return copied
 
 
-def _chosen(files: Sequence[SourceFile], work: str, cache: Cache) -> list[tuple[int, int]]:
+def _chosen(
+    files: Sequence[SourceFile], work: str, cache: Cache, shares: int
+) -> list[tuple[int, int]]:
     """Return the index of each file to copy, with its share of the disk.
 
     A resumed job makes the same choice, whatever its --jobs, so that it finds its results again.
@@ -82,18 +86,18 @@ def _chosen(files: Sequence[SourceFile], work: str, cache: Cache) -> list[tuple[
     chosen = [
         (index, room * _text_bytes(file) // total)
         for index, file in enumerate(files)
-        if room >= total and _gains(file, total // cache.runner.width)
+        if room >= total and _gains(file, total // shares)
     ]
     if entry:
         cache.save(entry, chosen)
     return chosen
 
 
-def _gains(file: SourceFile, worker_share: int) -> bool:
+def _gains(file: SourceFile, share: int) -> bool:
     record, size = suggested_format(file.name), _text_bytes(file)
     if not (record and record.is_text) or file.scan_limit or file.lost or file.media:
         return False
-    if size > max(worker_share, PART_BYTES):
+    if size > max(share, PART_BYTES):
         return file.seems_compressed  # Several tasks can fetch a plain file side by side.
     return size >= BATCH_BYTES and storage.is_remote(file.path)
 

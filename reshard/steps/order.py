@@ -7,6 +7,7 @@ from reshard.caching.versions import with_versions
 from reshard.engine import sources
 from reshard.engine.pass_runner import PassRunner, Workspace
 from reshard.engine.preparation import through_steps
+from reshard.engine.sharing import COSTLY_TASKS
 from reshard.engine.step import Step, replaced_by
 from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
@@ -133,9 +134,9 @@ def prepared_catalog(
         return replace(catalog, reuse=passes.cache.reuse)
 
     job, listing = _for_readers(options), with_versions(listing) if space.shared else listing
-    may_copy = space.is_for_output or any(step.is_costly for step in every_step(options))
+    shares = _shares(options, space, runner)
     if not any(source.options for source in options.sources):
-        catalog = build_catalog(listing, job, passes.cache, depth, may_copy)
+        catalog = build_catalog(listing, job, passes.cache, depth, shares)
         return prepared(catalog, options, inputs)
     parts, depth = {}, "plan" if depth == "guess" else depth
     for source in options.sources:
@@ -143,9 +144,16 @@ def prepared_catalog(
         with sources.naming(name):
             reading = sources.reading_options(_for_readers(own), job, needed_to_pack(job))
             files = sources.listing_of(name, listing)
-            catalog = build_catalog(files, reading, passes.cache, depth, may_copy)
+            catalog = build_catalog(files, reading, passes.cache, depth, shares)
             parts[name] = prepared(catalog, own, inputs.of_source(name))
     return prepared(sources.joined(parts, listing, job), options, inputs)
+
+
+def _shares(options: Options, space: Workspace, runner: Runner) -> int:
+    """Return how many tasks will share the rows after the scan, or 0 if they may not be read."""
+    if any(step.is_costly for step in every_step(options)):
+        return max(COSTLY_TASKS, runner.width)
+    return runner.width if space.is_for_output else 0
 
 
 def _for_readers(options: Options) -> Options:
