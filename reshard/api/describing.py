@@ -8,11 +8,14 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from reshard.model.declarations import EVERY_COMMAND, Option
+from reshard.model.declarations import EVERY_COMMAND, PLANNING, READING, Option
 from reshard.model.options import options_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_SHARED = {"Run": EVERY_COMMAND, "Reading": READING, "Planning": PLANNING}
+_BASES = {"verify": "Run", "scan": "Reading", "plan": "Planning", "convert": "Planning"}
+_OTHERS = ("show", "export", "cache")
 _HEAD = '''"""Each command's keywords. `make keywords` writes this file from model/options.py."""
 
 import os
@@ -69,20 +72,22 @@ def _entry(option: Option) -> str:
 
 
 def keywords_module() -> str:
-    """Return the text of keywords.py. A class inherits the keywords that all jobs take."""
-    shared = [option for option in options_of("verify") if {*EVERY_COMMAND} <= {*option.commands}]
-    classes = [_class("RunKeywords(TypedDict, total=False)", shared)]
-    for name in EVERY_COMMAND:
-        own = [option for option in options_of(name) if option not in shared]
-        classes.append(_class(f"{name.title()}Keywords(RunKeywords, total=False)", own))
-    for name in ("show", "export", "cache"):
-        classes.append(_class(f"{name.title()}Keywords(TypedDict, total=False)", options_of(name)))
+    """Return the text of keywords.py. A class inherits the keywords that its command shares."""
+    classes, base, inherited = [], "TypedDict", list[Option]()
+    for name, commands in _SHARED.items():
+        shared = [each for each in options_of("convert") if {*commands} <= {*each.commands}]
+        classes.append(_class(name, base, [each for each in shared if each not in inherited]))
+        base, inherited = f"{name}Keywords", shared
+        for command in (each for each in commands if _BASES[each] == name):
+            own = [each for each in options_of(command) if each not in shared]
+            classes.append(_class(command.title(), base, own))
+    classes += [_class(name.title(), "TypedDict", options_of(name)) for name in _OTHERS]
     return "\n\n".join([_HEAD, *classes])
 
 
-def _class(head: str, options: list[Option]) -> str:
+def _class(name: str, base: str, options: list[Option]) -> str:
     lines = [f"    {option.keyword}: {option.kind.annotation} | None\n" for option in options]
-    return f"class {head}:\n" + "".join(lines)
+    return f"class {name}Keywords({base}, total=False):\n" + "".join(lines)
 
 
 if __name__ == "__main__":

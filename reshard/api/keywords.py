@@ -55,231 +55,109 @@ class RunKeywords(TypedDict, total=False):
     progress: bool | None
 
 
-class ScanKeywords(RunKeywords, total=False):
-    quick: bool | None
-    profile: bool | None
-    target_gpus: int | str | Sequence[int] | None
-    workers: int | None
-    batch_size: int | None
-    drop_last: bool | None
-    node_memory: Size | None
-    gpus_per_node: int | None
-    max_shard_size: Size | None
-    row_group_size: Size | None
-    include: Names | None
-    exclude: Names | None
-    max_files: int | None
-    config: str | None
-    field: str | None
-    format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
-    sample_by: Literal["line", "paragraph", "document"] | None
-    end_to_end: bool | None
-    label_from: str | int | None
-    key_ends: Literal["first-dot", "last-dot"] | None
-    encoding: str | None
-    delimiter: str | None
-    quote: str | None
-    backslash_escapes: bool | None
-    pad_rows: bool | None
-    skip_rows: int | None
-    header: Names | None
-    split: Mapping[str, Sources] | Names | None
-    on_error: Literal["fail", "skip"] | None
-    max_errors: int | str | None
-    type: Pairs | None
-    columns: Names | None
-    drop_columns: Names | None
-    rename: Pairs | None
-    where: str | None
-    add: Pairs | None
-    segments: Literal["cut", "whole"] | None
-    check_media: bool | None
-    map_batch_size: int | None
-    map_format: Literal["python", "arrow"] | None
-    language: Names | None
-    quality: Names | None
-    quality_thresholds: Mapping[str, float | str] | Names | None
-    dedup: Names | None
-    near_dedup: str | None
-    similarity: float | None
-    ngram: int | None
-    chat: bool | None
-    train_on: Literal["assistant", "last", "all"] | None
-    text_column: str | None
-    eos: str | None
-    parse_special_tokens: bool | None
-    max_tokens: int | None
-    cache: Location | None
-
-
-class PlanKeywords(RunKeywords, total=False):
-    output: Location | None
-    name: str | None
-    target_gpus: int | str | Sequence[int] | None
-    workers: int | None
-    batch_size: int | None
-    drop_last: bool | None
-    remainder: Literal["auto", "spread", "hold-out"] | None
-    node_memory: Size | None
-    gpus_per_node: int | None
-    max_shard_size: Size | None
-    row_group_size: Size | None
-    num_shards: int | None
-    compression: str | None
-    compat: bool | None
-    include: Names | None
-    exclude: Names | None
-    max_files: int | None
-    config: str | None
-    field: str | None
-    format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
-    sample_by: Literal["line", "paragraph", "document"] | None
-    end_to_end: bool | None
-    label_from: str | int | None
-    key_ends: Literal["first-dot", "last-dot"] | None
-    encoding: str | None
-    delimiter: str | None
-    quote: str | None
-    backslash_escapes: bool | None
-    pad_rows: bool | None
-    skip_rows: int | None
-    header: Names | None
-    split: Mapping[str, Sources] | Names | None
-    on_error: Literal["fail", "skip"] | None
-    max_errors: int | str | None
-    type: Pairs | None
-    columns: Names | None
-    drop_columns: Names | None
-    rename: Pairs | None
-    source_column: str | None
-    where: str | None
-    add: Pairs | None
-    segments: Literal["cut", "whole"] | None
-    check_media: bool | None
-    map_batch_size: int | None
-    map_format: Literal["python", "arrow"] | None
-    language: Names | None
-    quality: Names | None
-    quality_thresholds: Mapping[str, float | str] | Names | None
-    dedup: Names | None
-    near_dedup: str | None
-    similarity: float | None
-    ngram: int | None
-    chat: bool | None
-    train_on: Literal["assistant", "last", "all"] | None
-    text_column: str | None
-    eos: str | None
-    parse_special_tokens: bool | None
-    max_tokens: int | None
-    pack: int | None
-    pack_method: Literal["concat", "best-fit"] | None
-    mix_by: Literal["rows", "bytes", "tokens"] | None
-    total: int | str | None
-    shuffle: bool | None
-    seed: int | None
-    validation: int | float | str | None
-    validation_key: str | None
-    validation_per_source: bool | None
-    stratify: str | None
-    balance: str | None
-    after_step: int | None
-    stopped_gpus: int | None
-    stopped_workers: int | None
-    stopped_batch_size: int | None
-    stopped_drop_last: bool | None
-    loader: Literal["by-node", "accelerate"] | None
-    after: Locations | None
-    cache: Location | None
-
-
-class ConvertKeywords(RunKeywords, total=False):
-    output: Location | None
-    plan: Location | None
-    overwrite: bool | None
-    keep_rejected: Location | None
-    name: str | None
-    target_gpus: int | str | Sequence[int] | None
-    workers: int | None
-    batch_size: int | None
-    drop_last: bool | None
-    remainder: Literal["auto", "spread", "hold-out"] | None
-    node_memory: Size | None
-    gpus_per_node: int | None
-    max_shard_size: Size | None
-    row_group_size: Size | None
-    num_shards: int | None
-    compression: str | None
-    compat: bool | None
-    include: Names | None
-    exclude: Names | None
-    max_files: int | None
-    config: str | None
-    field: str | None
-    format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
-    sample_by: Literal["line", "paragraph", "document"] | None
-    end_to_end: bool | None
-    label_from: str | int | None
-    key_ends: Literal["first-dot", "last-dot"] | None
-    encoding: str | None
-    delimiter: str | None
-    quote: str | None
-    backslash_escapes: bool | None
-    pad_rows: bool | None
-    skip_rows: int | None
-    header: Names | None
-    split: Mapping[str, Sources] | Names | None
-    on_error: Literal["fail", "skip"] | None
-    max_errors: int | str | None
-    type: Pairs | None
-    columns: Names | None
-    drop_columns: Names | None
-    rename: Pairs | None
-    source_column: str | None
-    where: str | None
-    add: Pairs | None
-    segments: Literal["cut", "whole"] | None
-    check_media: bool | None
-    map_batch_size: int | None
-    map_format: Literal["python", "arrow"] | None
-    language: Names | None
-    quality: Names | None
-    quality_thresholds: Mapping[str, float | str] | Names | None
-    dedup: Names | None
-    near_dedup: str | None
-    similarity: float | None
-    ngram: int | None
-    chat: bool | None
-    train_on: Literal["assistant", "last", "all"] | None
-    text_column: str | None
-    eos: str | None
-    parse_special_tokens: bool | None
-    max_tokens: int | None
-    pack: int | None
-    pack_method: Literal["concat", "best-fit"] | None
-    mix_by: Literal["rows", "bytes", "tokens"] | None
-    total: int | str | None
-    shuffle: bool | None
-    seed: int | None
-    validation: int | float | str | None
-    validation_key: str | None
-    validation_per_source: bool | None
-    stratify: str | None
-    balance: str | None
-    after_step: int | None
-    stopped_gpus: int | None
-    stopped_workers: int | None
-    stopped_batch_size: int | None
-    stopped_drop_last: bool | None
-    loader: Literal["by-node", "accelerate"] | None
-    after: Locations | None
-    cache: Location | None
-
-
 class VerifyKeywords(RunKeywords, total=False):
     level: Literal["structure", "bytes", "rows"] | None
     against: Sources | None
     repair: bool | None
     after: Locations | None
+
+
+class ReadingKeywords(RunKeywords, total=False):
+    target_gpus: int | str | Sequence[int] | None
+    workers: int | None
+    batch_size: int | None
+    drop_last: bool | None
+    node_memory: Size | None
+    gpus_per_node: int | None
+    max_shard_size: Size | None
+    row_group_size: Size | None
+    include: Names | None
+    exclude: Names | None
+    max_files: int | None
+    config: str | None
+    field: str | None
+    format: Literal["csv", "tsv", "text", "json", "parquet", "arrow"] | None
+    sample_by: Literal["line", "paragraph", "document"] | None
+    end_to_end: bool | None
+    label_from: str | int | None
+    key_ends: Literal["first-dot", "last-dot"] | None
+    encoding: str | None
+    delimiter: str | None
+    quote: str | None
+    backslash_escapes: bool | None
+    pad_rows: bool | None
+    skip_rows: int | None
+    header: Names | None
+    split: Mapping[str, Sources] | Names | None
+    on_error: Literal["fail", "skip"] | None
+    max_errors: int | str | None
+    type: Pairs | None
+    columns: Names | None
+    drop_columns: Names | None
+    rename: Pairs | None
+    where: str | None
+    add: Pairs | None
+    segments: Literal["cut", "whole"] | None
+    check_media: bool | None
+    map_batch_size: int | None
+    map_format: Literal["python", "arrow"] | None
+    language: Names | None
+    quality: Names | None
+    quality_thresholds: Mapping[str, float | str] | Names | None
+    dedup: Names | None
+    near_dedup: str | None
+    similarity: float | None
+    ngram: int | None
+    chat: bool | None
+    train_on: Literal["assistant", "last", "all"] | None
+    text_column: str | None
+    eos: str | None
+    parse_special_tokens: bool | None
+    max_tokens: int | None
+    cache: Location | None
+
+
+class ScanKeywords(ReadingKeywords, total=False):
+    quick: bool | None
+    profile: bool | None
+
+
+class PlanningKeywords(ReadingKeywords, total=False):
+    name: str | None
+    remainder: Literal["auto", "spread", "hold-out"] | None
+    num_shards: int | None
+    compression: str | None
+    compat: bool | None
+    source_column: str | None
+    pack: int | None
+    pack_method: Literal["concat", "best-fit"] | None
+    mix_by: Literal["rows", "bytes", "tokens"] | None
+    total: int | str | None
+    shuffle: bool | None
+    seed: int | None
+    validation: int | float | str | None
+    validation_key: str | None
+    validation_per_source: bool | None
+    stratify: str | None
+    balance: str | None
+    after_step: int | None
+    stopped_gpus: int | None
+    stopped_workers: int | None
+    stopped_batch_size: int | None
+    stopped_drop_last: bool | None
+    loader: Literal["by-node", "accelerate"] | None
+    after: Locations | None
+
+
+class PlanKeywords(PlanningKeywords, total=False):
+    output: Location | None
+
+
+class ConvertKeywords(PlanningKeywords, total=False):
+    output: Location | None
+    plan: Location | None
+    overwrite: bool | None
+    keep_rejected: Location | None
 
 
 class ShowKeywords(TypedDict, total=False):
