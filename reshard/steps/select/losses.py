@@ -6,7 +6,7 @@ from itertools import groupby
 from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.drops import CURATING, drop_counts
-from reshard.model.options import Options
+from reshard.model.options import Inputs, Options
 from reshard.model.units import counted
 
 
@@ -21,7 +21,11 @@ def refuse_idle_settings(options: Options) -> None:
         if not any(rule_set in each.quality for each in every):
             message = f"{rule} is a threshold of --quality {rule_set}, which is not asked for."
             raise UsageError(message, f"Add {rule_set} to --quality, or leave the threshold out.")
-    reads_text = any(each.quality or each.language or each.tokenize for each in every)
+
+
+def refuse_idle_text_column(options: Options, inputs: Inputs) -> None:
+    every = [options, *map(options.of_source, options.sources)]
+    reads_text = inputs.tokenizer or any(each.quality or each.language for each in every)
     if options.text_column != Options.text_column and not reads_text:
         message = "--text-column is a setting of --tokenize, --quality and --language."
         raise UsageError(message, "Add one of those, or leave it out.")

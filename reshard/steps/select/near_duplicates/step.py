@@ -163,7 +163,7 @@ def scatter_bands(request: SignTask, report: Report) -> list[int]:
                         numbers[part], sets, firsts[part], job.similarity
                     )
 
-    return _scatter(bands(), request.target, report)
+    return spill.scatter(bands(), request.target, lambda _: report(0))
 
 
 def scatter_pairs(request: BucketTask, report: Report) -> list[int]:
@@ -173,7 +173,7 @@ def scatter_pairs(request: BucketTask, report: Report) -> list[int]:
             for later, earlier in candidates.pairs_in(parts, request.job.similarity):
                 yield _spilled(_PAIR, later, np.zeros_like(later), earlier)
 
-    return _scatter(pairs(), request.target, report)
+    return spill.scatter(pairs(), request.target, lambda _: report(0))
 
 
 def scatter_matches(request: BucketTask, report: Report) -> list[int]:
@@ -248,7 +248,7 @@ def scatter_near_duplicates(request: BucketTask, report: Report) -> list[int]:
 
 
 def _scatter(items: Iterator[Spilled], target: Target, report: Report) -> list[int]:
-    """Afterwards give the free memory back, since the later stages need buffers of other sizes."""
+    """Afterwards give the free memory back, since writing shards needs buffers of other sizes."""
     weights = spill.scatter(items, target, lambda _: report(0))
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
