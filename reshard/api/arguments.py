@@ -23,7 +23,7 @@ from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettin
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
 from reshard.steps.order import identified, steps_for
-from reshard.steps.select.losses import refuse_idle_settings
+from reshard.steps.select.losses import refuse_idle_settings, refuse_idle_text_column
 
 CACHE_VARIABLE = "RESHARD_CACHE"
 
@@ -81,6 +81,7 @@ def parse(command: str, sources: Any, keywords: Mapping[str, Any]) -> Call:
         values["shuffle"] = True
     _refuse_contradictions(options := replace(_built(Options, values), sources=settings))
     inputs = replace(_built(Inputs, values), by_source=values["by_source"])
+    refuse_idle_text_column(options, inputs)
     options = with_relative_patterns(options, inputs)
     return Call(inputs, options, _built(Runtime, values), _built(Actions, values), tuple(values))
 
