@@ -287,6 +287,19 @@ def test_the_report_has_the_trained_share_and_the_lengths(convert, out):
     assert "96.2% of their tokens" in printed and "median 105, 99th percentile 203" in printed
 
 
+def test_reasoning_in_a_text_keeps_its_tokens_and_is_counted_where_it_is_deleted(convert, tmp_path):
+    template = OWN.replace(
+        "m.content |", "(m.content if loop.last else m.content.split('</think>')[-1]) |"
+    )
+    folder = write_model(tmp_path / "thinking", "{{ '<think>'[:0] }}" + template)
+    messages = [said("user", "<think>"), said("assistant", "<think>Hm.</think>4")]
+    result = convert([{"messages": messages}, {"messages": messages * 2}], tokenize=folder)
+    assert [f.message[:9] for f in result.findings if f.code == "chat-template"] == ["In 1 chat"]
+    ((_, *answer),) = expected_ids(folder, ["<think>Hm.</think>4<eos>"], parses_special=True)
+    for row in read_rows(tmp_path / "out"):
+        assert row["labels"][-len(answer) :] == answer and row["input_ids"].count(answer[0]) == 1
+
+
 def test_the_renderings_do_not_grow_with_the_turns(convert, monkeypatch):
     sizes, real = [], sandbox.Renderer.render
 
@@ -329,7 +342,7 @@ def test_a_saved_plan_needs_no_file_of_its_template(tmp_path, model, marked, out
 
 
 def test_a_cache_serves_only_the_same_template_and_choice(tmp_path, convert, out):
-    rows = [{"messages": [said("user", f"{n}?"), ANSWER] * 2, "n": n} for n in range(6)]
+    rows = [{"messages": [said("user", f"{n}?"), CALLING, ASK, ANSWER], "n": n} for n in range(6)]
     write_rows(source := tmp_path / "a.jsonl", [*rows, {"messages": [ASK], "n": 0}])
     usual = {"on_error": "skip", "max_errors": 1, "split": {"train": source}}
     for options, computed in [

@@ -110,7 +110,7 @@ def test_typed_control_tokens_stay_text_as_in_transformers(tmp_path, name, kind)
     calling = said("assistant", "", tool_calls=[call("weather", 1, city=typed)])
     row = {
         "messages": [
-            said("user", f"<think>{typed}"),
+            said("user", f"<think>{typed}" + " " * 301),
             calling,
             real.result("weather", 1, typed),
             said("assistant", f"{typed}!"),

@@ -225,3 +225,18 @@ def test_a_tokenizer_that_fastokens_refuses_goes_to_tokenizers(convert, bpe, out
     write_tokenizer(bpe, normalizer={"type": "StripAccents"})
     assert "slow-tokenizer" in codes(convert(documents := texts(20), bpe))
     assert ids_in(out) == expected_ids(bpe, documents, END["bpe"])
+
+
+def test_a_tokenizer_that_splits_off_digits_gets_its_own_ids_from_fastokens(tmp_path):
+    words = {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": True,
+        "use_regex": True,
+    }
+    steps = [{"type": "Digits", "individual_digits": True}, words]
+    folder = write_tokenizer(tmp_path, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    odd = ["a  12 \n\n3", "a  \u00bd b \u0663\u00b2 \u4e00", "a  \U00011de5 \U0001f600", *texts(40)]
+    faster = Fastokens((folder / "tokenizer.json").read_bytes())
+    found = [ids.tolist() for ids in faster.encode(odd, False)]
+    assert found == [ids[1:] for ids in expected_ids(folder, odd)]  # Those have a start token.

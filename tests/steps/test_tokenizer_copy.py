@@ -133,6 +133,8 @@ def test_a_tokenizer_on_the_hub_is_fetched_once(bpe, source, tmp_path, out):
             is_there = self.path.startswith("/owner/model/resolve/") and (bpe / name).exists()
             body = (bpe / name).read_bytes() if is_there else b""
             self.send_response(200 if is_there else 404)
+            if not is_there and self.path.startswith("/owner/model/"):
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
             self.send_header("Content-Length", str(len(body)))
@@ -151,9 +153,13 @@ def test_a_tokenizer_on_the_hub_is_fetched_once(bpe, source, tmp_path, out):
         requests.clear()
         environment["TQDM_POSITION"] = "-1"  # The Hub library then draws bars without a terminal.
         printed = common.run(*words, "owner/model", env=environment).stderr
+        first = requests.copy()
+        requests.clear()
+        common.run(*words, "owner/model", "--overwrite", env=environment)
         server.shutdown()
+    assert [each for each in requests if each[1].endswith(".json")] == [("HEAD", "tokenizer.json")]
     assert "tokenizer.json:" not in printed
-    assert [verb for verb, name in requests if name == "tokenizer.json"] == ["HEAD", "GET"]
-    assert not [name for _, name in requests if name.endswith(".py")]
+    assert [verb for verb, name in first if name == "tokenizer.json"] == ["HEAD", "GET"]
+    assert not [name for _, name in first if name.endswith(".py")]
     assert [row["input_ids"] for row in read_rows(out)] == expected_ids(bpe, texts(40), END["bpe"])
     assert manifest(out)["tokenizer"]["name"] == "owner/model"

@@ -29,7 +29,7 @@ from reshard.steps.columns.tokenizer.libraries import (
 )
 
 _CONTEXT = 200  # A piece of a text is tokenized behind so many of the characters before it.
-_COMPARED = 4  # A cut changes at most so many of the tokens before it.
+_COMPARED = 4  # A cut must change fewer than so many of the tokens before it.
 
 
 class ChatEncoding:
@@ -79,13 +79,14 @@ class ChatEncoding:
         found = [self._completed(*each, encode) for each in zip(texts, firsts, strict=True)]
         for number, (context, piece) in enumerate(zip(found[::2], found[1::2], strict=True)):
             count += len(piece) - len(context)
-            own = piece[-_COMPARED:].tolist()
-            first, whole = count - len(own), ids[count - len(own) : count].tolist()
-            same = next((n for n, token in enumerate(own) if whole[n : n + 1] != [token]), len(own))
-            if len(own) == _COMPARED and not same:
+            # The tokens just before a cut may have merged with what follows it in the whole text.
+            own, whole = piece[::-1][:_COMPARED], ids[:count][::-1][:_COMPARED]
+            pairs = zip(own.tolist(), whole.tolist(), strict=False)
+            merged = next((n for n, (a, b) in enumerate(pairs) if a == b), len(own))
+            if merged == _COMPARED:
                 break
-            is_start = number % 2 == 0 and number < len(cuts)
-            edges.append(first + (same if is_start else min(same + 1, len(own))))
+            is_start = number % 2 == 0
+            edges.append(count - merged if is_start else count - max(0, merged - 1))
         if len(edges) <= len(cuts) or count != len(ids):
             raise BadChat("reshard cannot tell which tokens belong to an answer")
         return edges[:-1]

@@ -86,10 +86,10 @@ def chat_of(row: dict[str, Any], form: str) -> Chat:
     system = [{"role": SYSTEM, "content": _text(row, SYSTEM)}] if row.get(SYSTEM) else []
     if system == messages[:1]:
         system = []
-    tools = _list(row.get("tools") or [], "tools")
-    if not all(isinstance(tool, dict) for tool in tools):
+    tools = None if row.get("tools") in (None, "") else _list(row["tools"], "tools")
+    if not all(isinstance(tool, dict) for tool in tools or ()):
         raise BadChat("`tools` must be a list of objects")
-    return Chat(system + messages, tools or None, len(system) + len(prompt))
+    return Chat(system + messages, tools, len(system) + len(prompt))
 
 
 def _text(row: dict[str, Any], name: str) -> str:
@@ -114,7 +114,7 @@ def _parsed(value: Any, what: str) -> Any:
     """CSV files and many datasets on the Hub hold lists and objects as JSON text."""
     try:
         return json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise BadChat(f"{what} is text, and not JSON", str(error)) from None
 
 

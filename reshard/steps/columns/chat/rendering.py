@@ -3,7 +3,7 @@
 A conversation is rendered twice, however many turns it has. The first text is the one that is
 tokenized. For the second, each text in the messages gets an anchor at both ends. If the two are the
 same apart from the anchors, those show where the template has put each message, and what it has
-left out.
+left out. If they differ, the anchors get one more try, further inside the texts.
 """
 
 import re
@@ -73,7 +73,7 @@ class ChatRendering:
         self._outline = lru_cache(256)(self._outline_of)
 
     def render(self, given: Chat) -> Rendered:
-        tools = _with_texts(given.tools, self._as_typed) if given.tools else None
+        tools = _with_texts(given.tools, self._as_typed)
         chat = Chat([*map(self._prepared, given.messages)], tools, given.prompt_length)
         text = self._renderer.render(chat)
         try:
@@ -85,7 +85,8 @@ class ChatRendering:
     def _by_outline(self, chat: Chat, text: str) -> Rendered | None:
         """Spare the second rendering, if the text is just the messages in a known outline."""
         contents = [message.get("content") for message in chat.messages if len(message) == 2]
-        if chat.tools or len(contents) < len(chat.messages) or set(map(type, contents)) != {str}:
+        are_plain = len(contents) == len(chat.messages) and set(map(type, contents)) == {str}
+        if chat.tools is not None or not are_plain:
             return None
         outline = self._outline(tuple(m["role"] for m in chat.messages), chat.prompt_length)
         return outline.filled(contents, text) if outline else None
@@ -111,6 +112,8 @@ class ChatRendering:
         turns = self._turns(chat.messages, text, anchors.runs)
         if not (spans := self._trained(chat, turns, len(text))):
             raise BadChat("the conversation has nothing to train on")
+        if NO_THOUGHT not in lacks and any(_lost_thought(chat, text, turn) for turn in turns):
+            lacks.append(NO_THOUGHT)
         if not all(turn.is_ended for turn in turns):
             lacks.append(NO_END)
         return Rendered(text, spans, lacks)
@@ -331,6 +334,15 @@ class _Anchors:
     def _new(self, index: int, kind: int) -> str:
         self._parts.append((index, kind))
         return f"{_RARE}{len(self._parts) - 1}a"
+
+
+def _lost_thought(chat: Chat, text: str, turn: _Extent) -> bool:
+    """Return whether the template has deleted the reasoning that an answer's text begins with."""
+    message = chat.messages[turn.index]
+    if message["role"] != ASSISTANT or not isinstance(message.get("content"), str):
+        return False
+    thought, end, _ = message["content"].partition("</think>")
+    return bool(end) and thought.replace("<think>", "").strip() not in text[turn.start : turn.stop]
 
 
 def _left_out(what: str) -> BadChat:

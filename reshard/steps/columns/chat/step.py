@@ -113,16 +113,13 @@ class TokenizeChats(tokenize.Tokenize):
                 "Rename yours, as in --rename question=prompt --rename answer=completion.",
             )
         _refuse_media(data.output)
-        text = ""
-        is_named = self.column != Options.text_column
-        if (
-            is_named
-            or Columns(data.options).resolve(self.column, columns.columns) in columns.columns
-        ):
+        text, types = "", columns.columns
+        has_text = Columns(data.options).resolve(self.column, types) in types
+        if has_text or self.column != Options.text_column:
             text = self._text_column(data)
             tokenize.refuse_packing_without_end(data.options)
         tokenize.refuse_outdated_columns(text, data)
-        names = [name for name in forms.columns_of(found) if name in columns.columns]
+        names = [name for name in forms.columns_of(found) if name in types]
         kinds = struct({name: data.columns.columns[name] for name in [*names, text] if name})
         step = replace(self._with_tokenizer(data, text), kinds=kinds)
         step = replace(step, may_cut_text=bool(text and data.options.pack))
@@ -231,9 +228,8 @@ class TokenizeChats(tokenize.Tokenize):
             counts.lengths[length] = counts.lengths.get(length, 0) + 1
             for fact in facts:
                 counts.facts[fact] = counts.facts.get(fact, 0) + 1
-        edges = arrays.bytes_of(own_edges).view(np.int32) + offsets[:-1].repeat(
-            np.diff(edge_offsets)
-        )
+        firsts = offsets[:-1].repeat(np.diff(edge_offsets))
+        edges = arrays.bytes_of(own_edges).view(np.int32) + firsts
         runs = np.diff(edges, prepend=0, append=len(ids))  # Every second run is trained on.
         is_trained = (np.arange(len(runs)) % 2 == 1).repeat(runs)
         counts.trained += int(runs[1::2].sum())
@@ -244,8 +240,6 @@ class TokenizeChats(tokenize.Tokenize):
             places = pa.array(np.arange(len(rows)), mask=is_plain)
             lists = lists.take(places)
         rows = replace(rows, batch=rows.batch.drop_columns(list(self.kinds.columns)))
-        if not rows.batch.num_columns:
-            rows = replace(rows, batch=pa.record_batch({INPUT_IDS: results.field("ids")}))
         rows = rows.with_column(INPUT_IDS, results.field("ids")).with_column(LABELS, lists)
         return rows.only(is_good)
 

@@ -54,7 +54,7 @@ def _of_model(model: ModelFiles) -> str:
         return usual
     # One template makes the choice that Transformers makes between the two.
     first, second = (str(each).removesuffix("\n") for each in (for_tools, usual))
-    return f"{{% if tools %}}\n{first}{{%+ else %}}\n{second}{{%+ endif %}}"
+    return f"{{% if tools is not none %}}\n{first}{{%+ else %}}\n{second}{{%+ endif %}}"
 
 
 def _decoded(content: bytes, shown: str) -> str:
