@@ -58,12 +58,12 @@ class Alphabet:
         """Return the text's symbols, and where these offsets in the text lie among them."""
         codes = np.array([text]).view(np.uint32)[: len(text)]
         symbols = self._single.take(codes)
+        if symbols.min(initial=SPACE) > _NOT_ONE:
+            return symbols, marks
         odd = np.flatnonzero(symbols <= _NOT_ONE)
         if len(unknown := odd[symbols[odd] == _UNKNOWN]):
             self._learn(np.unique(codes[unknown]).tolist())
             return self.reduce(text, marks)
-        if not len(odd):
-            return symbols, marks
         counts, repeats = self._counts[codes[odd]], np.ones(len(codes), np.intp)
         repeats[odd] = counts
         symbols, before = np.repeat(symbols, repeats), np.concatenate([[0], np.cumsum(counts)])

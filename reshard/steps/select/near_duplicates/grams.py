@@ -51,7 +51,7 @@ def _gram_sets(texts: pa.Array) -> tuple[pa.Array, Hashes]:
         hashes += words[shift:][: len(hashes)]
         hashes *= BASE
     firsts, counts = hashes.take(edges[:-1]), np.diff(edges) - (WORDS - 1)
-    grams = (hashes >> _HALF).astype(np.uint32)
+    grams = hashes.view(np.uint32)[1::2].copy()  # These are the high halves.
     own = [
         grams[start : start + count]
         for start, count in zip(edges.tolist(), counts.clip(0).tolist(), strict=False)
@@ -77,8 +77,9 @@ def _words(text: str, marks: Ints) -> tuple[Hashes, Ints]:
         symbols, own = _ALPHABET.reduce(text[start:stop], np.clip(marks - start, 0, stop - start))
         is_letter = symbols != SPACE
         if symbols.max() < UNSPACED:
-            edges = np.flatnonzero(is_letter[1:] != is_letter[:-1]) + 1
-            starts, stops = edges[::2].copy(), edges[1::2].copy()
+            is_edge = np.zeros(len(symbols), np.bool_)
+            np.not_equal(is_letter[1:], is_letter[:-1], out=is_edge[1:])
+            starts, stops = np.flatnonzero(is_edge).reshape(-1, 2).T.copy()
         else:
             is_spaced = is_letter & (symbols < UNSPACED)
             is_edge = ~(is_spaced[1:] & is_spaced[:-1])
