@@ -76,6 +76,16 @@ def test_each_rule_drops_the_page_that_fails_it(tmp_path, out, rule_set):
     ]
 
 
+@pytest.mark.parametrize(("limit", "reason"), [("60", "gopher.max_words"), ("off", "")])
+def test_the_start_of_a_huge_page_decides_only_if_it_has_too_many_words(monkeypatch, limit, reason):
+    monkeypatch.setattr("reshard.steps.select.quality.step._START", 500)
+    text = f"{unique(100)} {page(0, 20)}"  # Its start has no stop word.
+    verdict = Quality("text", ("gopher",), {"gopher.max_words": limit}).judge(
+        arrays.from_texts([text])
+    )
+    assert verdict["reason"].to_pylist() == [reason]
+
+
 @pytest.mark.parametrize("n", range(5, 11))
 def test_a_repeated_phrase_counts_once_for_each_later_use(n):
     text = f"{twice(n, 7)} {unique(3, 500)} {unique(n)}"

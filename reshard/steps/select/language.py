@@ -20,7 +20,8 @@ from reshard.errors import UsageError
 from reshard.model.options import Inputs, Options
 from reshard.steps.select.text.screening import ScreeningStep, TaskTotals
 
-PASSAGE_BYTES = 1000
+PASSAGE_BYTES = 1000  # A text is divided into passages of up to about this size.
+VOTING_BYTES = 600  # Where there are several, so much of each is enough to tell its language.
 MOST_PASSAGES = 9
 FEWEST_BYTES = 20  # A shorter text is never judged.
 ENOUGH_BYTES = 100  # A shorter text is judged only if the detector is sure of it.
@@ -69,7 +70,7 @@ class Language(ScreeningStep):
             code = _vote(text)
             return "" if code == UNKNOWN and len(text) < ENOUGH_BYTES else code
         count = min(-(-len(text) // PASSAGE_BYTES) | 1, MOST_PASSAGES)  # It is always odd.
-        size, votes = min(len(text) // count, PASSAGE_BYTES), dict[str, int]()
+        size, votes = min(len(text) // count, VOTING_BYTES), dict[str, int]()
         for index in range(count):
             start = len(text) * index // count
             code = _vote(text[start : start + size])

@@ -16,6 +16,10 @@ from reshard.steps.select.quality import measures
 from reshard.steps.select.quality.pages import Measures, Pages
 from reshard.steps.select.text.screening import ScreeningStep, TaskTotals, text_sizes
 
+# Measuring takes about 50 bytes for each character. A huge page is spared that if so many of its
+# first characters already have too many words.
+_START = 900_000
+
 
 @dataclass(frozen=True)
 class Quality(ScreeningStep):
@@ -41,6 +45,10 @@ class Quality(ScreeningStep):
 
         from reshard.steps.select.quality.lines import cleaned
 
+        if len(texts) == 1 and "gopher" in self.rule_sets and text_sizes(texts)[0] > 4 * _START:
+            verdict = self.judge(pc.utf8_slice_codeunits(texts, 0, _START))
+            if verdict["reason"].to_pylist() == ["gopher.max_words"]:
+                return verdict
         reasons, details = [""] * len(texts), [""] * len(texts)
         is_kept = np.ones(len(texts), np.bool_)
 
