@@ -9,6 +9,7 @@ from reshard.errors import DataError, Finding, UsageError
 from reshard.exporter.destination import ExportedSplit, ExportRecord
 from reshard.exporter.parts import PartTask, WrittenPart, write_part
 from reshard.exporter.trainers import PART, TRAINERS, Trainer
+from reshard.model.loading import training_split
 from reshard.model.manifest import Manifest
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.plan import REMAINDER
@@ -59,10 +60,8 @@ class Export:
         """Write every split. If the vocabulary is unknown, a wider id makes it start again."""
         vocabulary = self.known_vocabulary or _SMALLEST_GUESS
         while True:
-            id_type, parts = (
-                self.trainer(vocabulary).id_type,
-                self._parts(folder, vocabulary, runner),
-            )
+            id_type = self.trainer(vocabulary).id_type
+            parts = self._parts(folder, vocabulary, runner)
             largest = max(part.largest_id for own in parts.values() for part in own)
             if largest >= (limit := self.known_vocabulary or 2**31):
                 raise DataError(
@@ -74,10 +73,24 @@ class Export:
             vocabulary = max(vocabulary, largest + 1)
             if self.trainer(vocabulary).id_type == id_type:
                 break
-        splits = {name: _total(own) for name, own in parts.items()}
+        splits = {name: _total(own) for name, own in self._with_tokens(parts).items()}
         record = ExportRecord(self.to, id_type, vocabulary, splits)
         empty = sum(part.empty_documents for own in parts.values() for part in own)
         return record, list(self._findings(record, empty))
+
+    def _with_tokens(self, parts: dict[str, list[WrittenPart]]) -> dict[str, list[WrittenPart]]:
+        """Leave out the splits that have no token, since no trainer can open an empty file."""
+        train, kept = training_split(list(parts)), {}
+        for name, own in parts.items():
+            if all(part.tokens for part in own):
+                kept[name] = own
+            elif name == train or any(part.tokens for part in own):
+                raise DataError(
+                    f"{storage.show(self.root)} has shards of {name} with only empty documents.",
+                    "Convert the output again, and leave out such rows with --where.",
+                    code="bad-row",
+                )
+        return kept
 
     def _parts(self, folder: str, vocabulary: int, runner: Runner) -> dict[str, list[WrittenPart]]:
         tokenizer = self.manifest.tokenizer
@@ -114,6 +127,14 @@ class Export:
             message = "The output has no tokenizer, so the width of the ids follows the largest id."
             fix = "Give the model's vocabulary with --vocab-size."
             yield Finding("unknown-vocabulary", "note", message, fix)
+        if tokenizer and "/" not in tokenizer.name and self.to == "megatron":
+            message = (
+                f"The output records no path of its tokenizer, only the name {tokenizer.name}."
+            )
+            fix = (
+                "Give --tokenizer-model the tokenizer's folder, unless that is its name on the Hub."
+            )
+            yield Finding("tokenizer-path", "note", message, fix)
         if tokenizer and tokenizer.eos_id is None:
             message = "The documents have no end token, by which the trainer tells them apart."
             yield Finding("no-end-token", "warning", message, "Tokenize them with --eos TOKEN.")

@@ -60,4 +60,7 @@ def _literal(option: Option, word: str) -> str | None:
         except UsageError:
             return None
     is_prose = word.isalpha() and word not in (option.value or "").split("|")
-    return None if is_prose else repr("".join(shlex.split(word)))
+    try:
+        return None if is_prose else repr("".join(shlex.split(word)))
+    except ValueError:  # A message may quote a user's text, whose quotes need not be closed.
+        return None

@@ -68,7 +68,8 @@ def test_each_split_has_its_documents_in_order(tokenized, out, trainer, small_pa
         )
     assert len(list(out.glob("train/part-00003.*"))) >= 2
     assert sorted(os.listdir(out)) == ["export.json", "test", "train"]
-    assert not result.findings and f"{out}/train" in result.config
+    notes = ["tokenizer-path"] if trainer == "megatron" else []  # The tokenizer is a local one.
+    assert [each.code for each in result.findings] == notes and f"{out}/train" in result.config
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,17 @@ def test_what_the_format_cannot_hold_is_refused(of_rows, out, row, message):
     with pytest.raises(reshard.ReshardError, match=message):
         reshard.export(of_rows([row]), to="olmo", output=out)
     assert not out.exists()
+
+
+def test_no_file_of_ids_is_empty(of_rows, out):
+    empty, filled = [{"input_ids": []}], [{"input_ids": [1]}]
+    result = reshard.export(of_rows(filled, empty), to="megatron", output=out)
+    assert sorted(path.name for path in out.iterdir()) == ["export.json", "train"]
+    assert "--test-data-path" not in result.config and "empty-text" in codes(result, "note")
+    with pytest.raises(reshard.DataError, match="only empty documents"):
+        reshard.export(
+            of_rows(empty, filled, overwrite=True), to="olmo", output=out, overwrite=True
+        )
 
 
 def test_a_damaged_shard_is_refused(of_rows, out):

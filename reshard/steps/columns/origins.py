@@ -12,7 +12,7 @@ from reshard.engine.sharing import TASK_BYTES
 from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
 from reshard.errors import UsageError
 from reshard.model import serial
-from reshard.model.catalog import SourceFile
+from reshard.model.catalog import Listing, SourceFile
 from reshard.model.history import EarlierOutput
 from reshard.model.options import Options
 from reshard.model.row_origins import (
@@ -99,12 +99,17 @@ def folder_of_shard(file: SourceFile) -> str:
     return file.path.rpartition("/data/")[0]
 
 
+def _source_name(file: SourceFile, listing: Listing) -> str | None:
+    names = (origin.name for origin in listing.origins if origin.name)
+    return file.source or source_of(file.name, names)
+
+
 def inherited_files(data: Dataset) -> list[OriginFile]:
     """Return the files to which the origins in the earlier outputs among the sources point."""
     listing = data.catalog.listing
-    names = {folder_of_shard(file): file.source for file in listing.files}
+    names = {folder_of_shard(file): _source_name(file, listing) for file in listing.files}
     return [
-        record._replace(source=record.source or names.get(output.folder) or None)
+        record._replace(source=record.source or names.get(output.folder))
         for output in listing.earlier
         for record in origin_files(output.jobs[-1].steps)
     ]
@@ -120,9 +125,8 @@ def own_files(data: Dataset) -> list[tuple[SourceFile, OriginFile]]:
         made = task(hash_contents, files, files[0].name, sum(file.size for file in files))
         tasks.append(replace(made, entry=cache.small_entry("hash", made.argument, files)))
     hashes = (each for own in cache.results("hash sources", tasks, list[str]) for each in own)
-    names = [origin.name for origin in listing.origins if origin.name]
     return [
-        (file, OriginFile(file.source or source_of(file.name, names), _as_text(file.name), n, hash))
+        (file, OriginFile(_source_name(file, listing), _as_text(file.name), n, hash))
         for (file, n), hash in zip(filled, hashes, strict=True)
     ]
 

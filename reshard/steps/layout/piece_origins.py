@@ -25,7 +25,9 @@ def for_each_piece(rows: Rows, column: str, has_pieces: bool, sources: Sequence[
     files, positions = origins.flatten()
     encoded = files.dictionary_encode()
     names = (source_of(file, sources) for file in encoded.dictionary.to_pylist())
-    own = pa.array([name or rows.file.source or None for name in names], pa.string())
+    # An output that was made from a single source has origins that do not name it.
+    read_from = rows.file.source or source_of(rows.file.name, sources)
+    own = pa.array([name or read_from for name in names], pa.string())
     fields = [own.take(encoded.indices), files, positions]
     named = pa.StructArray.from_arrays(fields, ["source", "file", "row"], mask=origins.is_null())
     return named.take(arrays.from_numpy(np.arange(len(rows)).repeat(pieces)))

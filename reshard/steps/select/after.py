@@ -4,8 +4,8 @@ A document is a row of a source file. Files are matched by their content, so the
 """
 
 import posixpath
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -16,15 +16,16 @@ from reshard.discovery.own_output import manifest_at
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
 from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
-from reshard.errors import DataError, Finding, UsageError
+from reshard.errors import PlanError, UsageError
 from reshard.model import loading, serial
 from reshard.model.catalog import SourceFile
 from reshard.model.manifest import Manifest
 from reshard.model.options import Inputs, Options
 from reshard.model.order_options import EarlierStage
 from reshard.model.row_origins import ROW_ORIGIN, OriginFile, origin_columns, origin_files
-from reshard.model.units import counted, listed
+from reshard.model.units import listed
 from reshard.steps.columns.origins import folder_of_shard, inherited_files, own_files
+from reshard.steps.select.changed_sources import compare_sources
 from reshard.steps.select.held_documents import (
     HeldDocuments,
     OriginNumbers,
@@ -32,6 +33,8 @@ from reshard.steps.select.held_documents import (
     shared,
     write_bits,
 )
+
+_HELD = "earlier stages"  # The split of `SetAsideHeld`. No real split has a space in its name.
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class After(SelectStep):
     name = "after"
 
     columns: tuple[str, ...]  # The names that the earlier outputs have for their origins.
-    split: str = "train"
+    splits: tuple[str, ...] = ()  # Those from which it takes the held documents.
     numbers: str = ""  # The path of the `_SourceNumbers`.
     bits: str = ""  # What `write_bits` returned.
 
@@ -72,40 +75,58 @@ class After(SelectStep):
         return list(self.columns)
 
     def affects(self, file: SourceFile) -> bool:
-        return file.split == self.split
+        return file.split in self.splits
 
     def prepare(self, data: Dataset) -> StepResult:
+        return StepResult(counting=Counting(self._leave_out, is_read_again=True))
+
+    def _leave_out(self, data: Dataset, _: object) -> StepResult:
+        training = _training_splits(data)
+        rows = _rows_by_source(data, (*training, _HELD))
+
+        def figures(after: Dataset, _: object) -> StepResult:
+            if not (left := _rows_by_source(after, training)).total():
+                names = listed([stage.name for stage in data.options.after])
+                message = f"--after leaves nothing to train on: every document is in {names}."
+                raise PlanError(message, "Add new data, or leave out --after.", code="too-few-rows")
+            return StepResult(figures={"left": {k: [left[k], n] for k, n in rows.items()}})
+
+        if any(isinstance(step, SetAsideHeld) for step in data.steps):
+            others = {name: files for name, files in data.catalog.splits.items() if name != _HELD}
+            result = StepResult(self, splits=others, is_counted=True)
+        else:
+            result = self._with_held_documents(data)
+        return replace(result, counting=Counting(figures, is_read_again=True))
+
+    def _with_held_documents(self, data: Dataset) -> StepResult:
+        """Check the sources against the earlier outputs, and return the step that can select."""
         if not (outputs := _outputs(data.inputs)):
             names = listed([stage.name for stage in data.options.after])
             raise UsageError(f"This was made with --after {names}.", "Give that --after again.")
         held = {root: origin_files(manifest.steps) for root, manifest in outputs.items()}
         contents = list(dict.fromkeys(file.content for files in held.values() for file in files))
         starts = dict(zip(contents, accumulate((n for _, n in contents), initial=0), strict=False))
-        own, split = own_files(data), loading.training_split(list(data.catalog.splits))
-        numbers = _source_numbers(data, split, own, starts)
+        own = own_files(data)
+        numbers = _source_numbers(data, own, starts)
         present = [record for f, record in own if folder_of_shard(f) not in numbers.by_output]
         present += inherited_files(data) if numbers.by_output else []
         findings = [
             finding
             for root, files in held.items()
-            for finding in _compare_sources(storage.show(root), files, present, starts)
+            for finding in compare_sources(storage.show(root), files, present, starts)
         ]
-        step = After(self.columns, split, shared(data, numbers), write_bits(outputs, starts, data))
-
-        def counting(before: Dataset, _: object) -> StepResult:
-            def figures(after: Dataset, _: object) -> StepResult:
-                rows, left = _rows_by_source(before, split), _rows_by_source(after, split)
-                return StepResult(figures={"left": {k: [left[k], n] for k, n in rows.items()}})
-
-            return StepResult(step, counting=Counting(figures, is_read_again=True))
-
-        return StepResult(findings=findings, counting=Counting(counting, is_read_again=True))
+        path, bits = shared(data, numbers), write_bits(outputs, starts, data)
+        step = replace(self, splits=_training_splits(data), numbers=path, bits=bits)
+        return StepResult(step, findings=findings)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
+        if not self.splits:
+            yield from batches
+            return
         known = serial.decode(_SourceNumbers, read_shared(self.numbers))
         held = HeldDocuments(self.bits)
         for rows in batches:
-            if rows.file.split != self.split:
+            if not self.affects(rows.file):
                 yield rows
                 continue
             is_held = np.zeros(len(rows), np.bool_)
@@ -113,16 +134,46 @@ class After(SelectStep):
                 is_held |= held.has(known.by_path[rows.file.path] + rows.positions)
             if origins := known.by_output.get(folder_of_shard(rows.file)):
                 is_held |= np.any([held.has(own) for own in origins.numbers(rows.batch)], axis=0)
-            yield rows.only(~is_held)
+            yield rows.only(is_held if context.selection.split == _HELD else ~is_held)
+
+
+@dataclass(frozen=True)
+class SetAsideHeld(After):
+    """Ahead of deduplication, it moves the held documents to a split that `After` then drops.
+
+    Deduplication removes from train the copies of the other splits' rows. Within train it keeps
+    the first copy, which need not be the one that an earlier output holds.
+    """
+
+    name = ""
+
+    @classmethod
+    def wanted(cls, options: Options) -> list[Step]:
+        return super().wanted(options) if options.dedup or options.near_dedup else []
+
+    @classmethod
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
+        return options
+
+    def prepare(self, data: Dataset) -> StepResult:
+        return StepResult(counting=Counting(self._set_aside, is_read_again=True))
+
+    def _set_aside(self, data: Dataset, _: object) -> StepResult:
+        result, splits = self._with_held_documents(data), dict(data.catalog.splits)
+        measure, held = data.after(result).measure, []
+        for name in _training_splits(data):
+            held += measure(_HELD, list(splits[name]))
+            splits[name] = tuple(measure(name, list(splits[name])))
+        if any(file.rows for file in held):
+            splits[_HELD] = tuple(held)
+        return replace(result, splits=splits, is_counted=True)
 
 
 def _outputs(inputs: Inputs) -> dict[str, Manifest]:
     outputs = {}
     for location in inputs.earlier_stages:
-        root, shown = (
-            storage.store_for(location).resolve(location).rstrip("/"),
-            storage.show(location),
-        )
+        root = storage.store_for(location).resolve(location).rstrip("/")
+        shown = storage.show(location)
         if not (manifest := manifest_at(root)):
             raise UsageError(
                 f"--after {shown} is no finished output of reshard.", "Check the path."
@@ -138,16 +189,16 @@ def _outputs(inputs: Inputs) -> dict[str, Manifest]:
 
 
 def _source_numbers(
-    data: Dataset, split: str, own: list[tuple[SourceFile, OriginFile]], starts: Starts
+    data: Dataset, own: list[tuple[SourceFile, OriginFile]], starts: Starts
 ) -> _SourceNumbers:
     by_path = {
         file.path: starts[record.content] for file, record in own if record.content in starts
     }
-    for file in (
-        f for f in data.catalog.splits[split] if f.path in by_path and not f.has_positions
-    ):
-        message = f"--after needs each row's position in {file.name}, which --map has lost."
-        raise UsageError(message, "Use a function that returns one row for each row.")
+    training = _training_splits(data)
+    for file in data.files:
+        if file.split in training and file.path in by_path and not file.has_positions:
+            message = f"--after needs each row's position in {file.name}, which --map has lost."
+            raise UsageError(message, "Use a function that returns one row for each row.")
     columns, by_output = [k for k, v in data.columns.fields if v == ROW_ORIGIN], {}
     for output in data.catalog.listing.earlier:
         files = origin_files(output.jobs[-1].steps)
@@ -165,35 +216,14 @@ def _source_numbers(
     return _SourceNumbers(by_path, by_output)
 
 
-def _compare_sources(
-    output: str, earlier: list[OriginFile], present: list[OriginFile], starts: Starts
-) -> Iterator[Finding]:
-    """Refuse the files that have changed since an output was made, whose rows may have moved."""
-    contents, new = {file.content for file in present}, defaultdict(list)
-    for file in (file for file in present if file.content not in starts):
-        new[posixpath.basename(file.file)].append(file)
-    gone = [file for file in earlier if file.content not in contents]
-    fix = "Give the files as they were, read with the same options. New data may be in new files."
-    for old in gone:
-        for file in new.get(posixpath.basename(old.file), ()):
-            if f"/{old.file}".endswith(f"/{file.file}") or file.file.endswith(f"/{old.file}"):
-                change = f"it had {counted(old.rows, 'row')} and now has {file.rows:,}"
-                change = change if old.rows != file.rows else "its content differs"
-                message = f"{file.file} has changed since {output} was made from it: {change}."
-                raise DataError(message, fix, code="source-changed", path=file.file)
-    if len(gone) == len(earlier):
-        message = f"None of the files that {output} was made from is among the sources."
-        raise DataError(message, fix, code="source-changed")
-    if gone and new:
-        message = (
-            f"{output} was also made from {listed([file.file for file in gone], 3)}. If those "
-            "documents are now in other files, --after does not leave them out."
-        )
-        yield Finding("source-changed", "warning", message)
+def _training_splits(data: Dataset) -> tuple[str, ...]:
+    """Return train, and any others such as `train_sft`."""
+    names = list(data.catalog.splits)
+    return tuple(n for n in names if n.startswith("train") or n == loading.training_split(names))
 
 
-def _rows_by_source(data: Dataset, split: str) -> Counter[str]:
+def _rows_by_source(data: Dataset, splits: Iterable[str]) -> Counter[str]:
     rows = Counter[str]()
-    for file in data.catalog.splits.get(split, ()):
+    for file in (file for split in splits for file in data.catalog.splits.get(split, ())):
         rows[file.source] += file.rows
     return rows

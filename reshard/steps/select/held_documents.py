@@ -47,9 +47,8 @@ class OriginNumbers:
 
     output: str  # Its folder.
     columns: tuple[str, ...]
-    starts: dict[
-        str, list[tuple[str | None, int]]
-    ]  # By a file's name, its source and first number.
+    # By a file's name, the source and the first number of each file that has this name.
+    starts: dict[str, list[tuple[str | None, int]]]
 
     @classmethod
     def of(
