@@ -31,7 +31,7 @@ from reshard.steps.layout.pack import ChooseLists, Pack, needed_to_pack
 from reshard.steps.layout.packed_sources import KeepPacking
 from reshard.steps.layout.short_pieces import CheckShortPieces, FindShortPieces
 from reshard.steps.layout.shuffle import ShuffleRows
-from reshard.steps.select.after import After
+from reshard.steps.select.after import After, SetAsideHeld
 from reshard.steps.select.after_step import AfterStep
 from reshard.steps.select.check_media import CheckMedia
 from reshard.steps.select.class_order import CheckClassOrder
@@ -47,7 +47,7 @@ from reshard.steps.select.quality.step import Quality
 from reshard.steps.select.signatures import CheckSignatures
 from reshard.steps.select.stratify import Stratified
 from reshard.steps.select.validation import Validation
-from reshard.steps.select.validation_by_source import ValidationBySource
+from reshard.steps.select.validation_by_source import CheckValidatedSources, ValidationBySource
 from reshard.steps.select.where import Where
 
 # Columns are chosen ahead of the validation sample, so that one pass measures the final rows.
@@ -67,6 +67,7 @@ ORDER: tuple[type[Step], ...] = (
     Language,
     Quality,
     CheckSignatures,
+    SetAsideHeld,
     Dedup,
     NearDedup,
     Decontaminate,
@@ -83,6 +84,7 @@ ORDER: tuple[type[Step], ...] = (
     EndToken,
     CheckLoss,
     MaxTokens,
+    CheckValidatedSources,
     Pack,
     Mix,
     KeepPacking,

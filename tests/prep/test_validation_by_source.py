@@ -34,6 +34,17 @@ def test_a_source_of_one_row_keeps_it_for_train(mix, tmp_path, out):
     assert sorted(row["from"] for row in read_rows(out, "validation")) == ["my-code", "web"]
 
 
+def test_a_source_whose_drawn_rows_are_dropped_later_is_warned_of(tmp_path, out):
+    mix, job = {tmp_path / "web": 1, tmp_path / "code": 1}, {"validation": 2, "target_gpus": 1}
+    for source in mix:
+        write_rows(source / "a.jsonl", [{"input_ids": [n], "from": source.name} for n in range(9)])
+    reshard.convert(mix=mix, output=out, **job)
+    drawn = [row["input_ids"][0] for row in read_rows(out, "validation") if row["from"] == "code"]
+    rows = [{"input_ids": [n, n] if n in drawn else [n], "from": "code"} for n in range(9)]
+    write_rows(tmp_path / "code/a.jsonl", rows)
+    assert "Validation has no row of code" in str(reshard.plan(mix=mix, max_tokens=1, **job))
+
+
 def test_each_source_gets_its_part_of_the_same_sample(mix, tmp_path, out):
     job = {"mix": mix, "validation": 30, "target_gpus": 2}
     reshard.convert(output=tmp_path / "one", **job)
@@ -54,6 +65,6 @@ def test_the_sources_own_validation_files_are_kept_apart(mix, tmp_path, out):
         reshard.plan(tmp_path / "web", validation=5, **options)
     for name in ("web", "math"):
         write_rows(tmp_path / name / "validation.jsonl", [{"from": name, "id": "", "kind": 0}])
-    reshard.convert(mix=mix, output=out, **options)
+    assert "no row of my-code" in str(reshard.convert(mix=mix, output=out, **options))
     assert list(manifest(out)["splits"]) == ["train", "validation_web", "validation_math"]
     assert [row["from"] for row in read_rows(out, "validation_math")] == ["math"]

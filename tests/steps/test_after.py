@@ -1,7 +1,9 @@
 """`--after` gives a second stage the documents that the first does not hold."""
 
+import gzip
+
 import pytest
-from support.common import codes, read_rows, write_rows
+from support.common import codes, manifest, read_rows, write_rows
 from support.corpora import held, write_corpora
 
 import reshard
@@ -75,6 +77,46 @@ def test_outputs_whose_files_share_a_name_are_told_apart_by_their_sources(mix, t
     assert held(out) == set(range(420)) - held(first["output"])
 
 
+@pytest.mark.parametrize("how", ["dedup", "near_dedup"])
+def test_deduplication_drops_the_copies_of_held_documents_in_any_order(tmp_path, out, how):
+    sources, first = [tmp_path / "new", tmp_path / "old"], tmp_path / "first"
+    for source, numbers in zip(sources, [range(20, 60), range(40)], strict=True):
+        rows = [{"n": n, "text": " ".join(f"w{n}x{k}" for k in range(20))} for n in numbers]
+        write_rows(source / "a.jsonl", rows)
+    reshard.convert(sources[1], output=first, where="n < 30", validation=4, **JOB)
+    reshard.convert(sources, output=out, after=first, target_gpus=1, **{how: "text"})
+    assert [row["n"] for row in read_rows(out)] == list(range(30, 60))
+    counts = {step["step"]: (step["rows_in"], step["rows_out"]) for step in manifest(out)["steps"]}
+    assert (counts[how.replace("_", " ")], counts["after"]) == ((80, 60), (60, 30))
+    assert list(manifest(out)["splits"]) == ["train"]
+    assert reshard.verify(out, against=sources, after=first).compared_with_source
+
+
+@pytest.mark.parametrize("how", [{}, {"dedup": "id"}], ids=str)
+def test_every_training_split_loses_its_documents_and_one_must_be_left(tmp_path, out, how):
+    splits = {name: tmp_path / f"{name}.jsonl" for name in ("train", "train_gen", "test")}
+    for index, path in enumerate(splits.values()):
+        write_rows(path, [{"id": 4 * index + n} for n in range(4)])
+    reshard.convert(split=splits, output=tmp_path / "first", where="id % 4 > 0", **JOB)
+    reshard.convert(split=splits, output=out, after=tmp_path / "first", **JOB, **how)
+    assert [[row["id"] for row in read_rows(out, name)] for name in splits][:2] == [[0], [4]]
+    with pytest.raises(reshard.PlanError, match="nothing to train on"):
+        reshard.plan(split=splits, after=[tmp_path / "first", out], target_gpus=1, **how)
+
+
+def test_outputs_that_are_joined_without_weights_name_their_pieces(mix, tmp_path, out):
+    outputs = [tmp_path / f"{source.name}-ids" for source in mix]
+    for source, output in zip(mix, outputs, strict=True):
+        reshard.convert(source, output=output, max_tokens=6, **JOB)
+    reshard.convert(outputs, output=tmp_path / "first", pack=16, **JOB)
+    for row in read_rows(tmp_path / "first"):
+        assert row["origin"][0]["source"] == (
+            "web-ids" if row["input_ids"][0] < 300 else "code-ids"
+        )
+    reshard.convert(list(mix), output=out, after=tmp_path / "first", target_gpus=1)
+    assert held(out) == set(range(420)) - held(tmp_path / "first")
+
+
 def test_a_test_split_of_the_source_stays(tmp_path, out):
     for name, count in {"train": 50, "test": 5}.items():
         write_rows(tmp_path / f"raw/{name}.jsonl", [{"id": n, name: 1} for n in range(count)])
@@ -89,6 +131,26 @@ def test_a_changed_source_is_refused_even_at_the_same_size(mix, first, tmp_path,
     path = tmp_path / "web/a.jsonl"
     path.write_text("".join(change(path.read_text().splitlines(keepends=True))))
     with pytest.raises(reshard.DataError, match=r"web/a\.jsonl has changed since"):
+        reshard.plan(mix=mix, after=first, target_gpus=1)
+
+
+def test_a_change_is_refused_even_if_another_stage_has_seen_it(mix, first, tmp_path, out):
+    write_rows(tmp_path / "web/a.jsonl", [{"input_ids": [n]} for n in range(201)])
+    reshard.convert(mix=mix, output=out, total=100, **JOB)
+    with pytest.raises(reshard.DataError, match="has changed since"):
+        reshard.plan(mix=mix, after=[first, out], target_gpus=1)
+
+
+def test_a_compressed_file_and_a_source_in_other_files_are_changes(mix, first, tmp_path):
+    paths = sorted((tmp_path / "code").iterdir())
+    lines = [path.read_bytes() for path in paths]
+    packed = paths[0].rename(tmp_path / "code/a.jsonl.gz")
+    packed.write_bytes(gzip.compress(lines[0]))
+    with pytest.raises(reshard.DataError, match=r"code/a\.jsonl\.gz has changed since"):
+        reshard.plan(mix=mix, after=first, target_gpus=1)
+    packed.unlink()
+    paths[1].rename(tmp_path / "code/all.jsonl").write_bytes(b"".join(lines))
+    with pytest.raises(reshard.DataError, match="code has none of the files"):
         reshard.plan(mix=mix, after=first, target_gpus=1)
 
 
@@ -122,3 +184,8 @@ def test_what_cannot_be_known_is_refused(mix, first, tmp_path, out):
         reshard.plan(web, after=web, target_gpus=1)
     with pytest.raises(reshard.OutputError, match="lies inside"):
         reshard.convert(web, after=first, output=first, **job)
+
+
+def test_an_error_can_name_a_folder_that_looks_like_a_flag(tmp_path, documents):
+    with pytest.raises(reshard.UsageError, match='"x is no finished output'):
+        reshard.plan(tmp_path / "web", after=tmp_path / 'a --where "x', target_gpus=1)

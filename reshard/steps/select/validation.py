@@ -98,9 +98,7 @@ class Validation(SelectStep):
             for file, taken in zip(files, held, strict=True)
         )
         splits = data.catalog.splits | {"train": tuple(rest), "validation": tuple(held)}
-        findings = list(map(_too_small, _missed(files, held, data.options)))
-        result = StepResult(step, splits=splits, is_counted=True, findings=findings)
-        return replace(result, figures={"validation_rows": count})
+        return StepResult(step, splits=splits, is_counted=True, figures={"validation_rows": count})
 
     def _sample(
         self, files: list[SourceFile], data: Dataset
@@ -232,11 +230,6 @@ def _missed(files: list[SourceFile], held: list[SourceFile], options: Options) -
     names = dict.fromkeys(file.source for file in files if file.rows and file.source)
     covered = {file.source for file in held if file.rows}
     return [name for name in names if name not in covered and options.validation_has_all_sources]
-
-
-def _too_small(source: str) -> Finding:
-    message = f"{source} has only one row or key, which stays in train, so validation has none."
-    return Finding("too-few-rows", "warning", message, "Add data to that source.")
 
 
 def block_starts(files: list[SourceFile]) -> list[int]:
