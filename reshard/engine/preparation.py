@@ -127,7 +127,7 @@ class _Engine:
             if steps[index].has_memo and self._passes.space.shared
         }
         if any(step.is_costly for step in steps[self._counted :]):
-            finished = self._costly_pass(counting.window, memos)
+            finished = self._costly_pass(counting, memos)
         else:
             work = self._cheap_work(counting.is_read_again)
             finished = self._passes.run("count rows", work, self.catalog, memos)
@@ -175,7 +175,7 @@ class _Engine:
             work += [(blank, share) for share in sharing.by_blocks(viewed)]
         return work
 
-    def _costly_pass(self, window: int, memos: Memos) -> list[Finished]:
+    def _costly_pass(self, counting: Counting, memos: Memos) -> list[Finished]:
         """What tasks could not enter in the middle is first stored, as the last pass left it."""
         if errors_of(self.catalog):
             raise _Unsound
@@ -198,7 +198,7 @@ class _Engine:
         work = [
             (replace(self._blank(split), is_stored=True, makes_blocks=True), share)
             for split, files in self.catalog.splits.items()
-            for share in sharing.by_windows(files, window, size)
+            for share in sharing.by_windows(files, counting.window, size, counting.cuts_blocks)
         ]
         stage = self._data.steps[-1].name
         planned = self._passes.plan(stage, work, self.catalog)

@@ -61,7 +61,9 @@ def is_hard_to_divide(file: SourceFile, task_bytes: int) -> bool:
     return not file.segment and any(b.bytes > max(task_bytes, LARGE_BLOCK) for b in file.blocks)
 
 
-def by_windows(files: Sequence[SourceFile], window: int, task_bytes: int) -> Iterator[Share]:
+def by_windows(
+    files: Sequence[SourceFile], window: int, task_bytes: int, cuts_blocks: bool = True
+) -> Iterator[Share]:
     """Cut a large source at multiples of `window` rows, and put small ones together."""
     small: dict[int, SourceFile] = {}
     size = 0
@@ -74,16 +76,17 @@ def by_windows(files: Sequence[SourceFile], window: int, task_bytes: int) -> Ite
         if whole.bytes <= task_bytes:
             small, size = small | whole.files, size + whole.bytes
         else:
-            yield from _divided(whole, window, task_bytes)
+            yield from _divided(whole, window, task_bytes, cuts_blocks)
     if small:
         yield _between(Share(small), 0, None)
 
 
-def _divided(whole: Share, window: int, task_bytes: int) -> Iterator[Share]:
+def _divided(whole: Share, window: int, task_bytes: int, cuts_blocks: bool) -> Iterator[Share]:
     edges, size = {0}, 0
     for block in (block for file in whole.files.values() for block in file.blocks if block.rows):
         for cut in range(-size % task_bytes, block.bytes, task_bytes):
-            edges.add((block.first + block.records * cut // block.bytes) // window * window)
+            rows = block.records * cut // block.bytes if cuts_blocks else 0
+            edges.add((block.first + rows) // window * window)
         size += block.bytes
     for start, stop in pairwise([*sorted(edges), None]):
         if (share := _between(whole, start or 0, stop)).files:

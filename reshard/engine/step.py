@@ -120,6 +120,8 @@ class Counting:
     weight: str | None = None  # A column to weigh the rows by, in the place of --balance.
     is_read_again: bool = False  # Whether more reads will follow, so that storing streams pays.
     window: int = 1  # The tasks of a costly step divide a file only at multiples of so many rows.
+    # A task on a part of a block decodes all of it, which only a slow step makes up for.
+    cuts_blocks: bool = True
     # For a worker's error, it may give a step to run in the place of the last one.
     fallback: Callable[[Finding], Step | None] | None = None
 
