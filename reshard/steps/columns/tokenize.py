@@ -127,7 +127,8 @@ class Tokenize(ColumnStep):
 
     def _counting(self, data: Dataset) -> Counting:
         weight = INPUT_IDS if data.options.pack else None  # This spares packing a pass of its own.
-        return Counting(self._with_figures, weight, fallback=self._without_fastokens)
+        counting = Counting(self._with_figures, weight, fallback=self._without_fastokens)
+        return replace(counting, cuts_blocks=not self.fastokens)
 
     def _with_figures(self, data: Dataset, tokens: list[Any]) -> StepResult:
         step = data.steps[-1]  # It differs from this one after a fallback.
