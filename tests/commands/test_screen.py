@@ -62,6 +62,7 @@ def test_a_conversion_prints_at_most_30_lines_and_ends_with_the_next_command(tmp
 
 
 @pytest.mark.parametrize("columns", [8, 200])
+@pytest.mark.slow
 def test_many_columns_are_shortened_to_fit_unless_they_were_asked_for(tmp_path, columns):
     row = {f"column_{n}": "word " * 40 for n in range(columns)}
     write_rows(tmp_path / "a.jsonl", [row] * 5)
@@ -75,6 +76,7 @@ def test_many_columns_are_shortened_to_fit_unless_they_were_asked_for(tmp_path, 
     assert len(profile) < 24 and any(line.startswith("column_0 ") for line in profile)
 
 
+@pytest.mark.slow
 def test_many_splits_leave_the_outcome_on_the_screen(tmp_path):
     for number in range(30):
         write_rows(tmp_path / f"raw/data/lang{number}-00000-of-00001.jsonl", documents(2))

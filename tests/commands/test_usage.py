@@ -37,7 +37,7 @@ def test_the_commands_page_has_every_option():
 def test_the_public_names_stay():
     errors = "Data Output Plan Reshard Storage Usage Verification Worker"
     names = [f"{name}Error" for name in errors.split()] + ["Finding", "__version__"]
-    for command in ("scan", "plan", "convert", "verify", "show", "cache"):
+    for command in ("scan", "plan", "convert", "verify", "show", "export", "cache"):
         names += [command, f"{command.title()}Result"]
     assert sorted(reshard.__all__) == sorted(names)
     assert all(getattr(reshard, name) for name in names)

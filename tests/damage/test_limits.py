@@ -16,6 +16,7 @@ MIB = 2**20
 
 
 @pytest.mark.parametrize("start", [b'{"a": "', b'[{"a": "'])
+@pytest.mark.slow
 def test_a_small_file_that_inflates_to_an_endless_row_is_refused(tmp_path, start):
     source = write(tmp_path / "a.zst", zstd.compress(start) + zstd.compress(b"x" * MIB) * 100_000)
     assert peak_memory("scan", source, status=1) < 600 * MIB
@@ -33,6 +34,7 @@ def test_a_long_line_is_measured_across_the_parts_of_a_file(tmp_path, monkeypatc
     assert error.code == "long-line" and "line 4" in error.message
 
 
+@pytest.mark.slow
 def test_too_many_columns_are_refused_until_some_are_chosen(tmp_path):
     source = write(tmp_path / "a.jsonl", [{"id": n, f"k{n}": n} for n in range(10_001)])
     (error,) = refusal(source)
@@ -40,6 +42,7 @@ def test_too_many_columns_are_refused_until_some_are_chosen(tmp_path):
     kept(source, [{"id": n} for n in range(10_001)], columns="id")
 
 
+@pytest.mark.slow
 def test_too_many_nested_fields_are_refused_until_kept_as_text(tmp_path):
     inner = {f"k{n}": 1 for n in range(1000)}
     rows = [{f"c{c}": {f"g{g}": inner for g in range(9)} for c in range(6)}]

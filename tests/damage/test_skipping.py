@@ -254,6 +254,7 @@ def test_a_listed_file_that_is_missing_can_be_skipped_and_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrows", "a.feather", "a.arrows.gz"])
+@pytest.mark.slow
 def test_a_flipped_bit_anywhere_never_crashes(tmp_path, name):
     """Only Parquet's pages and gzip have checksums, so elsewhere a flip may go unseen."""
     table = TABLE.slice(0, 6).append_column("l", [[[{"a": "x"}]] * 6])

@@ -120,6 +120,7 @@ def test_an_array_of_other_values_loads_as_its_source_does(tmp_path, values, ind
     assert after.features == before.features
 
 
+@pytest.mark.slow
 def test_an_array_of_digits_is_cut_in_little_memory():
     text = b"[" + b"1," * 500_000 + b"1]"
     tracemalloc.start()

@@ -40,6 +40,7 @@ def write_sources(raw):
 
 
 @pytest.mark.parametrize("order", [{}, {"shuffle": True}], ids=["in order", "shuffled"])
+@pytest.mark.slow
 def test_shards_respect_the_cap_and_are_those_of_the_plan(tmp_path, out, order):
     splits = write_sources(tmp_path)
     options = {"split": splits, "target_gpus": 2, "max_shard_size": CAP, **order}

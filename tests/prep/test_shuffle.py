@@ -98,6 +98,7 @@ def test_neighbours_stay_neighbours_only_by_chance(order):
     assert abs((gaps <= 100).sum() - 200) < 4 * math.sqrt(200)
 
 
+@pytest.mark.slow
 def test_all_orders_of_a_few_rows_are_equally_likely():
     seen = collections.Counter(tuple(Permutation(3, seed, "")(np.arange(3))) for seed in range(240))
     assert set(seen) == set(itertools.permutations(range(3)))

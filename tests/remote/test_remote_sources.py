@@ -115,6 +115,7 @@ def test_a_source_that_is_absent_or_forbidden_fails_at_once(s3):
     assert len(s3.seen("^GET [^?]*/raw/")) == 1
 
 
+@pytest.mark.slow
 def test_a_saved_plan_holds_the_hub_to_one_revision(hub, tmp_path, out):
     sha = hub.commit({f"data/{name}": data for name, data in corpus().items()})
     plan, dataset = tmp_path / "plan.json", f"hf://datasets/{REPO}"
@@ -128,6 +129,7 @@ def test_a_saved_plan_holds_the_hub_to_one_revision(hub, tmp_path, out):
     assert files_holding(tmp_path, hub.token.encode()) == files_holding(tmp_path, b"secret") == []
 
 
+@pytest.mark.slow
 def test_a_signature_is_never_stored_or_shown_and_may_be_renewed_mid_job(web, tmp_path, out):
     web.files = {f"/{name}": data for name, data in corpus().items()}
     plan, said = tmp_path / "plan.json", []
@@ -162,6 +164,7 @@ def test_a_signature_is_never_stored_or_shown_and_may_be_renewed_mid_job(web, tm
         ("submitit", "slurm", ["a.jsonl", "--executor", "slurm"]),
     ],
 )
+@pytest.mark.slow
 def test_a_missing_extra_names_the_install_command(tmp_path, package, extra, words):
     write_rows(tmp_path / "a.jsonl", documents(9))
     script = f"import sys; sys.modules['{package}'] = None; from reshard.cli import main; main()"

@@ -229,6 +229,7 @@ def test_a_table_that_arrow_cannot_hold_is_explained():
         reshard.scan(pd.DataFrame({"a": [1, "x"]}))
 
 
+@pytest.mark.slow
 def test_datasets_is_not_imported_for_a_table():
     code = "import sys, reshard, pyarrow; reshard.scan(pyarrow.table({'a': [1]}), jobs=1); "
     subprocess.run(

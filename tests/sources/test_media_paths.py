@@ -97,6 +97,7 @@ def test_shards_are_sized_by_the_media_and_not_by_its_paths(tmp_path):
     assert sum(sizes) > 4_000_000 and max(sizes) <= 1_000_000
 
 
+@pytest.mark.slow
 def test_media_is_read_a_few_files_at_a_time(tmp_path, out):
     source = make(tmp_path / "raw", other={"a.png": bytes(2_000_000)})
     write_images(source / "a.parquet", ["a.png"] * 300)

@@ -52,6 +52,7 @@ def test_a_crash_names_the_signal_and_the_rows(job):
     assert "a.jsonl, rows 10 to 19 was killed by SIGSEGV, on the last of 3 tries" in failed.stderr
 
 
+@pytest.mark.slow
 def test_a_hang_in_native_code_fails_with_the_stack_where_it_stood(job):
     body = "35 in batch['id'] and re.match('(a+)+$', 'a' * 99 + 'b')"
     failed = run(*job(body, "--stall-timeout", 5), status=1)

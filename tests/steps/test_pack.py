@@ -328,6 +328,7 @@ def test_a_token_that_goes_missing_stops_the_job(tmp_path, out, monkeypatch):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_the_bytes_do_not_depend_on_jobs_or_kills(tmp_path, out, method):
     source = stored_as("gzip", tmp_path / "in", corpus(2000))
     options = {"pack_method": method, "target_gpus": 4, "batch_size": 2, "shuffle": True}

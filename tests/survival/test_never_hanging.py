@@ -83,12 +83,14 @@ def test_a_stalled_task_is_named_and_fails_a_run_that_can_be_resumed(sample, out
     assert sample.is_at(out)
 
 
+@pytest.mark.slow
 def test_a_slow_task_that_makes_progress_is_not_stalled(sample, out):
     command = sample.command(out, "--workers", 4, "--jobs", 1, "--stall-timeout", 4)
     job = run(*command, faults=[fault("slow", "worker replace .*/shards/train", 1, ALWAYS)])
     assert "error" not in job.stderr  # Its 16 shards took longer than the timeout.
 
 
+@pytest.mark.slow
 def test_a_job_that_was_suspended_is_not_stalled(sample, out):
     command = sample.command(out, "--stall-timeout", 6)
     with Job(*command, faults=[fault("pause", ONE_SHARD)]) as job:

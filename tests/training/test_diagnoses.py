@@ -110,6 +110,7 @@ def cure(finding, cwd):
 
 
 @pytest.mark.parametrize(("write", "flags", "code", "words"), CASES.values(), ids=CASES)
+@pytest.mark.slow
 def test_a_fault_is_explained_and_its_cure_passes_a_strict_scan(
     tmp_path, write, flags, code, words
 ):

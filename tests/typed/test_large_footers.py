@@ -32,6 +32,7 @@ def test_the_shards_are_the_same(tmp_path, out, monkeypatch, settings):
     assert read_rows(out) == ROWS and published(out) == published(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_damaged_footer_is_refused_or_changes_no_row(tmp_path, monkeypatch):
     monkeypatch.setattr(footer, "PART_BYTES", 1000)
     rows, refused = documents(60), 0

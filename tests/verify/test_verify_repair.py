@@ -179,6 +179,7 @@ def test_a_killed_repair_that_records_new_hashes_harms_nothing(older, raw, tmp_p
 @pytest.mark.parametrize("in_tmp_dir", [False, True])
 @pytest.mark.parametrize("moment", [SHARD, "driver rmdir "], ids=["writing", "tidying"])
 @pytest.mark.parametrize("then", ["repair", "convert"])
+@pytest.mark.slow
 def test_the_next_run_removes_a_killed_repairs_spill(raw, out, tmp_path, in_tmp_dir, moment, then):
     convert = ["convert", raw, "-o", out, "--target-gpus", 2, "--shuffle"]
     run(*convert)
