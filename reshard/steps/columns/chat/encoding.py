@@ -17,7 +17,13 @@ from reshard.columnar import arrays
 from reshard.errors import UsageError
 from reshard.model.token_options import ChatTemplate
 from reshard.steps.columns.chat.forms import BadChat
-from reshard.steps.columns.chat.rendering import TYPED_END, TYPED_START, ChatRendering, Rendered
+from reshard.steps.columns.chat.rendering import (
+    TYPED,
+    TYPED_END,
+    TYPED_START,
+    ChatRendering,
+    Rendered,
+)
 from reshard.steps.columns.chat.sandbox import Renderer
 from reshard.steps.columns.chat.turn_format import any_of
 from reshard.steps.columns.tokenizer.libraries import (
@@ -93,7 +99,7 @@ class ChatEncoding:
 
     def _completed(self, text: str, first: Ids, encode: Encode) -> Ids:
         """Add the ids from the first typed control token on, as Transformers makes them."""
-        if TYPED_START[:-1] not in text:
+        if TYPED not in text:
             return first
         later = (
             _continued(piece, encode) if number % 2 else self._as_text(piece)
@@ -144,6 +150,8 @@ def _by_bytes(text: str, cuts: list[int], starts: Ids) -> list[int]:
 
 
 def _before_typed(text: str) -> str:
+    if TYPED not in text:
+        return text
     return text.partition(TYPED_START)[0].partition(TYPED_END)[0]
 
 

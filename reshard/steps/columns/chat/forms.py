@@ -25,7 +25,6 @@ NO_TOOLS, NO_THOUGHT, NO_END = "no tools", "no reasoning", "no end"  # What a re
 
 _ROLES = (SYSTEM, USER, ASSISTANT, TOOL, "developer", "ipython")
 _SHAREGPT_ROLES = {"human": USER, "gpt": ASSISTANT, "function_call": ASSISTANT, "observation": TOOL}
-_USUAL_KEYS = {"role", "content"}
 
 
 class BadChat(Exception):
@@ -122,7 +121,7 @@ def _message(given: Any) -> Message:
     """Check a message, and give it the keys that Transformers would hand to a template."""
     if not isinstance(given, dict):
         raise BadChat("a message is not an object with `role` and `content`")
-    if given.keys() == _USUAL_KEYS and type(given["content"]) is str and given["role"] in _ROLES:
+    if len(given) == 2 and type(given.get("content")) is str and given.get("role") in _ROLES:
         return given
     message = {key: value for key, value in given.items() if value is not None}
     if "role" not in message and "from" in message:

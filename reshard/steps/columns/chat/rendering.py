@@ -35,8 +35,9 @@ Span = tuple[int, int]
 
 # No text holds this by chance, and as plain letters and digits it passes through any escaping.
 _RARE = "z" + xxhash.xxh64_hexdigest(b"anchor")[:11]
-# These enclose a control token that was typed in a message, and so must stay text.
-TYPED_START, TYPED_END = f"{_RARE}s", f"{_RARE}e"
+# Two marks enclose a control token that was typed in a message, and so must stay text.
+TYPED = f"{_RARE}t"
+TYPED_START, TYPED_END = f"{TYPED}s", f"{TYPED}e"
 _ANCHOR = re.compile(rf"{_RARE}(\d+)a")
 _MARKUP = r"(?:[\s{}]|<[^<>]{1,40}>|/\w+)*"  # Templates look for such things at the ends of a text.
 _LEADING, _TRAILING = re.compile(_MARKUP), re.compile(rf"(?:{_MARKUP})\Z")
@@ -362,6 +363,8 @@ def _with_texts(value: Any, change: Callable[[str], str], has_keys: bool = True)
 
 
 def _enclosed(text: str, control: re.Pattern[str]) -> str:
+    if not control.search(text):
+        return text
     return control.sub(lambda token: f"{TYPED_START}{token[0]}{TYPED_END}", text)
 
 
