@@ -63,7 +63,7 @@ def test_plan_and_convert_state_tokens_and_steps(tmp_path):
 @pytest.mark.slow
 def test_the_trainer_script_trains_for_one_epoch_and_evaluates(tmp_path):
     reshard.convert("raw", output="out", **JOB)
-    (script,) = (each for each in in_card(tmp_path / "out") if "Trainer(" in each)
+    (script,) = (each for each in in_card(tmp_path / "out") if "TrainingArguments(" in each)
     printed = run_script(script, tmp_path)
     state = json.loads((tmp_path / "checkpoints/checkpoint-22/trainer_state.json").read_text())
     assert state["global_step"] == 22
