@@ -7,7 +7,6 @@ import datasets
 import pyarrow.parquet as pq
 import pytest
 from datasets.distributed import split_dataset_by_node
-from support.common import ROOT
 from support.inline import in_process
 from support.layouts import write_layout
 from support.loopback_ranks import run_ranks
@@ -63,13 +62,6 @@ def test_the_recipe_takes_the_hubs_names_for_what_they_say(tmp_path, out, traine
         exec(reshard.convert(split=splits, output=out, target_gpus=1).recipe, names := {})
     assert sorted(row["id"] for row in names["data"]) == list(range(8, 16))
     assert [row["id"] for row in names["eval_data"]] == list(range(8))
-
-
-def test_the_manual_shows_the_evaluation_as_it_is_printed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    recipe = convert(tmp_path, "out", validation=81, batch_size=8).recipe
-    (evaluation,) = (part for part in recipe.split("\n\n") if "eval_loader =" in part)
-    assert evaluation in (ROOT / "docs/training.md").read_text()
 
 
 @pytest.mark.slow

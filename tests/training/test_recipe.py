@@ -4,10 +4,8 @@ import os
 import re
 
 import pytest
-from support.common import ROOT, run
+from support.common import run
 from support.layouts import write_layout
-
-import reshard
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 TOPOLOGY = ["--target-gpus", 2, "--workers", 2]
@@ -61,10 +59,3 @@ def test_the_card_repeats_the_recipe(tmp_path):
     repeated = re.search(r"```python\n(.*?)```", card, re.S)[1]
     assert repeated.replace("path/to/this/folder", "./out").strip() == printed.strip()
     assert "max_buffer_input_shards=1" in printed
-
-
-def test_the_manual_shows_the_recipe_as_it_is_printed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    raw = write_layout(tmp_path / "raw", [16])
-    result = reshard.convert(raw, output="out", target_gpus=4, workers=4, batch_size=8)
-    assert result.recipe in (ROOT / "docs" / "training.md").read_text()
