@@ -136,12 +136,15 @@ class _Engine:
             uses = ((each.result.memos[index], each.is_reused) for each in finished)
             self._take(StepResult(findings=memo.report(uses)))
         self._counted, self._is_stale = len(steps), False
-        if errors_of(self.catalog):
-            raise _Unsound
         last = len(steps) - 1
-        return [
+        summaries = [
             each.result.tallies[last].summary for each in finished if last in each.result.tallies
         ]
+        if errors_of(self.catalog):
+            if counting.explain:
+                self._take(counting.explain(self._data, summaries))
+            raise _Unsound
+        return summaries
 
     def _weight_names(self, balance: str) -> tuple[str, ...] | None:
         """Rows are weighed as soon as they have the column for it, which may save a pass."""

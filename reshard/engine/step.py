@@ -122,6 +122,8 @@ class Counting:
     window: int = 1  # The tasks of a costly step divide a file only at multiples of so many rows.
     # A task on a part of a block decodes all of it, which only a slow step makes up for.
     cuts_blocks: bool = True
+    # If the pass finds errors, this is called in the place of `then`, and may say more about them.
+    explain: "Callable[[Dataset, list[Any]], StepResult] | None" = None
     # For a worker's error, it may give a step to run in the place of the last one.
     fallback: Callable[[Finding], Step | None] | None = None
 
