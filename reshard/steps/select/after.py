@@ -69,7 +69,10 @@ class After(SelectStep):
             )
             for root, manifest in _outputs(inputs).items()
         )
-        return replace(options, after=stages or options.after)
+        options = replace(options, after=stages or options.after)
+        if options.after:
+            _refuse_deduplicated_sources(options)
+        return options
 
     def reads(self) -> list[str]:
         return list(self.columns)
@@ -167,6 +170,19 @@ class SetAsideHeld(After):
         if any(file.rows for file in held):
             splits[_HELD] = tuple(held)
         return replace(result, splits=splits, is_counted=True)
+
+
+def _refuse_deduplicated_sources(options: Options) -> None:
+    """A source's own steps run before `SetAsideHeld`, so they do not know the held documents."""
+    for source in options.sources:
+        own = options.of_source(source)
+        if own.dedup or own.near_dedup:
+            flag = "--near-dedup" if own.near_dedup else "--dedup"
+            raise UsageError(
+                f"The source {source.name} has its own {flag}, which would run before --after, "
+                "and so could keep a copy of an earlier stage's document.",
+                f"Move {flag} to the top level of the spec.",
+            )
 
 
 def _outputs(inputs: Inputs) -> dict[str, Manifest]:

@@ -1,13 +1,14 @@
 """Checks on curation as a whole: of its settings, and of how much each source loses."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.drops import CURATING, drop_counts
 from reshard.model.options import Inputs, Options
-from reshard.model.units import counted
+from reshard.model.units import counted, listed
 
 
 def refuse_idle_settings(options: Options) -> None:
@@ -59,3 +60,16 @@ class CheckLosses(Step):
                 )
                 findings.append(Finding("most-rows-dropped", "warning", message, fix))
         return StepResult(findings=findings)
+
+
+def with_rules_named(data: Dataset, result: StepResult) -> StepResult:
+    """If no row is left after a step with these figures, have the error say which rules did it."""
+    rows = Counter[str]()
+    for each in drop_counts(data.after(result).catalog.counts):
+        rows[each.reason] += each.rows
+    errors = [f for f in data.catalog.findings if (f.code, f.severity) == ("empty-file", "error")]
+    if not (errors and rows):
+        return result
+    rules = listed([f"{reason} ({count:,})" for reason, count in rows.most_common()], 6)
+    named = [replace(f, message=f"{f.message} These rules dropped rows: {rules}.") for f in errors]
+    return replace(result, withdrawn=errors, findings=named)
