@@ -40,7 +40,8 @@ def dropped_rows(data: object, call: Call) -> tuple[DroppedRow, ...]:
     if not isinstance(data, Output):
         message = "--dropped needs an output of reshard, and this is a source."
         raise UsageError(message, "Run: reshard show OUT --dropped --against SOURCE")
-    if actions.html or actions.count or actions.recipe:
+    others = (actions.html, actions.count, actions.recipe, actions.shown_split)
+    if any(others) or actions.step is not None:
         raise UsageError("--dropped prints dropped rows and nothing else.", "Give it by itself.")
     entries = list(_entries(data, actions.dropped, ROWS if actions.n is None else actions.n))
     matched = [entry["matched"] for entry in entries if "split" in entry.get("matched", ())]
@@ -61,21 +62,35 @@ def _place(entry: dict[str, Any]) -> _Place:
     return entry["file"], entry["row"]
 
 
-def _entries(data: Output, asked: str, count: int) -> Iterator[dict[str, Any]]:
-    """Yield the first lines of the log for each reason that is asked for, the commonest first."""
+def _totals(manifest: Manifest, asked: str) -> Counter[str]:
+    """Count the dropped rows of each reason that a rule's, a set's or a step's name asks for."""
     totals, names = Counter[str](), {"all"}
-    for each in drop_counts(data.manifest.steps):
+    for each in drop_counts(manifest.steps):
         own = {"all", each.reason, each.reason.partition(".")[0], each.step.replace(" ", "-")}
         names |= own
-        totals[each.reason] += each.rows if asked in own else 0
-    if asked not in names and (totals or DROPPED not in data.manifest.logs):
+        if asked in own:
+            totals[each.reason] += each.rows
+    is_counted = len(names) > 1 or DROPPED not in manifest.logs
+    if asked not in names and is_counted:
         nearest = listed(get_close_matches(asked, names, 4, cutoff=0))
         raise UsageError(f"No row was dropped for the reason {asked}.", f"Try one of: {nearest}.")
-    due = Counter[str]()
+    return totals
+
+
+def _shared_out(count: int, totals: Counter[str]) -> Counter[str]:
+    """Give the reasons one row each in turn, the commonest first, until there are so many."""
+    shares = Counter[str]()
     for reason in cycle(reason for reason, _ in totals.most_common()):
-        if due.total() == min(count, totals.total()):
+        if shares.total() == min(count, totals.total()):
             break
-        due[reason] = min(due[reason] + 1, totals[reason])
+        shares[reason] = min(shares[reason] + 1, totals[reason])
+    return shares
+
+
+def _entries(data: Output, asked: str, count: int) -> Iterator[dict[str, Any]]:
+    """Yield the first lines of the log for each reason that is asked for."""
+    totals = _totals(data.manifest, asked)
+    due = _shared_out(count, totals)
     if DROPPED not in data.manifest.logs:
         return
     path = data.folder.path(DROPPED)
@@ -108,7 +123,10 @@ def _text_column(entry: dict[str, Any], manifest: Manifest) -> str:
     else:
         name = every[0].text_column
     for options in reversed(every):
-        name = next((old for old, new in options.rename.items() if new == name), name)
+        for old, new in options.rename.items():
+            if f"{name}.".startswith(f"{new}."):
+                name = old + name.removeprefix(new)
+                break
     return name
 
 

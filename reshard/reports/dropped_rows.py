@@ -34,7 +34,8 @@ def shown_dropped(result: ShowReport) -> Iterator[RenderableType]:
         elif each.row is not None:
             yield from _excerpt(each)
     if any(each.row is None and each.entry["row"] is not None for each in rows):
-        yield from (Text(), Text("To see a row's values, name its source with --against.", "dim"))
+        hint = "To see a row's values, name its source with --against. It must be unchanged."
+        yield from (Text(), Text(hint, "dim"))
 
 
 def _heading(entry: dict[str, Any]) -> str:
@@ -49,8 +50,11 @@ def _heading(entry: dict[str, Any]) -> str:
 
 
 def _text(row: dict[str, Any], column: str) -> str:
-    """Return the text of a column, or the whole row where a step has made or nested that column."""
-    return row[column] if isinstance(row.get(column), str) else json.dumps(row, ensure_ascii=False)
+    """Return the text of a column or a nested field, or the whole row if the source has none."""
+    value: Any = row
+    for name in [column] if column in row else column.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else json.dumps(row, ensure_ascii=False)
 
 
 def _excerpt(dropped: DroppedRow) -> Iterator[Text]:
@@ -82,9 +86,6 @@ def _side_by_side(text: str, matched: str) -> Table:
 
 def _shortened(words: list[str]) -> str:
     if len(words) > 3 * EDGE_WORDS:
-        words = [
-            *words[:EDGE_WORDS],
-            f"({len(words) - 2 * EDGE_WORDS:,} words)",
-            *words[-EDGE_WORDS:],
-        ]
+        middle = f"({len(words) - 2 * EDGE_WORDS:,} words)"
+        words = [*words[:EDGE_WORDS], middle, *words[-EDGE_WORDS:]]
     return printable(" ".join(cut(word, 80) for word in words))

@@ -92,6 +92,16 @@ def test_deduplication_drops_the_copies_of_held_documents_in_any_order(tmp_path,
     assert reshard.verify(out, against=sources, after=first).compared_with_source
 
 
+@pytest.mark.parametrize("how", ["dedup", "near_dedup"])
+def test_one_source_may_not_deduplicate_ahead_of_the_held_documents(tmp_path, out, how):
+    write_rows(tmp_path / "raw/a.jsonl", [{"text": text} for text in "abcd"])
+    reshard.convert(tmp_path / "raw", output=out, where="text < 'c'", **JOB)
+    spec = tmp_path / "job.yaml"
+    spec.write_text(f"sources:\n  raw: {{path: raw, {how}: text}}\ntarget_gpus: 1\n")
+    with pytest.raises(reshard.UsageError, match=r"copy of an earlier stage.*top level"):
+        reshard.plan(spec=spec, after=out)
+
+
 @pytest.mark.parametrize("how", [{}, {"dedup": "id"}], ids=str)
 def test_every_training_split_loses_its_documents_and_one_must_be_left(tmp_path, out, how):
     splits = {name: tmp_path / f"{name}.jsonl" for name in ("train", "train_gen", "test")}

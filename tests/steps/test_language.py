@@ -55,7 +55,7 @@ def test_a_text_is_judged_as_a_whole_and_a_short_one_is_kept(tmp_path, out, code
 )
 def test_a_wrong_code_is_refused_with_the_nearest(tmp_path, typed, meant):
     source = write_rows(tmp_path / "a.jsonl", [{"text": "a"}])
-    with pytest.raises(UsageError, match=rf"Did you mean {meant}\b"):
+    with pytest.raises(UsageError, match=rf"Did you mean {meant}\?"):
         reshard.plan(source, target_gpus=1, language=typed)
 
 

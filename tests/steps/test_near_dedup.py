@@ -10,7 +10,7 @@ import reshard
 from reshard.engine import masks
 from reshard.errors import UsageError
 from reshard.exchange import levels
-from reshard.steps.select.near_duplicates import grams, step
+from reshard.steps.select.near_duplicates import grams, stages, step
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -60,8 +60,9 @@ def test_the_rows_go_that_comparing_every_pair_would_drop(
         monkeypatch.setattr(levels, "FAN_OUT", 4)
         monkeypatch.setattr(levels, "task_bytes", lambda _: 50_000)
         monkeypatch.setattr(masks, "_BUFFER_BYTES", 20_000)
-        for name, value in {"BUCKET_BANDS": 2000, "BUCKET_ROWS": 64, "PART_BYTES": 4000}.items():
-            monkeypatch.setattr(step, name, value)
+        monkeypatch.setattr(step, "BUCKET_BANDS", 2000)
+        monkeypatch.setattr(stages, "BUCKET_ROWS", 64)
+        monkeypatch.setattr(stages, "PART_BYTES", 4000)
     texts, kept = families(3), []
     sets = list(map(five_grams, texts))
     for index, own in enumerate(sets):
@@ -90,6 +91,9 @@ def test_the_rows_go_that_comparing_every_pair_would_drop(
         ("four words are few", "four words are few", True),
         ("I like C++", "I like C#", False),
         ("🙂", "🙁", False),
+        ("\u2764\ufe0f " * 5, "\u2600\ufe0f " * 5, False),  # These are hearts and suns.
+        ("#\ufe0f\u20e3 " * 5, "*\ufe0f\u20e3 " * 5, False),
+        ("ｷｮｳﾊｺｳｴﾝﾆｲｷﾏｼｮｳ", "ｷｮｳﾊｺｳｴﾝﾆｲｷﾏｼｮｳﾖ", True),
         ("", "", True),
         (None, None, False),
     ],

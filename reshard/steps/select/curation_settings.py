@@ -18,8 +18,8 @@ def check_curation(job: Options, inputs: Inputs) -> None:
     for name, own in sources.items():
         for message in _idle_settings(own, job, [own], bool(inputs.of_source(name).tokenizer)):
             raise UsageError(
-                f"In the source {name}: {message}, and the job's steps do not use a source's.",
-                "Give the source that step too, or move the setting to the top level.",
+                f"In the source {name}: {message}. The job's steps ignore a source's settings.",
+                "Give the source that step, or move the setting to the top level.",
             )
         _refuse_early_deduplication(name, own, job)
 
@@ -33,7 +33,7 @@ def _idle_settings(
     for rule, _ in sorted(given.quality_thresholds.items() - inherited.quality_thresholds.items()):
         rule_set = rule.partition(".")[0]
         if not any(rule_set in each.quality for each in users):
-            yield f"{rule} is a threshold of --quality {rule_set}"
+            yield f"{rule} is a threshold of --quality {rule_set}, which is not asked for"
     reads_text = tokenizes or any(each.quality or each.language for each in users)
     if given.text_column != inherited.text_column and not reads_text:
         yield "--text-column is a setting of --tokenize, --quality and --language"

@@ -5,6 +5,7 @@ of passages from all over it.
 """
 
 import importlib
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -59,16 +60,17 @@ class Language(ScreeningStep):
         }
 
     def _language_of(self, text: bytes) -> str:
-        """Return the code with the most votes, or nothing if the text is too short to judge.
-
-        The wanted languages pool their votes, and win a tie.
-        """
+        """Return the code of the text's language, or nothing if it is too short to judge."""
         text = text.replace(b"\0", b" ").strip()  # The detector would stop at a null byte.
         if len(text) < FEWEST_BYTES:
             return ""
         if len(text) <= PASSAGE_BYTES:
             code = _vote(text)
             return "" if code == UNKNOWN and len(text) < ENOUGH_BYTES else code
+        return self._most_voted(text)
+
+    def _most_voted(self, text: bytes) -> str:
+        """Let a text's passages vote. The wanted languages pool their votes, and win a tie."""
         count = min(-(-len(text) // PASSAGE_BYTES) | 1, MOST_PASSAGES)  # It is always odd.
         size, votes = min(len(text) // count, VOTING_BYTES), dict[str, int]()
         for index in range(count):
@@ -107,9 +109,9 @@ def _detector() -> Any:
 def _unknown_code(code: str) -> UsageError:
     known, typed = list(_detector().LANGUAGES), code.lower()
     meant = dict(zip(_detector().LANGUAGES_ISO2T, known, strict=True)) | _OTHER_NAMES
-    nearest = (
-        [meant[typed[:3]]] if typed[:3] in meant else get_close_matches(typed[:2], known, 3, 0.5)
-    )
+    meant |= {each: each for each in known}
+    start = re.split("[-_]", typed)[0][:3]  # A code such as en-US also names a region.
+    nearest = [meant[start]] if start in meant else get_close_matches(typed[:2], known, 3, 0.5)
     guess = f"Did you mean {' or '.join(nearest)}? " if nearest else ""
     message = f"--language knows no language {code!r}."
     return UsageError(message, f"{guess}The codes are {', '.join(sorted(known))}.")

@@ -16,7 +16,7 @@ from reshard.columnar.hashing import mix
 from reshard.engine.rows import Mask
 from reshard.exchange.spill import Spilled
 from reshard.model.schema import DataType, struct
-from reshard.steps.select.near_duplicates.grams import grams_in
+from reshard.steps.select.near_duplicates.grams import Grams, grams_in
 from reshard.steps.select.text.spans import BASE, are_first
 
 BINS = 128
@@ -42,6 +42,21 @@ def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> 
         return
     numbers, firsts, counts = (each[counts > 0] for each in (numbers, firsts, counts))
     starts = np.cumsum(counts) - counts
+    signatures = _signatures(grams, starts, counts)
+    halves = signatures.view(np.uint64).reshape(len(counts), band_count(similarity), -1)
+    keys = halves[:, :, 0] * BASE + halves[:, :, -1]
+    keys[counts == 1] = firsts[counts == 1, None].view(np.uint64)  # One gram has too few bits.
+    is_new = np.ones(keys.shape, np.bool_)
+    is_new[:, 1:] = keys[:, 1:] != keys[:, :-1]
+    rows = np.repeat(np.arange(len(counts)), np.count_nonzero(is_new, axis=1))
+    bitmaps = np.bitwise_or.reduceat(np.left_shift(1, grams & 63, dtype=np.int64), starts)
+    fields = [arrays.from_numpy(each.take(rows)) for each in (numbers, bitmaps)]
+    places = (mix(keys[is_new]) >> np.uint64(64 - KEY_BITS)).view(np.int64)
+    yield Spilled(pa.StructArray.from_arrays(fields, list(BAND.columns)), places, counts.take(rows))
+
+
+def _signatures(grams: Grams, starts: Ints, counts: Ints) -> Grams:
+    """Return a matrix that has, for each row and bin, the row's first gram in or after that bin."""
     bins = grams >> _BIN_SHIFT
     is_least = are_first(bins)  # Whether a gram is the first of its bin.
     is_least[starts] = True
@@ -53,16 +68,7 @@ def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> 
     # After a row's last gram, its first one comes again.
     is_past = np.arange(BINS, dtype=np.uint32) > bins[starts + counts - 1, None]
     np.copyto(signatures, grams[starts, None], where=is_past)
-    halves = signatures.view(np.uint64).reshape(len(counts), band_count(similarity), -1)
-    keys = halves[:, :, 0] * BASE + halves[:, :, -1]
-    keys[counts == 1] = firsts[counts == 1, None].view(np.uint64)  # One gram has too few bits.
-    is_new = np.ones(keys.shape, np.bool_)
-    is_new[:, 1:] = keys[:, 1:] != keys[:, :-1]
-    rows = np.repeat(np.arange(len(counts)), np.count_nonzero(is_new, axis=1))
-    bitmaps = np.bitwise_or.reduceat(np.left_shift(1, grams & 63, dtype=np.int64), starts)
-    fields = [arrays.from_numpy(each.take(rows)) for each in (numbers, bitmaps)]
-    places = (mix(keys[is_new]) >> np.uint64(64 - KEY_BITS)).view(np.int64)
-    yield Spilled(pa.StructArray.from_arrays(fields, list(BAND.columns)), places, counts.take(rows))
+    return signatures
 
 
 def pairs_in(parts: Iterator[Spilled], similarity: float) -> Iterator[tuple[Ints, Ints]]:
@@ -102,9 +108,8 @@ def _links(
     index, groups = np.arange(len(counts)), np.cumsum(is_first)
     ranks = index - np.maximum.accumulate(np.where(is_first, index, 0))
     # Similar rows are at most two size classes apart.
-    classes = groups << 12 | (np.log(counts) / max(-math.log(similarity) / 2, 0.01)).astype(
-        np.int64
-    )
+    class_width = max(-math.log(similarity) / 2, 0.01)
+    classes = groups << 12 | (np.log(counts) / class_width).astype(np.int64)
     known, heads = np.unique(classes, return_index=True)
     is_shortest = are_first(np.minimum.accumulate(counts - (groups << 32)))
     shortest = np.maximum.accumulate(np.where(is_shortest, index, 0))

@@ -20,11 +20,15 @@ Grams = NDArray[np.uint32]
 
 WORDS = 5
 _WINDOW = 2**18  # About the most characters that are divided into words at once.
+_KEYCAP = "\N{COMBINING ENCLOSING KEYCAP}"
 _HALF = np.uint64(32)
 _GAP = re.compile(r"[\s，。]|\Z")  # noqa: RUF001 - These are the Chinese comma and full stop.
 
 
 def _symbols_of(character: str) -> list[int]:
+    """Marks such as vowel signs are letters, but those that only choose an emoji's look are not."""
+    if "VARIATION SELECTOR" in unicodedata.name(character, "") or character == _KEYCAP:
+        return [SPACE]
     return [
         letter_symbol(part) if unicodedata.category(part)[0] in "LMN" else SPACE
         for part in character.casefold()
@@ -45,11 +49,7 @@ def gram_sets(texts: pa.Array) -> tuple[pa.Array, Ints]:
 
 def _gram_sets(texts: pa.Array) -> tuple[pa.Array, Hashes]:
     words, edges = _words(*joined(texts))
-    words = np.concatenate([words, np.zeros(WORDS, np.uint64)])
-    hashes = words[: 1 - WORDS] * BASE
-    for shift in range(1, WORDS):
-        hashes += words[shift:][: len(hashes)]
-        hashes *= BASE
+    hashes = _gram_hashes(words)
     firsts, counts = hashes.take(edges[:-1]), np.diff(edges) - (WORDS - 1)
     grams = hashes.view(np.uint32)[1::2].copy()  # These are the high halves.
     own = [
@@ -60,14 +60,29 @@ def _gram_sets(texts: pa.Array) -> tuple[pa.Array, Hashes]:
         firsts[short] = key_hashes([texts.take(arrays.from_numpy(short))])[:, 0]
         for row, gram in zip(short, (firsts[short, None] >> _HALF).astype(np.uint32), strict=True):
             own[row] = gram
-    for each in own:
+    return _as_sets(own), firsts
+
+
+def _gram_hashes(words: Hashes) -> Hashes:
+    """Return the hash of the gram that starts at each word, and one more for the end."""
+    words = np.concatenate([words, np.zeros(WORDS, np.uint64)])
+    hashes = words[: 1 - WORDS] * BASE
+    for shift in range(1, WORDS):
+        hashes += words[shift:][: len(hashes)]
+        hashes *= BASE
+    return hashes
+
+
+def _as_sets(lists: list[Grams]) -> pa.Array:
+    """Sort each list in place, and return them all without their repeats."""
+    for each in lists:
         each.sort()
-    grams, offsets = np.concatenate(own), np.cumsum([0, *map(len, own)])
+    grams, offsets = np.concatenate(lists), np.cumsum([0, *map(len, lists)])
     is_new = are_first(grams)
     is_new[offsets[offsets < len(grams)]] = True
     offsets -= np.flatnonzero(~is_new).searchsorted(offsets)
     parts = map(arrays.from_numpy, (offsets, grams[is_new]))
-    return pa.LargeListArray.from_arrays(*parts), firsts
+    return pa.LargeListArray.from_arrays(*parts)
 
 
 def _words(text: str, marks: Ints) -> tuple[Hashes, Ints]:

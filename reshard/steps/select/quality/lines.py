@@ -37,17 +37,17 @@ def cleaned(pages: Pages, wanted: Mask, fewest_words: float, longest_word: float
     if "[" in pages.text:
         lines = pc.replace_substring_regex(lines, _CITATION, "")
     # Few lines have any of the phrases, so they are first looked for together.
-    odd = np.flatnonzero(_have(lines, rf"lorem ipsum|javascript|\{{|{_POLICY}"))
-    odd_lines, owners = lines.take(arrays.from_numpy(odd)), spans.pages[odd]
-    is_script, keep = _have(odd_lines, "javascript"), np.ones(len(lines), np.bool_)
-    keep[odd] = ~is_script & ~_have(odd_lines, _POLICY)
+    at = np.flatnonzero(_have(lines, rf"lorem ipsum|javascript|\{{|{_POLICY}"))
+    suspects, owners = lines.take(arrays.from_numpy(at)), spans.pages[at]
+    is_script, keep = _have(suspects, "javascript"), np.ones(len(lines), np.bool_)
+    keep[at] = ~is_script & ~_have(suspects, _POLICY)
     offsets = spans.pages[keep].searchsorted(np.arange(len(pages.lengths) + 1))
     kept = lines.filter(arrays.from_numpy(keep))
     by_page = pa.LargeListArray.from_arrays(arrays.from_numpy(offsets), kept)
     return Cleaned(
         pc.utf8_trim_whitespace(pc.binary_join(by_page, arrays.from_texts(["\n"])[0])),
-        pages.total(owners, _have(odd_lines, "lorem ipsum")),
-        pages.total(owners, _have(odd_lines, r"\{") & ~is_script),
+        pages.total(owners, _have(suspects, "lorem ipsum")),
+        pages.total(owners, _have(suspects, r"\{") & ~is_script),
     )
 
 

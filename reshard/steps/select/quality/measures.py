@@ -20,12 +20,11 @@ def gopher(pages: Pages) -> Measured:
     characters, words = pages.characters, pages.words
     marks_only = words.only(pages.is_punctuation)
     count = pages.word_counts - pages.total(marks_only.pages)
-    size = pages.total(words.pages, words.lengths) - pages.total(
-        marks_only.pages, marks_only.lengths
-    )
-    length = ratio(size, count)
-    yield from (("gopher.min_words", count), ("gopher.max_words", count))
-    yield from (("gopher.min_word_length", length), ("gopher.max_word_length", length))
+    length = ratio(pages.size(words) - pages.size(marks_only), count)
+    yield "gopher.min_words", count
+    yield "gopher.max_words", count
+    yield "gopher.min_word_length", length
+    yield "gopher.max_word_length", length
 
     def per_word(places: Ints) -> Measures:
         return ratio(pages.total(pages.pages_of(places)), pages.word_counts)
@@ -58,23 +57,22 @@ def _spaced(places: Ints, step: int) -> Ints:
 
 def repetition(pages: Pages) -> Measured:
     yield "repetition.min_chars", pages.lengths.astype(np.float64)
-    rows = pages.rows
-    is_outer = are_first(rows.pages) | np.roll(are_first(rows.pages), -1)
-    lines = rows.only((rows.lengths > 0) | is_outer)
+    parts = pages.newline_parts
+    is_outer = are_first(parts.pages) | np.roll(are_first(parts.pages), -1)
+    lines = parts.only((parts.lengths > 0) | is_outer)
     for name, spans in (("paragraph", _paragraphs(pages)), ("line", lines)):
         is_repeat = pages.are_repeats(spans)
-        repeats = spans.only(is_repeat)
         yield f"repetition.max_{name}s", pages.mean(spans, is_repeat)
-        size = pages.total(repeats.pages, repeats.lengths)
-        yield f"repetition.max_{name}_chars", ratio(size, pages.lengths)
+        repeated = pages.size(spans.only(is_repeat))
+        yield f"repetition.max_{name}_chars", ratio(repeated, pages.lengths)
     yield from _repeated_grams(pages)
 
 
 def _paragraphs(pages: Pages) -> Spans:
     """Return what lies between empty lines, without the white space at the ends of the page."""
-    rows = pages.rows.only(pages.rows.lengths > 0)
-    is_first = are_first(rows.pages) | (rows.starts - np.roll(rows.stops, 1) > 1)
-    found = Spans(rows.starts[is_first], rows.stops[np.roll(is_first, -1)], rows.pages[is_first])
+    parts = pages.newline_parts.only(pages.newline_parts.lengths > 0)
+    is_first = are_first(parts.pages) | (parts.starts - np.roll(parts.stops, 1) > 1)
+    found = Spans(parts.starts[is_first], parts.stops[np.roll(is_first, -1)], parts.pages[is_first])
     whole = pages.stripped(Spans(pages.edges[:-1], pages.edges[1:] - 1, found.pages))
     starts = np.maximum(found.starts, whole.starts[found.pages])
     stops = np.minimum(found.stops, whole.stops[found.pages])
@@ -119,22 +117,19 @@ def sentences(pages: Pages) -> Measures:
     ends = marks[pages.characters.are(words.starts[marks], SENTENCE_ENDS)]
     real = words.starts[~pages.is_punctuation]
     following = real.searchsorted(words.starts[ends])
-    starts = real[following[are_first(following) & (following < len(real))]]
-    ended = words.starts[ends[are_first(following) & (following < len(real))]]
-    is_inside = lines.stops.searchsorted(ended, "right") == lines.stops.searchsorted(
-        starts, "right"
-    )
-    return pages.total(pages.pages_of(starts[is_inside])) + pages.total(
-        lines.pages, lines.lengths > 0
-    )
+    is_followed = are_first(following) & (following < len(real))
+    stops, starts = words.starts[ends[is_followed]], real[following[is_followed]]
+    line_of_stop, line_of_start = lines.stops.searchsorted([stops, starts], "right")
+    within_lines = pages.total(pages.pages_of(starts[line_of_stop == line_of_start]))
+    return within_lines + pages.total(lines.pages, lines.lengths > 0)
 
 
 def fineweb(pages: Pages, short_line: float) -> Measured:
-    lines = pages.rows.only(pages.stripped(pages.rows).lengths > 0)
+    lines = pages.newline_parts.only(pages.stripped(pages.newline_parts).lengths > 0)
     is_punctuated = pages.characters.are(lines.stops - 1, SENTENCE_ENDS)
     yield "fineweb.min_punctuated_lines", pages.mean(lines, is_punctuated)
     yield "fineweb.max_short_lines", pages.mean(lines, lines.lengths <= short_line)
-    repeats, newlines = lines.only(pages.are_repeats(lines)), pages.total(pages.rows.pages) - 1
-    size = pages.total(repeats.pages, repeats.lengths)
-    yield "fineweb.max_repeated_line_chars", ratio(size, pages.lengths - newlines)
+    repeated = pages.size(lines.only(pages.are_repeats(lines)))
+    newlines = pages.total(pages.newline_parts.pages) - 1
+    yield "fineweb.max_repeated_line_chars", ratio(repeated, pages.lengths - newlines)
     yield "fineweb.max_newlines", ratio(newlines, pages.word_counts)

@@ -43,6 +43,10 @@ class Pages:
         """Count these items by their pages, or add up their amounts."""
         return np.bincount(pages, amounts, len(self.lengths)).astype(np.float64)
 
+    def size(self, spans: Spans) -> Measures:
+        """Return the characters that these spans cover on each page."""
+        return self.total(spans.pages, spans.lengths)
+
     def mean(self, spans: Spans, amounts: Ints | Mask) -> Measures:
         return ratio(self.total(spans.pages, amounts), self.total(spans.pages))
 
@@ -95,8 +99,8 @@ class Pages:
         return lines.only((lines.lengths > 0) | ~(is_last | is_in_break))
 
     @cached_property
-    def rows(self) -> Spans:
-        """What lies between two newlines, which may be nothing."""
+    def newline_parts(self) -> Spans:
+        """The parts as `str.split("\\n")` gives them. Some rules count these as the lines."""
         return self._between(self._breaks[self.characters.are(self._breaks, "\n")])
 
     def _between(self, breaks: Ints) -> Spans:
@@ -106,10 +110,8 @@ class Pages:
         """Return the spans without the white space at their ends. A blank one becomes empty."""
         starts, stops = self.words.starts, self.words.stops
         first, last = starts.searchsorted(spans.starts), starts.searchsorted(spans.stops) - 1
-        has_words, result = (
-            first <= last,
-            Spans(spans.stops.copy(), spans.stops.copy(), spans.pages),
-        )
+        has_words = first <= last
+        result = Spans(spans.stops.copy(), spans.stops.copy(), spans.pages)
         result.starts[has_words] = starts[first[has_words]]
         result.stops[has_words] = stops[last[has_words]]
         return result
