@@ -56,4 +56,6 @@ def _mark(file: SourceFile | Member) -> str | None:
         is_pinned = path.startswith("hf://")  # Its path names a commit.
         return f"{file.size} {file.stamp}" if stamp or is_pinned else None
     # Unlike the time of modification, `cp -p` and `touch` cannot set the ctime back.
-    return f"{file.size} {file.stamp} {os.stat(path).st_ctime_ns}"
+    # Files that were made together may share both times, and only the inode tells them apart.
+    status = os.stat(path)
+    return f"{file.size} {file.stamp} {status.st_ctime_ns} {status.st_ino}"

@@ -102,6 +102,8 @@ class MaskingStep(SelectStep):
 
     path: str = ""  # The path of each mask starts with this.
     key: str = ""  # A block that loses rows has its first row's number in `offsets` under this.
+    # The path does not show a change to a file whose version is unknown, so later keys need this.
+    hash_of_masks: str = ""
 
     def row_type(self) -> DataType:
         return dropped_type()
@@ -136,7 +138,8 @@ class MaskingStep(SelectStep):
         else:
             drops = _new_drops(self, data, cache.own_entry(content), cache.files_of(entry))
             cache.save(entry, drops, drops.hashes)
-        step = replace(self, path=drops.path, key=cache.key(content)[:8])
+        digest = serial.digest([drops.hashes[path] for path in sorted(drops.hashes)])
+        step = replace(self, path=drops.path, key=cache.key(content)[:8], hash_of_masks=digest)
         tally = _tally(catalog, self.reason, drops)
         files = _masked(catalog.splits["train"], step.key, drops)
         if catalog.weight is not None:  # Weights must be exact, so an estimate will not do.

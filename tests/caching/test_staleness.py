@@ -2,16 +2,19 @@
 
 import os
 import shutil
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.common import codes, flip, published, read_rows, run_json, write_rows
+from support.loopback_servers import Files
 from support.media_sources import png, write
 from support.small_tokenizers import END, expected_ids, texts, write_tokenizer
 
 import reshard
 from reshard.caching import cache as caches
+from reshard.caching import versions
 from reshard.engine import pipeline, sharing
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.tokenizer.libraries import Fastokens
@@ -44,6 +47,49 @@ def test_a_source_that_keeps_its_size_and_time_is_still_read_again(job, tmp_path
     reshard.convert(source, **job, **options)
     ids = [row["input_ids"] for row in read_rows(out)]
     assert ids == expected_ids(model, ["dog", "cat"], END["bpe"])
+
+
+def test_a_folder_that_takes_the_place_of_its_twin_is_read_again(job, tmp_path, out, monkeypatch):
+    """The clock of this disk is so coarse that the two files have the same times."""
+
+    def stat(path):
+        return SimpleNamespace(st_ctime_ns=0, st_ino=os.stat(path).st_ino)
+
+    monkeypatch.setattr(versions, "os", SimpleNamespace(stat=stat))
+    model, words = write_tokenizer(tmp_path / "model"), ["cat", "dog"]
+    for word in words:
+        os.utime(write_rows(tmp_path / word / "a.jsonl", [{"text": word}]), (1, 1))
+    for word in words:
+        source = (tmp_path / word).rename(tmp_path / "current")
+        reshard.convert(source, tokenize=model, **job)
+        source.rename(tmp_path / word)
+        assert [row["input_ids"] for row in read_rows(out)] == expected_ids(
+            model, [word], END["bpe"]
+        )
+
+
+class FilesWithoutStamps(Files):
+    def answer(self, request):
+        status, headers, body = super().answer(request)
+        headers.pop("ETag", None)
+        return status, headers, body
+
+
+@pytest.mark.parametrize("server", [Files, FilesWithoutStamps])
+@pytest.mark.parametrize("step", ["dedup", "near_dedup"])
+def test_train_loses_the_rows_that_a_changed_web_file_holds_now(server, step, job, tmp_path, out):
+    documents = [" ".join(f"w{row}{word}" for word in range(20)) for row in range(3)]
+    train = write_rows(tmp_path / "a.jsonl", [{"text": text} for text in documents])
+    model = write_tokenizer(tmp_path / "model")
+    with server() as web:
+        split = {"train": str(train), "test": f"{web.url}/b.parquet"}
+        for held in documents[:2]:
+            pq.write_table(pa.table({"text": [held]}), tmp_path / "b", compression="none")
+            web.files["/b.parquet"] = (tmp_path / "b").read_bytes()
+            reshard.convert([], split=split, tokenize=model, **{step: "text"}, **job)
+            rest = [text for text in documents if text != held]
+            ids = [row["input_ids"] for row in read_rows(out)]
+            assert ids == expected_ids(model, rest, END["bpe"])
 
 
 @pytest.mark.parametrize("name", ["metadata.jsonl", "rows.jsonl"])
