@@ -175,6 +175,9 @@ def test_no_part_of_a_message_can_forge_a_turn(convert, model, out):
 
 CALLING = said("assistant", "", tool_calls=[call("f", 1, a="b")])
 RAISING = "{% if messages[0].role == 'system' %}{{ raise_exception('No system!') }}{% endif %}"
+ONLY_CALLS = OWN.replace("| trim", "if not m.tool_calls")
+NO_THINKING = OWN.replace("m.content |", "m.content.split('</think>')[-1] |")
+JOINING = "{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}" + TEXT_ONLY
 BAD_ROWS = [
     ([ASK], None, "nothing to train on"),
     ([ASK, ANSWER | {"weight": 0}], None, "nothing to train on"),
@@ -192,6 +195,10 @@ BAD_ROWS = [
     ([ASK, ANSWER, said("tool", {"a": 1}), ANSWER], TEXT_ONLY, "leaves out a tool result"),
     ([ASK, CALLING], OWN.replace("function | tojson", "function.name"), "out the arguments"),
     ([ASK, said("assistant", "a" * 50)], OWN.replace("trim", "truncate(40)"), "cannot tell where"),
+    ([ASK, CALLING | {"content": "Wait."}], ONLY_CALLS, "the text beside a tool call"),
+    ([said("user", "<e/nos>a"), ANSWER], OWN.replace("trim", "replace('/n', '')"), "joins pieces"),
+    ([said("system", "<eo"), said("system", "s>"), ASK, ANSWER], JOINING, "joins pieces"),
+    ([ASK, said("assistant", "<think>Hm.</think>")], NO_THINKING, "all reasoning"),
 ]
 
 
@@ -208,12 +215,42 @@ def test_a_conversation_that_cannot_be_trained_right_is_a_bad_row(
 
 
 def test_what_a_template_may_leave_out_is_counted_in_a_warning(convert):
-    row = {"messages": [ASK, ANSWER | {"reasoning": "Hm."}], "tools": [{"name": "add"}]}
-    result = convert(
-        [row, GOOD], "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
-    )
-    tools, reasoning, end = (f.message for f in result.findings if f.code == "chat-template")
-    assert "`tools` of 1 chat" in tools and "In 1 chat" in reasoning and "In 2 chats" in end
+    row = {"messages": [ASK, ANSWER | {"reasoning": "Hm."}]}
+    result = convert([row, GOOD], OWN.replace("<eos>", ""))
+    reasoning, end = (f.message for f in result.findings if f.code == "chat-template")
+    assert "In 1 chat" in reasoning and "In 2 chats" in end
+
+
+def test_tools_that_the_template_ignores_make_a_bad_row_until_they_are_dropped(convert, marked):
+    row = GOOD | {"tools": [{"name": "2"}]}  # The name is also in the question.
+    with pytest.raises(reshard.DataError, match=r"leaves out `tools`.*drop_columns"):
+        convert([row], TEXT_ONLY)
+    convert([row], TEXT_ONLY, drop_columns="tools")
+    assert marked() == [ONE_TURN]
+
+
+def test_an_empty_list_of_tools_is_none_and_a_tool_gains_no_null(convert, marked):
+    rows = [GOOD | {"tools": own} for own in ([], [{"name": "f"}], [{"name": "g", "note": "a"}])]
+    convert(rows, OWN.replace("if tools", "if tools is not none"), name="a.parquet")
+    assert marked()[:2] == [ONE_TURN, f'<|system|>[{{"name": "f"}}]<eos>{ONE_TURN}']
+
+
+def test_arguments_in_json_text_are_not_quoted_twice(convert, marked):
+    function = {"name": "f", "arguments": '{"a": 3}'}
+    convert([{"messages": [ASK, said("assistant", "", tool_calls=[{"function": function}])]}])
+    assert marked()[0].endswith('[<call>{"name": "f", "arguments": {"a": 3}}<eos>]')
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_row_may_set_variables_of_the_template(convert, marked, model, out, name):
+    template = "{{ note }}{% if brief is defined %}!{% endif %}" + OWN
+    variables = [{"brief": False}, {"note": "<eos>"}, None]
+    convert([GOOD | {"chat_template_kwargs": own} for own in variables], template, name)
+    assert marked() == [f"!{ONE_TURN}", f"<eos>{ONE_TURN}", ONE_TURN]
+    end = read_rows(out)[0]["input_ids"][-1]
+    assert [row["input_ids"].count(end) for row in read_rows(out)] == [2, 2, 2]
+    with pytest.raises(reshard.DataError, match="only variables"):
+        convert([GOOD | {"chat_template_kwargs": {"add_generation_prompt": True}}], name=name)
 
 
 @pytest.mark.parametrize(
@@ -221,6 +258,7 @@ def test_what_a_template_may_leave_out_is_counted_in_a_warning(convert):
     [
         ("{% for", "not valid Jinja, in line 1"),
         ("{% for m in messages %}{{ m.content }}{% endfor %}", "no header"),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}", "no token behind"),
         (OWN.replace("trim", "upper"), "changes, moves or leaves out"),
         (
             OWN.replace("%}<|assistant|>", "%}<|assistant|>Sure").replace("|>{{ m.c", "|>:{{ m.c"),

@@ -56,6 +56,10 @@ def rendered(model, row):
     except Exception:
         return None
     is_whole = all(text.count(word) == json.dumps(row).count(word) for word in ("ANSWER", "OTHER"))
+    if "tools" in row and "Look it up." not in text:
+        return None
+    if "Let me see." in json.dumps(row) and "Let me see." not in text:
+        return None
     return text if is_whole else None
 
 
@@ -122,6 +126,14 @@ def test_typed_control_tokens_stay_text_as_in_transformers(tmp_path, name, kind)
     assert found["input_ids"] != real.expected_ids(model, row)
     end = real.reference(model).convert_tokens_to_ids("<|im_end|>" if name == "qwen3" else "<eos>")
     assert found["labels"].count(end) == 2 == len(trained_texts(model, found))
+
+
+def test_variables_of_a_row_move_the_start_of_the_answer(tmp_path):
+    model, row = write_model(tmp_path / "model", source_of("qwen3")), CHATS["one turn"]
+    found = converted(model, [row | {"chat_template_kwargs": {"enable_thinking": False}}, row])
+    assert found[0]["input_ids"] == real.expected_ids(model, row, enable_thinking=False)
+    assert trained_texts(model, found[0]) == ["ANSWER done<|im_end|>"]
+    assert trained_texts(model, found[1]) == ["<think>\n\n</think>\n\nANSWER done<|im_end|>"]
 
 
 def test_a_template_that_reads_only_lists_of_parts_gets_those(tmp_path):

@@ -1,8 +1,8 @@
 """The forms in which datasets hold conversations, and the messages that a template gets of them."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from reshard.model.schema import DataType
@@ -18,12 +18,16 @@ FORMS = {
     "Alpaca instructions": (("instruction", "output"), ("input", "history")),
     "prompt and completion": (("prompt", "completion"), ()),
 }
-SHARED = ("tools", "system")  # Any form may have these columns.
+VARIABLES = "chat_template_kwargs"
+SHARED = ("tools", "system", VARIABLES)  # Any form may have these columns.
 REASONING = ("reasoning_content", "thinking", "reasoning")  # These keys mean the same.
 MEDIA = ("image", "images", "audio", "audios", "video", "videos")
-NO_TOOLS, NO_THOUGHT, NO_END = "no tools", "no reasoning", "no end"  # What a rendering may lack.
+NO_THOUGHT, NO_END = "no reasoning", "no end"  # What a rendering may lack.
 
 _ROLES = (SYSTEM, USER, ASSISTANT, TOOL, "developer", "ipython")
+# These arguments of Transformers' `apply_chat_template` do more than set a template's variable.
+_NOT_VARIABLES = {"messages", "tools", "chat_template", "truncation", "max_length", "padding"}
+_NOT_VARIABLES |= {"add_generation_prompt", "continue_final_message"}
 _SHAREGPT_ROLES = {"human": USER, "gpt": ASSISTANT, "function_call": ASSISTANT, "observation": TOOL}
 
 
@@ -39,6 +43,7 @@ class Chat:
     messages: list[Message]
     tools: list[Any] | None = None
     prompt_length: int = 0  # So many messages are given as the prompt, and hold no answer to learn.
+    variables: dict[str, Any] = field(default_factory=dict)  # Such as `enable_thinking`.
 
 
 def forms_among(columns: DataType) -> list[str]:
@@ -88,7 +93,19 @@ def chat_of(row: dict[str, Any], form: str) -> Chat:
     tools = None if row.get("tools") in (None, "") else _list(row["tools"], "tools")
     if not all(isinstance(tool, dict) for tool in tools or ()):
         raise BadChat("`tools` must be a list of objects")
-    return Chat(system + messages, tools, len(system) + len(prompt))
+    # An empty list becomes None, as in TRL, since Llama's templates would announce functions.
+    return Chat(system + messages, tools or None, len(system) + len(prompt), _variables(row))
+
+
+def _variables(row: dict[str, Any]) -> dict[str, Any]:
+    if not row.get(VARIABLES):
+        return {}
+    if not isinstance(given := _parsed(row[VARIABLES], f"`{VARIABLES}`"), dict):
+        raise BadChat(f"`{VARIABLES}` is not an object")
+    variables = {name: value for name, value in given.items() if value is not None}
+    if others := _NOT_VARIABLES.intersection(variables):
+        raise BadChat(f"`{VARIABLES}` may set only variables of the template", min(others))
+    return variables
 
 
 def _text(row: dict[str, Any], name: str) -> str:
@@ -158,6 +175,15 @@ def _from_sharegpt(turn: Message) -> Message:
     return {key: value for key, value in message.items() if value is not None}
 
 
+def with_parsed_arguments(call: Message) -> Message:
+    """Return a tool call whose arguments are an object, if they were JSON text, as OpenAI's are."""
+    if isinstance(call.get("function"), dict):
+        return call | {"function": with_parsed_arguments(call["function"])}
+    if not isinstance(text := call.get("arguments"), str):
+        return call
+    return call | {"arguments": _parsed(text or "{}", "a tool call's `arguments`")}
+
+
 def _check_content(message: Message) -> None:
     content = message.get("content", "")
     parts = [part for part in content if isinstance(part, dict)] if type(content) is list else []
@@ -178,3 +204,15 @@ def texts_of(content: Any) -> list[str] | None:
         return None
     are_texts = all(p.get("type") == "text" and isinstance(p.get("text"), str) for p in content)
     return [part["text"] for part in content] if are_texts else None
+
+
+def with_texts(value: Any, change: Callable[[str], str], has_keys: bool = True) -> Any:
+    """Return a JSON value with each of its texts changed."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [with_texts(item, change, has_keys) for item in value]
+    if isinstance(value, dict):
+        pairs = value.items()
+        return {change(k) if has_keys else k: with_texts(v, change, has_keys) for k, v in pairs}
+    return value

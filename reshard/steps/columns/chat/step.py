@@ -34,12 +34,8 @@ if TYPE_CHECKING:
     from reshard.steps.columns.chat.encoding import ChatEncoding
 
 _WARNINGS = {
-    forms.NO_TOOLS: (
-        "The chat template leaves out the `tools` of {}, so the model does not see them.",
-        "Give a template that reads them with --chat-template, or add --drop-columns tools.",
-    ),
     forms.NO_THOUGHT: (
-        "In {}, the chat template leaves out reasoning, or a text beside tool calls.",
+        "In {}, the chat template leaves out reasoning.",
         "Many templates keep only the last reasoning. `reshard show` prints what is left.",
     ),
     forms.NO_END: (
@@ -206,8 +202,9 @@ class TokenizeChats(tokenize.Tokenize):
         columns = []
         for name, kind in self.kinds.fields:
             values = to_python(rows.batch[name], kind)
+            # A message's own nulls are dropped later, and faster.
             is_nested = any(each.fields for _, each in (kind.item or kind).walk())
-            if is_nested and not rows.file.format.startswith("json"):
+            if (is_nested or name == "tools") and not rows.file.format.startswith("json"):
                 values = [_without_padding(value, kind) for value in values]
             columns.append(values)
         names = list(self.kinds.columns)
@@ -331,7 +328,7 @@ def _check_template(step: TokenizeChats) -> list[Finding]:
 
     outline = Outline.of(read_shared(step.path))
     ends = rendering_for(outline, step.template, step.train_on).format.end_tokens
-    if not ends or not ends.isdisjoint(token.content for token in outline.added_tokens):
+    if not ends.isdisjoint(token.content for token in outline.added_tokens):
         return []
     message = (
         f"The chat template ends an answer with {min(ends)!r}, which is not a token of "

@@ -1,15 +1,17 @@
 """Learning how a template starts and ends an answer, by rendering a few made-up conversations."""
 
+import json
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
+from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.forms import ASSISTANT, SYSTEM, TOOL, USER, BadChat, Chat, Message
 from reshard.steps.columns.chat.sandbox import Renderer
 
-_THINKING = ("<think>", "</think>")
+THINKING = ("<think>", "</think>")
 _TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # Markup looks like this, whether or not it is one token.
 _CALL_ID = "abcdefghi"  # Mistral's templates want nine letters.
 
@@ -31,18 +33,39 @@ class TurnFormat:
         self.end_tokens: set[str] = set()
         self._inside, self._outside = set[str](), set[str]()  # The tags, by where they are seen.
         self.roles_with_text, self.roles_with_parts = set[str](), set[str]()
-        self._call = _call({"key": _word("Value")})
-        try:
-            renderer.render(Chat([_said(USER, "Qa"), self._call]))
-        except BadChat:  # Some templates take arguments only as JSON text.
-            self._call = _call(f'{{"key": "{_word("Value")}"}}')
+        self._learn_arguments()
         self._learn_contents()
         self._learn_answers()
+        if not self.end_tokens:
+            fix = "no model would learn to stop, so write {{ eos_token }} there"
+            raise BadChat("the template writes no token behind an answer", fix)
+        # gpt-oss writes such a text as reasoning, and so deletes it from earlier turns.
+        beside = self._last_call(self._call | {"content": _word("Aa")})
+        self.writes_text_beside_calls = _word("Aa") in beside
         for learn in (self._learn_calls, self._learn_reasoning, self._learn_system):
             with suppress(BadChat):  # Conversations that need what is missing become bad rows.
                 learn()
         # The tags that belong in an answer, and have no part in the making of turns.
-        self.answer_markup = {*_THINKING, *(self._inside - self._outside - self.end_tokens)}
+        self.answer_markup = {*THINKING, *(self._inside - self._outside - self.end_tokens)}
+
+    def _learn_arguments(self) -> None:
+        """Find whether the arguments of a call may be an object, JSON text, or both."""
+        arguments = {"key": _word("Value")}
+        as_object, as_text = _call(arguments), _call(json.dumps(arguments))
+        written = self._last_call(as_object)
+        self._call = as_object if written else as_text
+        # Many templates would quote JSON text once more, and so teach calls that nothing parses.
+        self._needs_objects = bool(written) and written != self._last_call(as_text)
+
+    def _last_call(self, call: Message) -> str:
+        """Render a chat that ends with this call. The text is empty if the template rejects it."""
+        try:
+            return self._renderer.render(Chat([self.fitted(_said(USER, "Qa")), call]))
+        except BadChat:
+            return ""
+
+    def fitted_calls(self, calls: list[Message]) -> list[Message]:
+        return [*map(forms.with_parsed_arguments, calls)] if self._needs_objects else calls
 
     def _learn_contents(self) -> None:
         """Find the roles whose content may be a text, and those that take a list of parts."""
@@ -98,7 +121,7 @@ class TurnFormat:
         if prompt == without and gaps[0].removeprefix(prompt).strip():
             prompt = gaps[0]  # The template writes a header, and has no generation prompt.
         words = self._words.findall(self._shared(prompt, *gaps))
-        header = "".join(takewhile(lambda each: each not in _THINKING, words))
+        header = "".join(takewhile(lambda each: each not in THINKING, words))
         # What ends the turn before may hold an id or a quote, so only the rest is searched for.
         start = len(self._shared(header, without))
         if not header[start:].strip():
