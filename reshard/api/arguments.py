@@ -23,7 +23,7 @@ from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettin
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
 from reshard.steps.order import identified, steps_for
-from reshard.steps.select.losses import refuse_idle_settings, refuse_idle_text_column
+from reshard.steps.select.curation_settings import check_curation
 
 CACHE_VARIABLE = "RESHARD_CACHE"
 
@@ -81,7 +81,7 @@ def parse(command: str, sources: Any, keywords: Mapping[str, Any]) -> Call:
         values["shuffle"] = True
     _refuse_contradictions(options := replace(_built(Options, values), sources=settings))
     inputs = replace(_built(Inputs, values), by_source=values["by_source"])
-    refuse_idle_text_column(options, inputs)
+    check_curation(options, inputs)
     options = with_relative_patterns(options, inputs)
     return Call(inputs, options, _built(Runtime, values), _built(Actions, values), tuple(values))
 
@@ -130,7 +130,6 @@ def _resolved(option: Option, value: Any) -> Any:
 
 def _refuse_contradictions(options: Options) -> None:
     steps_for(options)  # Each step refuses the options that it cannot go with.
-    refuse_idle_settings(options)
     if options.balance != "rows" and (options.batch_size or options.remainder == "hold-out"):
         other = "--batch-size" if options.batch_size else "--remainder hold-out"
         raise UsageError(

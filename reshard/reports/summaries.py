@@ -171,7 +171,7 @@ def _converted(result: ConvertReport) -> Parts:
         )
     if has_drop_table(result.steps):
         command = shell.command("reshard", "show", shell.path(result.output), "--dropped")
-        yield Text(f"To read the dropped rows, run: {command} --against SOURCE")
+        yield Text(f"To read the dropped rows, run `{command} --against SOURCE`.")
     elif result.duplicate_rows or result.contaminated_rows:
         yield Text(f"The dropped rows are listed in {output}/{DROPPED}.")
 

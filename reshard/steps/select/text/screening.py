@@ -18,6 +18,7 @@ from reshard.model import serial
 from reshard.model.columns import Columns
 from reshard.model.schema import DataType
 from reshard.model.units import listed
+from reshard.steps.select.losses import with_rules_named
 from reshard.steps.select.text.spans import in_pieces
 
 
@@ -63,7 +64,9 @@ class ScreeningStep(Step):
                 column=self.column,
             )
         require_text(flag, column, types[column])
-        return StepResult(replace(self, column=column), counting=Counting(_with_figures))
+        return StepResult(
+            replace(self, column=column), counting=Counting(_with_figures, explain=_with_figures)
+        )
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         totals = context.summary = TaskTotals()
@@ -118,4 +121,4 @@ def _with_figures(data: Dataset, summaries: list[Any]) -> StepResult:
     for each in totals:
         figures.update(each.figures)
     drops = drop_figures((each.drops for each in totals), data.catalog.listing)
-    return StepResult(figures=dict(sorted(figures.items())) | drops)
+    return with_rules_named(data, StepResult(figures=dict(sorted(figures.items())) | drops))
