@@ -6,7 +6,7 @@ from support.jobs import fault, run
 from support.prose import SPANISH, logged, page
 
 import reshard
-from reshard.errors import UsageError, VerificationError
+from reshard.errors import DataError, PlanError, UsageError, VerificationError
 from reshard.model.drops import drop_counts
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -85,6 +85,40 @@ def test_dropped_rows_are_shown_from_their_sources(tmp_path, out, spec):
     (out / "_dropped.log").write_text("")
     with pytest.raises(VerificationError, match="missing or damaged"):
         reshard.show(out, dropped="all")
+
+
+def test_a_nested_text_is_shown_beside_its_match(tmp_path, out):
+    source = write_rows(tmp_path / "a.jsonl", [{"doc": {"body": t}} for t in (page(0), TWIN)])
+    reshard.convert(source, output=out, target_gpus=1, rename="doc=page", near_dedup="page.body")
+    shown = repr(reshard.show(out, dropped="all", against=source))
+    assert "- It <b>ended</b> there." in shown and "body" not in shown
+    with pytest.raises(UsageError, match="nothing else"):
+        reshard.show(out, dropped="all", split="test")
+
+
+def test_the_rules_are_named_when_no_row_is_left(tmp_path):
+    source = write_rows(tmp_path / "a.jsonl", [{"text": t} for t in (SPANISH, SHORT, SHORT)])
+    with pytest.raises(DataError, match=r"no rows.*gopher.min_words \(2\).*language \(1\)"):
+        reshard.plan(source, target_gpus=1, language="en", quality="web")
+    mix = {source: 1, write_rows(tmp_path / "b.jsonl", [{"text": page(0)}, {"text": CODE}]): 1}
+    with pytest.raises(PlanError, match=r"a share.*gopher.min_words \(3\)\."):
+        reshard.plan(mix=mix, target_gpus=1, quality="web")
+
+
+@pytest.mark.parametrize(
+    ("own", "job", "message"),
+    [
+        ("similarity: 0.6", "near_dedup: body", "ignore a source's settings"),
+        ("quality_thresholds: {gopher.min_words: 9}", "quality: web", "ignore a source's settings"),
+        ("text_column: body", "language: en", "ignore a source's settings"),
+        ("near_dedup: body", "quality: web", "miss the copies"),
+        ("dedup: body", "quality: c4", "miss the copies"),
+    ],
+)
+def test_what_a_source_would_have_in_vain_is_refused(spec, own, job, message):
+    spec.write_text(f"sources:\n  web: {{path: web, {own}}}\n{job}\ntarget_gpus: 1\n")
+    with pytest.raises(UsageError, match=message):
+        reshard.plan(spec=spec)
 
 
 def test_a_shard_and_the_log_are_verified_and_repaired(out, spec):

@@ -19,11 +19,13 @@ from reshard.engine.rows import Context, Rows
 from reshard.engine.step import Counting, Dataset, LayoutStep, Step, StepResult
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import Catalog, SourceFile
+from reshard.model.drops import drop_counts
 from reshard.model.options import Options
 from reshard.model.selection import selection_for
 from reshard.model.units import counted
 from reshard.steps.layout.packed_sources import counting_tokens
 from reshard.steps.layout.sample_size import rows_weighing
+from reshard.steps.select.losses import rules_that_dropped
 
 MANY_REPEATS = 4
 MOST_REPEATS = 1000
@@ -64,8 +66,10 @@ class Mix(LayoutStep):
         before = self._by_source(data.catalog, list(shares))
         available = {name: _amount(files, unit) for name, files in before.items()}
         for name in (name for name, amount in available.items() if not amount):
+            drops = (each for each in drop_counts(data.catalog.counts) if each.source == name)
             raise PlanError(
-                f"{name or 'The source'} has no {unit} in train, so it cannot have a share.",
+                f"{name or 'The source'} has no {unit} in train, so it cannot have a share."
+                + rules_that_dropped(drops),
                 "Check its splits, its filter and any --after, or take it out of the mix.",
                 code="too-few-rows",
             )

@@ -1,35 +1,15 @@
-"""Checks on curation as a whole: of its settings, and of how much each source loses."""
+"""Telling the user when the rules drop most of a source, or every row."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from reshard.engine.step import Dataset, Step, StepResult
-from reshard.errors import Finding, UsageError
-from reshard.model.drops import CURATING, drop_counts
-from reshard.model.options import Inputs, Options
+from reshard.errors import Finding
+from reshard.model.drops import CURATING, DropCount, drop_counts
+from reshard.model.options import Options
 from reshard.model.units import counted, listed
-
-
-def refuse_idle_settings(options: Options) -> None:
-    """Refuse a setting of the job that neither its own steps nor those of a source would use."""
-    every = [options, *map(options.of_source, options.sources)]
-    if options.similarity != Options.similarity and not any(each.near_dedup for each in every):
-        message = "--similarity is a setting of --near-dedup."
-        raise UsageError(message, "Add --near-dedup COLUMN, or leave it out.")
-    for rule in options.quality_thresholds:
-        rule_set = rule.partition(".")[0]
-        if not any(rule_set in each.quality for each in every):
-            message = f"{rule} is a threshold of --quality {rule_set}, which is not asked for."
-            raise UsageError(message, f"Add {rule_set} to --quality, or leave the threshold out.")
-
-
-def refuse_idle_text_column(options: Options, inputs: Inputs) -> None:
-    every = [options, *map(options.of_source, options.sources)]
-    reads_text = inputs.tokenizer or any(each.quality or each.language for each in every)
-    if options.text_column != Options.text_column and not reads_text:
-        message = "--text-column is a setting of --tokenize, --quality and --language."
-        raise UsageError(message, "Add one of those, or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -64,12 +44,16 @@ class CheckLosses(Step):
 
 def with_rules_named(data: Dataset, result: StepResult) -> StepResult:
     """If no row is left after a step with these figures, have the error say which rules did it."""
-    rows = Counter[str]()
-    for each in drop_counts(data.after(result).catalog.counts):
-        rows[each.reason] += each.rows
+    rules = rules_that_dropped(drop_counts(data.after(result).catalog.counts))
     errors = [f for f in data.catalog.findings if (f.code, f.severity) == ("empty-file", "error")]
-    if not (errors and rows):
-        return result
-    rules = listed([f"{reason} ({count:,})" for reason, count in rows.most_common()], 6)
-    named = [replace(f, message=f"{f.message} These rules dropped rows: {rules}.") for f in errors]
+    named = [replace(error, message=error.message + rules) for error in errors]
     return replace(result, withdrawn=errors, findings=named)
+
+
+def rules_that_dropped(counts: Iterable[DropCount]) -> str:
+    """Return a sentence to append to a message, with a space before it, or else nothing."""
+    rows = Counter[str]()
+    for each in counts:
+        rows[each.reason] += each.rows
+    rules = listed([f"{reason} ({count:,})" for reason, count in rows.most_common()], 6)
+    return f" These rules dropped rows: {rules}." if rows else ""
