@@ -1,6 +1,8 @@
 """The sections of the commands' help. Each option is declared under one of them."""
 
-from reshard.model.declarations import EVERY_COMMAND, PLANNING, READING, Heading
+from collections.abc import Iterable
+
+from reshard.model.declarations import EVERY_COMMAND, PLANNING, READING, Heading, Option
 
 HEADINGS = (
     SCAN := Heading("Scan", ("scan",)),
@@ -24,3 +26,8 @@ HEADINGS = (
     RUNNING := Heading("Running", (*EVERY_COMMAND, "export")),
     REPORTING := Heading("Reporting", (*EVERY_COMMAND, "export")),
 )
+
+
+def in_help_order(options: Iterable[Option]) -> list[Option]:
+    titles = [heading.title for heading in HEADINGS]
+    return sorted(options, key=lambda option: titles.index(option.heading))

@@ -30,7 +30,6 @@ from reshard.model.headings import (
     CONTINUING,
     CURATION,
     FILES,
-    HEADINGS,
     JOB,
     MIXING,
     OUTPUT,
@@ -38,6 +37,7 @@ from reshard.model.headings import (
     RUNNING,
     SHARDS,
     TOKENS,
+    in_help_order,
 )
 from reshard.model.order_options import OrderOptions
 from reshard.model.token_options import TokenOptions
@@ -409,9 +409,7 @@ def options_of(command: str) -> list[Option]:
     declared = [
         each for owner in (Actions, Options, Inputs, Runtime) for each in declared_in(owner)
     ]
-    titles = [heading.title for heading in HEADINGS]
-    taken = [option for option in declared if command in option.commands]
-    return sorted(taken, key=lambda option: titles.index(option.heading))
+    return in_help_order(option for option in declared if command in option.commands)
 
 
 def source_options() -> list[Option]:

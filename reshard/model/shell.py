@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from reshard.model.declarations import declared_in
+from reshard.model.headings import in_help_order
 from reshard.model.units import printable
 
 
@@ -27,7 +28,7 @@ def path(location: str) -> str:
 def flags_of(settings: Any) -> list[str]:
     """Return the words that set the options which are not at their defaults."""
     words: list[str] = []
-    for option in declared_in(settings):
+    for option in in_help_order(declared_in(settings)):
         value = getattr(settings, option.field)
         if value == option.default:
             continue

@@ -108,7 +108,7 @@ def _fastest(shards: Sequence[ShardPlan], waste: Callable[[int], int], width: in
     if _time(thrifty, waste, width) < 1.05 * even:
         return thrifty
     others = [_grouped(shards, waste, width, tolerance) for tolerance in (1 / 2, 1)]
-    sizes = (even * share for share in (0.55, 1, 1.05, 1.1, 1.2, 1.35, 1.5, 2))
+    sizes = (even * share for share in (0.55, 1, 1.04, 1.08, 1.12, 1.2, 1.35, 1.5, 2, 3, 5, 10))
     others += [_grouped(shards, waste, width, MUCH_WASTE, size) for size in sizes]
     best = min(others, key=lambda groups: _time(groups, waste, width))
     return best if _time(best, waste, width) < 0.97 * _time(thrifty, waste, width) else thrifty

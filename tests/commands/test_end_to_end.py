@@ -116,7 +116,7 @@ def test_a_missing_shard_raises_instead_of_streaming_short(raw, out):
 def test_default_output_is_named_after_the_source(raw, tmp_path):
     printed = run("convert", raw / "train-1.jsonl.gz", "--target-gpus", 1, cwd=tmp_path)
     assert read_rows(tmp_path / "train-1-resharded") == TRAIN[5000:5003]
-    assert "./train-1-resharded" in printed.stdout
+    assert "rows to train-1-resharded" in printed.stdout
     assert printed.stderr == ""  # No progress bar in a log.
 
 

@@ -107,7 +107,7 @@ def test_strict_stops_on_a_warning_before_anything_is_written(tmp_path, out):
     assert "too-few-rows" in codes(run_json(*arguments, "--strict", status=1), "warning")
     assert not out.exists()
     printed = run(*arguments).stdout
-    assert printed.index("warning:") < printed.index("load_dataset")  # The recipe comes last.
+    assert printed.index("warning:") < printed.index("--recipe")  # The next command comes last.
 
 
 def test_a_terminal_gets_a_bar_with_bytes_rate_and_time_left(tmp_path, out):

@@ -53,9 +53,15 @@ def test_ten_thousand_shards_are_not_ten_thousand_tasks(name):
 
 
 @pytest.mark.parametrize("name", ["one stream", "one giant group"])
-@pytest.mark.parametrize(("width", "tasks"), [(1, 1), (2, 2), (8, 4), (64, 4)])
-def test_a_stream_is_entered_at_a_few_even_places(name, width, tasks):
-    assert cut(SOURCES[name], 128, width) == [128 // tasks] * tasks
+@pytest.mark.parametrize(("width", "slack"), [(1, 1.01), (2, 1.05), (8, 1.25), (64, 1.4)])
+def test_a_stream_is_entered_as_often_as_that_saves_time(name, width, slack):
+    """A task first skips the earlier shards, at a fifth of the cost of writing them."""
+    ends, start = [0] * width, 0
+    for count in cut(SOURCES[name], 128, width):
+        ends[ends.index(min(ends))] += start / 5 + count
+        start += count
+    best = 128 / 5 / (1 - 0.8**width)  # Each task would then have 0.8 times the shards of the last.
+    assert max(ends) <= best * slack
 
 
 @pytest.mark.parametrize("width", [2, 64])

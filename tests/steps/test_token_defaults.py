@@ -48,6 +48,7 @@ def test_a_text_file_is_one_document_unless_the_user_says_otherwise(bpe, tmp_pat
 def short_parts(monkeypatch):
     for module in (long_texts, tokenize):
         monkeypatch.setattr(module, "LONGEST_WHOLE", 6000)
+    monkeypatch.setattr(tokenize, "BATCH_BYTES", 1000)
     monkeypatch.setattr(long_texts, "_PART", 1000)
     monkeypatch.setattr(long_texts, "_CONTEXT", 200)
 

@@ -105,7 +105,7 @@ def test_a_killed_job_goes_on_only_with_the_same_tokenizer(bpe, source, tmp_path
         *words,
         "--jobs",
         1,
-        faults=[fault("kill-all", r"replace .*/segments/.*\.receipt", 3)],
+        faults=[fault("kill-all", r"replace .*/segments/.*\.receipt")],
         status=-9,
     )
     options = {"target_gpus": 2, "tokenize": bpe}
