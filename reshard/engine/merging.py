@@ -8,7 +8,7 @@ from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import storable, to_arrow
 from reshard.columnar.widen import Conflict, widen
-from reshard.engine.python_values import as_json, to_python
+from reshard.engine.python_values import as_json, is_tool_data, to_python, without_padding
 from reshard.formats.json.shape import MAX_KEYS
 from reshard.model.schema import NULL, DataType, child_path, json_text, struct
 
@@ -22,7 +22,10 @@ def merged(one: DataType, other: DataType, path: str, huge: Container[str]) -> D
     if one.name == other.name == "struct" and not (one.feature or other.feature):
         ours, theirs = one.columns, other.columns
         names = list(ours | theirs)
-        if len(names) <= MAX_KEYS and ("[]" not in path or ours.keys() == theirs.keys()):
+        are_alike = (
+            list(ours) == list(theirs) if is_tool_data(path) else ours.keys() == theirs.keys()
+        )
+        if len(names) <= MAX_KEYS and ("[]" not in path or are_alike):
             pairs = ((name, ours.get(name, NULL), theirs.get(name, NULL)) for name in names)
             return struct({n: merged(a, b, child_path(path, n), huge) for n, a, b in pairs})
     elif one.item and other.item:
@@ -39,7 +42,7 @@ def merged(one: DataType, other: DataType, path: str, huge: Container[str]) -> D
 def _plain(one: DataType, other: DataType, path: str, huge: Container[str]) -> DataType | None:
     names = sorted((one.name, other.name))
     if names[0].startswith("float") and "int" in names[1]:
-        return None if path in huge else DataType("float64")
+        return None if path in huge or is_tool_data(path) else DataType("float64")
     try:
         # A class label holds only if every batch fits it.
         ours, theirs = (kind if kind.is_media else kind.but(feature=None) for kind in (one, other))
@@ -61,19 +64,23 @@ def huge_integers(values: pa.Array, kind: DataType, path: str) -> list[str]:
     return [path] if len(numbers) and max(int(numbers.max()), -int(numbers.min())) > 2**53 else []
 
 
-def with_type(values: pa.Array, kind: DataType) -> pa.Array:
-    """Give one batch's column the merged type."""
+def with_type(values: pa.Array, kind: DataType, drops_padding: bool = False) -> pa.Array:
+    """Give one batch's column the merged type. A struct's nulls may be left out of JSON text."""
     target = to_arrow(kind)
     if values.type == target or pa.types.is_null(values.type):
         return conform(values, target)
     if kind.name == "json":
         own = storable(values.type, "", lambda *_: None)
-        return as_json(to_python(values, own), "")[1]
+        plain = to_python(values, own)
+        return as_json([without_padding(v, own) for v in plain] if drops_padding else plain, "")[1]
     if kind.item:
-        children = [with_type(arrays.items_of(values)[1], kind.item)]
+        children = [with_type(arrays.items_of(values)[1], kind.item, drops_padding)]
     elif kind.fields:
         found = {field.name: values.field(field.name) for field in values.type}
-        children = [with_type(found.get(name, pa.nulls(len(values))), k) for name, k in kind.fields]
+        children = [
+            with_type(found.get(name, pa.nulls(len(values))), k, drops_padding)
+            for name, k in kind.fields
+        ]
     else:
         return conform(values, target)
     return arrays.with_children(values, target, children)

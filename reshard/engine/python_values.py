@@ -45,6 +45,20 @@ def _parsed(value: Any, kind: DataType) -> Any:
     return {name: _parsed(value[name], child) for name, child in kind.fields} or value
 
 
+def without_padding(value: Any, kind: DataType) -> Any:
+    """In a typed file, a struct has a null for each key that only other rows have."""
+    if isinstance(value, list) and kind.item:
+        return [without_padding(item, kind.item) for item in value]
+    if isinstance(value, dict) and kind.fields:
+        return {k: without_padding(value[k], own) for k, own in kind.fields if value[k] is not None}
+    return value
+
+
+def is_tool_data(path: str) -> bool:
+    """A chat template prints tool calls and tools, so 3 is not 3.0 there, and keys have an order."""
+    return "tool_calls[]" in path or path.startswith("tools[]")
+
+
 def from_python(values: Sequence[Any], earlier: DataType, path: str) -> Column:
     """Return values as a column. They keep the `earlier` type if it holds them exactly.
 
@@ -139,6 +153,8 @@ def _objects(values: Sequence[Any], present: list[Any], earlier: DataType, path:
     keys = list(dict.fromkeys(chain.from_iterable(present)))
     are_names = all(type(key) is str and json_values.is_usable_name(key) for key in keys)
     keys_differ = any(len(value) != len(keys) for value in present)
+    if is_tool_data(path):
+        keys_differ = any(list(value) != keys for value in present)
     if not are_names or not 0 < len(keys) <= MAX_KEYS or (keys_differ and "[]" in path):
         return as_json(values, path)
     fields = {
@@ -198,8 +214,9 @@ def _scalars(values: Sequence[Any], types: set[type], path: str) -> Column | Non
     if len(types) > 1:
         values = [v.item() if isinstance(v, (np.number, np.bool_)) else v for v in values]
         types = set(map(type, values)) - {type(None)}
+    may_widen = types == {int, float} and not is_tool_data(path)
     # The order of a set differs from process to process, and so would the shards.
-    if (len(types) > 1 and types != {int, float}) or types & {set, frozenset}:
+    if (len(types) > 1 and not may_widen) or types & {set, frozenset}:
         return None
     attempts = [None, pa.uint64()] if types == {int} else [None]
     for attempt in attempts:

@@ -406,3 +406,23 @@ def test_show_marks_what_is_trained_on(tmp_path, convert, out, pack):
     reshard.show(out, html=tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert page.count(">⟦&lt;b&gt;\\x1b\n4&lt;eos&gt;⟧</mark>") == 3
+
+
+def with_calls(batch):
+    calls = [call("f", 1, **json.loads(text)) for text in batch["given"]]
+    return {"completion": [[said("assistant", "", tool_calls=[each])] for each in calls]}
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("other", ['{"a": 3.5, "b": 1}', '{"b": 1, "a": 3}', '{"c": 1}'])
+def test_calls_that_a_function_makes_keep_their_keys_and_values(convert, marked, other, size):
+    given = ['{"a": 3, "b": 1}', other]
+    convert([{"prompt": "a", "given": text} for text in given], map=with_calls, map_batch_size=size)
+    assert [text.split('"arguments": ')[1] for text in marked()] == [f"{g}}}<eos>]" for g in given]
+
+
+def test_calls_in_parquet_gain_no_null_on_their_way_through_a_function(convert, marked):
+    calls = [call("f", 1, a=1), call("f", 2, b=2)]
+    rows = [{"turns": [ASK, said("assistant", "", tool_calls=[each])]} for each in calls]
+    convert(rows, name="a.parquet", map=lambda batch: {"messages": batch["turns"]})
+    assert not any("null" in text for text in marked())

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.engine.failures import by_halves
-from reshard.engine.python_values import to_python
+from reshard.engine.python_values import to_python, without_padding
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
 from reshard.engine.step import Dataset, Step, StepResult
@@ -205,7 +205,7 @@ class TokenizeChats(tokenize.Tokenize):
             # A message's own nulls are dropped later, and faster.
             is_nested = any(each.fields for _, each in (kind.item or kind).walk())
             if (is_nested or name == "tools") and not rows.file.format.startswith("json"):
-                values = [_without_padding(value, kind) for value in values]
+                values = [without_padding(value, kind) for value in values]
             columns.append(values)
         names = list(self.kinds.columns)
         return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
@@ -286,17 +286,6 @@ def _outdated_findings(data: Dataset, used: DataType) -> list[Finding]:
         if finding.severity != "error" and finding.code in codes
         if re.split(r"[.\[]", finding.column or "")[0] in used.columns
     ]
-
-
-def _without_padding(value: Any, kind: DataType) -> Any:
-    """In a typed file, a struct has a null for each key that only other rows have."""
-    if isinstance(value, list) and kind.item:
-        return [_without_padding(item, kind.item) for item in value]
-    if isinstance(value, dict) and kind.fields:
-        return {
-            k: _without_padding(value[k], own) for k, own in kind.fields if value[k] is not None
-        }
-    return value
 
 
 def _as_array(outcomes: list[_Outcome]) -> pa.Array:
