@@ -55,7 +55,7 @@ def without_padding(value: Any, kind: DataType) -> Any:
 
 
 def is_tool_data(path: str) -> bool:
-    """A chat template prints tool calls and tools, so 3 is not 3.0 there, and keys have an order."""
+    """Templates print tool calls and tools, so there 3 is not 3.0, and keys have an order."""
     return "tool_calls[]" in path or path.startswith("tools[]")
 
 

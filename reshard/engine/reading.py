@@ -10,6 +10,7 @@ from reshard.columnar.json_text import as_plain_text
 from reshard.columnar.labels import has_labels, with_label_numbers
 from reshard.columnar.media import with_named_cells
 from reshard.columnar.types import to_schema
+from reshard.engine.merging import with_type
 from reshard.engine.rows import Rows
 from reshard.errors import DataError
 from reshard.formats.base import Batch, first_line
@@ -27,6 +28,13 @@ class Conformer:
         # Files may differ in the type of a column that a step replaces. It is then read as text.
         read = selection.schemas.read.columns
         self._labelled = {name: kind for name, kind in read.items() if has_labels(kind)}
+        # A chat template would print the nulls of structs that become JSON text beside other files.
+        lists = {name: kind for name, kind in read.items() if selection.options.chat and kind.item}
+        self._unpadded = {
+            name: kind
+            for name, kind in lists.items()
+            if any(each.name == "json" for _, each in kind.walk())
+        }
         self._as_text_columns = {
             n for n in selection.options.needs.replaced if read.get(n) == STRING
         }
@@ -56,6 +64,8 @@ class Conformer:
         for name, values in zip(batch.rows.schema.names, batch.rows.columns, strict=True):
             if (new := self._columns.renamed(name)) in self._as_text_columns:
                 values = self._as_text(file, name, values)
+            elif new in self._unpadded and file.format not in self._schemas.parsing:
+                values = with_type(values, self._unpadded[new], drops_padding=True)
             elif file.is_metadata:
                 values = with_named_cells(name, values, file.media)
             # JSON rows have every file's keys, of which one at most is in use for each new name.

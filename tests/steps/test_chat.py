@@ -426,3 +426,14 @@ def test_calls_in_parquet_gain_no_null_on_their_way_through_a_function(convert, 
     rows = [{"turns": [ASK, said("assistant", "", tool_calls=[each])]} for each in calls]
     convert(rows, name="a.parquet", map=lambda batch: {"messages": batch["turns"]})
     assert not any("null" in text for text in marked())
+
+
+def test_calls_in_parquet_gain_no_null_in_a_mix(tmp_path, convert, marked):
+    calls = [call("f", 1, a=1), call("f", 2, b=2)]
+    rows = [{"messages": [ASK, said("assistant", "", tool_calls=[each])]} for each in calls]
+    names = ("a.parquet", "b.jsonl")
+    sources = {name[0]: {"path": str(write_rows(tmp_path / name, rows))} for name in names}
+    (tmp_path / "job.yaml").write_text(json.dumps({"sources": sources}))
+    convert(None, spec=tmp_path / "job.yaml")
+    arguments = sorted(text.split('"arguments": ')[1] for text in marked())
+    assert arguments == ['{"a": 1}}<eos>]'] * 2 + ['{"b": 2}}<eos>]'] * 2
