@@ -1,6 +1,6 @@
 """What `show --step` prints."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import RenderableType
@@ -11,10 +11,11 @@ from reshard.model.packing import INPUT_IDS
 from reshard.model.units import listed, printable
 from reshard.planner.stream import loader_in_words
 from reshard.preview.at_step import ShownStep
-from reshard.preview.cells import Cell, cut
+from reshard.preview.cells import TRAINED_MARKS, Cell, Stretch, cut
 from reshard.reports.highlight import Highlight
 from reshard.reports.records import ShowReport
 
+PROMPT_CHARACTERS = 70
 Clip = Callable[[Cell, int], RenderableType]  # It cuts a cell to so many lines.
 
 
@@ -47,7 +48,8 @@ def _values(
         if name == INPUT_IDS and has_pieces:
             yield name, Text(cell.remark, "dim")
             for index, piece in enumerate(cell.pieces):
-                yield "", clip(Cell((piece,)), 2)
+                text = _from_answer(cell.stretches[index]) if cell.stretches[index:] else piece
+                yield "", clip(Cell((text,)), 2)
                 for own in (origins[column][index:] for column in by_piece):
                     is_last = index == len(cell.pieces) - 1  # It may stand for many more pieces.
                     yield "", _origins(own if is_last else own[:1], "from ")
@@ -55,6 +57,14 @@ def _values(
             yield name, _origins(origins[name] if name in by_piece else [origins[name]])
         elif name not in origins:
             yield name, clip(cell, 3)
+
+
+def _from_answer(stretches: Sequence[Stretch]) -> str:
+    """Chats mostly start alike, so keep only the end of the text before the first answer."""
+    texts = [text.join(TRAINED_MARKS) if is_trained else text for is_trained, text in stretches]
+    if texts[1:] and not stretches[0][0] and len(texts[0]) > PROMPT_CHARACTERS:
+        texts[0] = f"…{texts[0][-PROMPT_CHARACTERS:]}"
+    return "".join(texts)
 
 
 def _origins(origins: list[Any], start: str = "") -> Text:

@@ -97,17 +97,21 @@ def _brief(
     others = [fold for fold in folds if fold.shown.severity != "note"]
     notes = [fold for fold in folds if fold.shown.severity == "note"]
     bare = [replace(fold, shown=replace(fold.shown, fix="")) for fold in notes]
-    fullest, *shorter = reports
-    ways = [(fullest, notes), *((report, bare) for report in (fullest, *shorter))]
-    ways += [(shorter[-1], bare[:count]) for count in reversed(range(len(bare)))]
-    for report, kept in ways:
-        shown = [*kept, *others]
-        lines: list[RenderableType] = [*_findings(shown, _width(out))]
-        lines += _hint(folds, "--verbose lists", len(shown))
+
+    def lines_of(shown: Sequence[Fold]) -> list[RenderableType]:
+        return [*_findings(shown, _width(out)), *_hint(folds, "--verbose lists", len(shown))]
+
+    def is_short(report: Sequence[RenderableType], shown: Sequence[Fold]) -> bool:
         # A screen that is too short for all of it also gets a line that says what is above.
-        if _height(out, [*report, _GAP, *lines, _GAP, *ending]) < MOST_LINES - 1:
+        return _height(out, [*report, _GAP, *lines_of(shown), _GAP, *ending]) < MOST_LINES - 1
+
+    fullest, *shorter = reports
+    for report, kept in [(fullest, notes), *((each, bare) for each in (fullest, *shorter))]:
+        if is_short(report, [*kept, *others]):
             break
-    return report, lines
+    while kept and not is_short(report, kept):  # No note makes way for a warning.
+        kept = kept[:-1]
+    return report, lines_of([*kept, *others])
 
 
 def _shortened(report: Iterable[RenderableType], most: int) -> list[RenderableType]:
