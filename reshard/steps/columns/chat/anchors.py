@@ -7,12 +7,20 @@ anchors get one more try, further inside the texts.
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import xxhash
 
 from reshard.steps.columns.chat import forms
-from reshard.steps.columns.chat.forms import ASSISTANT, BadChat, Chat, Message, with_texts
+from reshard.steps.columns.chat.forms import (
+    ASSISTANT,
+    BadChat,
+    Chat,
+    Message,
+    with_function,
+    with_texts,
+)
 from reshard.steps.columns.chat.sandbox import Renderer
 
 # No text holds this by chance, and as plain letters and digits it passes through any escaping.
@@ -44,7 +52,8 @@ class Anchors:
         self._parts: list[tuple[int, str]] = []  # The index of a message, and the kind of part.
         self._found: set[int] = set()
         messages = [self._message(*each) for each in enumerate(chat.messages)]
-        self._chat = Chat(messages, chat.tools and [*map(self._tool, chat.tools)])
+        tools = chat.tools and [with_function(tool, self._tool) for tool in chat.tools]
+        self._chat = Chat(messages, tools)
         self.runs: list[Extent] = []  # Each reaches from one anchor to another.
 
     def locate(self, renderer: Renderer, text: str) -> bool:
@@ -85,11 +94,9 @@ class Anchors:
         return True
 
     def _tool(self, tool: Message) -> Message:
-        if isinstance(tool.get("function"), dict):
-            return tool | {"function": self._tool(tool["function"])}
         if not isinstance(tool.get("name"), str):
             return tool
-        return tool | {"name": tool["name"] + self._new(-1, _TOOL)}
+        return tool | {"name": tool["name"] + self._new_anchor(-1, _TOOL)}
 
     def _message(self, index: int, given: Message) -> Message:
         message, content = dict(given), given.get("content")
@@ -109,26 +116,25 @@ class Anchors:
             anchored = self._text(thought, index, _THOUGHT)
             message |= {key: anchored for key in forms.REASONING if given.get(key) == thought}
         if calls:
-            message["tool_calls"] = [self._call(call, index) for call in calls]
+            anchor = partial(self._call, index=index)
+            message["tool_calls"] = [with_function(call, anchor) for call in calls]
         return message
 
     def _call(self, call: Message, index: int) -> Message:
-        if isinstance(call.get("function"), dict):
-            return call | {"function": self._call(call["function"], index)}
         if not isinstance(call.get("name"), str):
             raise BadChat("a tool call has no `name`")
-        call = call | {"name": call["name"] + self._new(index, _CALL)}
+        call = call | {"name": call["name"] + self._new_anchor(index, _CALL)}
         if call.get("arguments") and call["arguments"] != "{}":
             call["arguments"] = self._data(call["arguments"], index, _ARGUMENTS)
         return call
 
     def _data(self, value: Any, index: int, kind: str) -> Any:
         """Give one anchor to all the texts of a JSON value, and to its keys if it may."""
-        anchor, count = self._new(index, kind), 0
+        anchor, count = self._new_anchor(index, kind), 0
 
         def anchored(text: str) -> str:
             nonlocal count
-            own = self._between(text, anchor) if text.strip() else text
+            own = self._enclosed(text, anchor) if text.strip() else text
             count += own != text
             return own
 
@@ -138,12 +144,12 @@ class Anchors:
         return value
 
     def _text(self, text: str, index: int, kind: str) -> str:
-        anchored = self._between(text, self._new(index, kind))
+        anchored = self._enclosed(text, self._new_anchor(index, kind))
         if anchored is text:
             self._parts.pop()
         return anchored
 
-    def _between(self, text: str, anchor: str) -> str:
+    def _enclosed(self, text: str, anchor: str) -> str:
         """Put the anchors inside the white space at both ends, which templates often trim."""
         if self._avoids_markup:
             leading, trailing = _LEADING.match(text), _TRAILING.search(text, max(0, len(text) - 99))
@@ -157,7 +163,7 @@ class Anchors:
             stop = start + len(core)
         return f"{text[:start]}{anchor}{text[start:stop]}{anchor}{text[stop:]}"
 
-    def _new(self, index: int, kind: str) -> str:
+    def _new_anchor(self, index: int, kind: str) -> str:
         self._parts.append((index, kind))
         return f"{RARE}{len(self._parts) - 1}a"
 

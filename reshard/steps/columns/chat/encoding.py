@@ -68,21 +68,21 @@ class ChatEncoding:
             cuts = [edge for span in chat.spans for edge in span]
             try:
                 if spelling[own[0] : own[-1]] == chat.text.encode():
-                    yield ids, _by_bytes(chat.text, cuts, own)
+                    yield ids, _edges_by_bytes(chat.text, cuts, own)
                 else:
-                    whole = self._completed(chat.text, ids, encode)
-                    yield whole, self._counted(chat.text, cuts, whole, encode)
+                    whole = self._with_typed_tokens(chat.text, ids, encode)
+                    yield whole, self._edges_by_counting(chat.text, cuts, whole, encode)
             except BadChat as error:
                 yield error
 
-    def _counted(self, text: str, cuts: list[int], ids: Ids, encode: Encode) -> list[int]:
+    def _edges_by_counting(self, text: str, cuts: list[int], ids: Ids, encode: Encode) -> list[int]:
         """Count the tokens from cut to cut, for a text that the tokens do not spell exactly."""
         texts = []
         for start, stop in zip([0, *cuts], [*cuts, len(text)], strict=True):
             earlier = max(0, start - _CONTEXT)
             texts += [text[earlier:start], text[earlier:stop]]
         firsts, count, edges = encode([*map(_before_typed, texts)]), 0, []
-        found = [self._completed(*each, encode) for each in zip(texts, firsts, strict=True)]
+        found = [self._with_typed_tokens(*each, encode) for each in zip(texts, firsts, strict=True)]
         for number, (context, piece) in enumerate(zip(found[::2], found[1::2], strict=True)):
             count += len(piece) - len(context)
             # The tokens just before a cut may have merged with what follows it in the whole text.
@@ -97,7 +97,7 @@ class ChatEncoding:
             raise BadChat("reshard cannot tell which tokens belong to an answer")
         return edges[:-1]
 
-    def _completed(self, text: str, first: Ids, encode: Encode) -> Ids:
+    def _with_typed_tokens(self, text: str, first: Ids, encode: Encode) -> Ids:
         """Add the ids from the first typed control token on, as Transformers makes them."""
         if TYPED not in text:
             return first
@@ -138,7 +138,7 @@ def rendering_for(outline: Outline, template: ChatTemplate, train_on: str) -> Ch
     raise UsageError(message, "Give another one with --chat-template FILE.", code="chat-template")
 
 
-def _by_bytes(text: str, cuts: list[int], starts: Ids) -> list[int]:
+def _edges_by_bytes(text: str, cuts: list[int], starts: Ids) -> list[int]:
     """Find the edges, given the byte at which each token starts."""
     if not text.isascii():
         cuts = [*accumulate(len(text[a:b].encode()) for a, b in pairwise([0, *cuts]))]

@@ -175,10 +175,15 @@ def _from_sharegpt(turn: Message) -> Message:
     return {key: value for key, value in message.items() if value is not None}
 
 
+def with_function(item: Message, change: Callable[[Message], Message]) -> Message:
+    """Change the function of a tool or a call, which is under `function` or is the item itself."""
+    if isinstance(item.get("function"), dict):
+        return item | {"function": change(item["function"])}
+    return change(item)
+
+
 def with_parsed_arguments(call: Message) -> Message:
-    """Return a tool call whose arguments are an object, if they were JSON text, as OpenAI's are."""
-    if isinstance(call.get("function"), dict):
-        return call | {"function": with_parsed_arguments(call["function"])}
+    """Return a call whose arguments are an object, if they were JSON text, as OpenAI's are."""
     if not isinstance(text := call.get("arguments"), str):
         return call
     return call | {"arguments": _parsed(text or "{}", "a tool call's `arguments`")}

@@ -1,4 +1,4 @@
-"""The step of `--chat`, and the one that asks for that flag where rows are conversations."""
+"""The step of `--chat`, which turns conversations into `input_ids` and `labels`."""
 
 import re
 from collections import Counter
@@ -28,6 +28,7 @@ from reshard.model.units import counted, listed
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.forms import FORMS, PLAIN, BadChat
+from reshard.steps.columns.chat.missing_flag import AskForChat
 from reshard.steps.columns.tokenizer.libraries import Encode, Failure, Ids, Outline
 
 if TYPE_CHECKING:
@@ -239,28 +240,6 @@ class TokenizeChats(tokenize.Tokenize):
         rows = replace(rows, batch=rows.batch.drop_columns(list(self.kinds.columns)))
         rows = rows.with_column(INPUT_IDS, results.field("ids")).with_column(LABELS, lists)
         return rows.only(is_good)
-
-
-@dataclass(frozen=True)
-class AskForChat(Step):
-    """Without `--chat`, conversations are tokenized only as a text that the user has chosen."""
-
-    def prepare(self, data: Dataset) -> StepResult:
-        options, columns = data.options, data.columns.columns
-        text = columns.get(Columns(options).resolve(options.text_column, columns))
-        owners = [options, *map(options.of_source, options.sources)]
-        is_made = any(own.map or options.text_column in dict(own.add) for own in owners)
-        is_chosen = is_made or options.text_column != Options.text_column
-        found = forms.forms_among(data.output if text else data.columns)
-        if found and not (text and is_chosen and not text.item):
-            names = " and ".join(f"`{name}`" for name in FORMS[found[0]][0])
-            other = f" To tokenize only `{options.text_column}`, choose it with --columns."
-            raise UsageError(
-                f"The rows hold conversations in {names}, which need the model's chat template.",
-                "Add --chat." + (other if text and not text.item else ""),
-                code="needs-chat",
-            )
-        return StepResult()
 
 
 def _refuse_media(output: DataType) -> None:

@@ -65,7 +65,9 @@ class TurnFormat:
             return ""
 
     def fitted_calls(self, calls: list[Message]) -> list[Message]:
-        return [*map(forms.with_parsed_arguments, calls)] if self._needs_objects else calls
+        if not self._needs_objects:
+            return calls
+        return [forms.with_function(call, forms.with_parsed_arguments) for call in calls]
 
     def _learn_contents(self) -> None:
         """Find the roles whose content may be a text, and those that take a list of parts."""
