@@ -52,13 +52,16 @@ class JoinSources(ColumnStep):
 
     columns: DataType
     names: dict[str, dict[str, str]]  # For each source, its own name for each column that it has.
+    is_for_chat: bool = False
 
     def compute(self, rows: Rows, context: Context) -> Rows:
         own, columns = self.names[rows.file.source], {}
+        # A chat template would print the nulls with which a typed file pads its tool calls.
+        is_padded = self.is_for_chat and not rows.file.format.startswith("json")
         for name, kind in self.columns.fields:
             values = rows.batch.column(own[name]) if name in own else pa.nulls(len(rows))
             try:
-                columns[name] = with_type(values, kind)
+                columns[name] = with_type(values, kind, is_padded and bool(kind.item))
             except pa.ArrowInvalid as error:
                 path = storage.show(rows.file.path)
                 message = (
@@ -204,7 +207,7 @@ def _join_step(parts: dict[str, Catalog], options: Options, findings: list[Findi
         for name in (name for name in given if name not in real):
             raise unknown_column(flag, name, real)
     findings += _differences(parts, struct(types), names, options)
-    return JoinSources(struct(types), names)
+    return JoinSources(struct(types), names, options.chat)
 
 
 def _merged(one: DataType, other: DataType, name: str, sources: tuple[str, str]) -> DataType:

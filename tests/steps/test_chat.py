@@ -428,11 +428,13 @@ def test_calls_in_parquet_gain_no_null_on_their_way_through_a_function(convert, 
     assert not any("null" in text for text in marked())
 
 
-def test_calls_in_parquet_gain_no_null_in_a_mix(tmp_path, convert, marked):
+@pytest.mark.parametrize("own", [{}, {"where": "1 = 1"}])
+def test_calls_in_parquet_gain_no_null_in_a_mix(tmp_path, convert, marked, own):
     calls = [call("f", 1, a=1), call("f", 2, b=2)]
     rows = [{"messages": [ASK, said("assistant", "", tool_calls=[each])]} for each in calls]
     names = ("a.parquet", "b.jsonl")
     sources = {name[0]: {"path": str(write_rows(tmp_path / name, rows))} for name in names}
+    sources["a"] |= own
     (tmp_path / "job.yaml").write_text(json.dumps({"sources": sources}))
     convert(None, spec=tmp_path / "job.yaml")
     arguments = sorted(text.split('"arguments": ')[1] for text in marked())
