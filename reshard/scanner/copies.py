@@ -76,8 +76,9 @@ def _chosen(
 
     A resumed job makes the same choice, whatever its --jobs, so that it finds its results again.
     """
-    total = sum(map(_text_bytes, files))
-    if total < BATCH_BYTES or not any(_gains(file, 0) for file in files):
+    if (total := sum(map(_text_bytes, files))) < BATCH_BYTES:
+        return []
+    if not any(file.seems_compressed or storage.is_remote(file.path) for file in files):
         return []
     entry = cache.small_entry("decode", [(file.name, file.size) for file in files], files)
     if receipt := cache.find("decode", [entry])[0]:
@@ -97,9 +98,10 @@ def _gains(file: SourceFile, share: int) -> bool:
     record, size = suggested_format(file.name), _text_bytes(file)
     if not (record and record.is_text) or file.scan_limit or file.lost or file.media:
         return False
-    if size > max(share, PART_BYTES):
-        return file.seems_compressed  # Several tasks can fetch a plain file side by side.
-    return size >= BATCH_BYTES and storage.is_remote(file.path)
+    if file.seems_compressed and size > max(share, PART_BYTES):
+        return True
+    # All workers fetch a larger plain file twice in the time that one takes to fetch it once.
+    return BATCH_BYTES <= size <= max(2 * share, PART_BYTES) and storage.is_remote(file.path)
 
 
 def _text_bytes(file: SourceFile) -> int:

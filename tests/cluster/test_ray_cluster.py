@@ -153,7 +153,8 @@ def test_a_cache_in_a_bucket_serves_a_cluster(cluster, bucket, tmp_path):
             document, _ = ended(job)
         assert hashes(document) == whole.local_hashes()
         computed = [each["computed_rows"] for each in document["reuse"]]
-        assert len(computed) == 4 and not any(computed) if is_warm else all(computed)
+        assert len(computed) == 6, document["reuse"]
+        assert not any(computed) if is_warm else all(computed), document["reuse"]
 
 
 def test_a_cluster_that_has_lost_every_node_does_not_hang(cluster, tmp_path):

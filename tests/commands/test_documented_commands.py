@@ -85,7 +85,7 @@ def write_chats(folder):
         for n in range(600)
     ]
     write_rows(folder / "chats.jsonl", [{"messages": messages} for messages in turns])
-    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
     (folder / "bpe/chat_template.jinja").write_text(template)
 
 
