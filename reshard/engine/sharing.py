@@ -51,7 +51,7 @@ def by_blocks(files: dict[int, SourceFile], size: int | None = None) -> list[Sha
 
 def costly_task_bytes(files: Sequence[SourceFile]) -> int:
     total = sum(file.bytes for file in files)
-    return max(1, min(total // COSTLY_TASKS, slices.task_bytes(total) // 2))
+    return max(1, min(total // COSTLY_TASKS, slices.task_bytes(total) // 4))
 
 
 def is_hard_to_divide(file: SourceFile, task_bytes: int) -> bool:

@@ -65,29 +65,34 @@ def runs_of_lines(pieces: Iterable[bytes], limit: int, offset: int = 0) -> Itera
 
     No line may have more than `limit` bytes.
     """
-    held = bytearray()
-
-    def take() -> Iterator[bytes]:
-        if end := after_last_line(held):
-            lines = bytes(memoryview(held)[:end])
-            del held[:end]
-            yield lines
-
+    held: list[bytes] = []
     try:
         for piece, is_edge in streams.aligned(pieces, offset, FIRST_RUN_BYTES):
-            held += piece
+            held.append(piece)
             if is_edge:
-                yield from take()
-                if len(held) > limit:
+                yield from _take_lines(held)
+                if sum(map(len, held)) > limit:
                     raise LineTooLong(limit)
     except streams.CutShort:  # The lines before the damage are good.
-        yield from take()
+        yield from _take_lines(held)
         raise
-    if held:
-        yield bytes(held)
+    if text := b"".join(held):
+        yield text
 
 
-def after_last_line(text: bytes | bytearray) -> int:
+def _take_lines(pieces: list[bytes]) -> Iterator[bytes]:
+    """Remove the whole lines from the start of the pieces, and yield them if there are any."""
+    for index in reversed(range(len(pieces))):
+        piece = pieces[index]
+        has_lone_return = piece.endswith(b"\r") and any(pieces[index + 1 :])
+        if end := len(piece) if has_lone_return else after_last_line(piece):
+            lines = b"".join([*pieces[:index], memoryview(piece)[:end]])
+            pieces[: index + 1] = [piece[end:]]
+            yield lines
+            return
+
+
+def after_last_line(text: bytes) -> int:
     """Return 0 if no line ends in the text. A final CR may be half of a CRLF, so it ends none."""
     end = text.rfind(b"\n") + 1
     return max(end, text.rfind(b"\r", end, len(text) - 1) + 1)

@@ -20,7 +20,7 @@ FilePart = tuple[int, SourceFile]  # A file's position in its split, and the fil
 
 def task_bytes(total: int) -> int:
     """Return a task's share of so many bytes. As a power of two, it rarely moves with a file."""
-    return min(max(1 << (total // 512).bit_length(), 32 * MIB), 128 * MIB)
+    return min(max(1 << (total // 512).bit_length(), 64 * MIB), 128 * MIB)
 
 
 def _bytes_in(block: Block) -> int:

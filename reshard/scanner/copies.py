@@ -2,7 +2,7 @@
 
 Only this is serial for a stream. A copy only saves time: the blocks, and so the shards, are the
 same without it. Writing one can cost more than decompressing again, so only those files get one
-that are too large for one task, or that would be fetched again.
+that are too large for two tasks, or that would be fetched again.
 """
 
 import errno
@@ -98,10 +98,10 @@ def _gains(file: SourceFile, share: int) -> bool:
     record, size = suggested_format(file.name), _text_bytes(file)
     if not (record and record.is_text) or file.scan_limit or file.lost or file.media:
         return False
-    if file.seems_compressed and size > max(share, PART_BYTES):
-        return True
-    # All workers fetch a larger plain file twice in the time that one takes to fetch it once.
-    return BATCH_BYTES <= size <= max(2 * share, PART_BYTES) and storage.is_remote(file.path)
+    # Two workers read a file twice in about the time that one takes to copy it.
+    if size > max(2 * share, PART_BYTES):
+        return file.seems_compressed  # Many can fetch a plain file side by side.
+    return size >= BATCH_BYTES and storage.is_remote(file.path)
 
 
 def _text_bytes(file: SourceFile) -> int:

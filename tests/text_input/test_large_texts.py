@@ -222,8 +222,8 @@ def test_damage_deep_in_a_stream_is_reported(tmp_path, out, fault):
 def test_a_killed_job_with_a_copy_resumes(tmp_path, out, step):
     source = write_rows(tmp_path / "a.jsonl.zst", documents(25_000, size=4000))
     words = ["convert", source, "--target-gpus", 4]
-    jobs.run(*words, "-o", out, "--jobs", 2, status=-9, faults=[jobs.fault("kill-all", step, 2)])
+    jobs.run(*words, "-o", out, "--jobs", 3, status=-9, faults=[jobs.fault("kill-all", step, 2)])
     assert list(out.rglob("segments/*"))
-    jobs.run(*words, "-o", out, "--jobs", 2)
+    jobs.run(*words, "-o", out, "--jobs", 3)
     jobs.run(*words, "-o", tmp_path / "streamed", "--jobs", 1)
     assert published(out) == published(tmp_path / "streamed")

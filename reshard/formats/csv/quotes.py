@@ -18,9 +18,14 @@ def look_like_rows(text: bytes, table: Table) -> bool:
     a space is taken for prose.
     """
     delimiter = b",(?! )" if table.delimiter == "," else re.escape(table.delimiter.encode())
-    lines = [re.split(delimiter, line) for line in text.splitlines()[:SAMPLE_LINES] if line]
+    split, sign = re.compile(delimiter).split, table.delimiter.encode()
+    lines = [line for line in text.splitlines()[:SAMPLE_LINES] if line]
     widths = range(2 if table.pads_rows else len(table.names), len(table.names) + 1)
-    rows = [c for c in lines if len(c) in widths and (c[0].isdigit() or not lines[0][0].isdigit())]
+    cells = [split(line) for line in lines if line.count(sign) >= widths.start - 1]
+    is_numbered = bool(cells) and split(lines[0])[0].isdigit()
+    rows = [
+        each for each in cells if len(each) in widths and (each[0].isdigit() or not is_numbered)
+    ]
     return len(lines) > 1 and 4 * len(rows) > 3 * len(lines)
 
 

@@ -93,7 +93,7 @@ def whole_records(table: Table, data: bytes, is_last: bool) -> Records:
     quotes = _positions(data, codes, ord(table.quote)) if table.quote else breaks[:0]
     is_open, has_wrong_quotes = len(quotes) % 2 == 1, False
     if _are_paired(codes, quotes, table) and not (is_last and is_open) and not table.has_escapes:
-        ends = breaks[quotes.searchsorted(breaks) % 2 == 0] + 1
+        ends = _outside_quotes(breaks, quotes, len(data)) + 1
         if not is_open and data[-1] not in b"\r\n":
             ends = np.append(ends, len(data))
     else:
@@ -131,6 +131,18 @@ def last_end(table: Table, data: bytes) -> int:
     open_quotes = 1 if inside and not outside else 0
     ends = breaks[(quotes.searchsorted(breaks) + open_quotes) % 2 == 0]
     return int(ends[-1]) + 1 if len(ends) else 0
+
+
+def _outside_quotes(breaks: Ints, quotes: Ints, size: int) -> Ints:
+    """Return the line breaks between quoted cells. Long texts have far more breaks than cells."""
+    if not len(quotes):
+        return breaks
+    starts = np.append(0, quotes[1::2] + 1)
+    stops = np.append(quotes[0::2], size)[: len(starts)]
+    is_filled = starts < stops  # A doubled quote leaves no room.
+    low, high = breaks.searchsorted(starts[is_filled]), breaks.searchsorted(stops[is_filled])
+    counts = high - low
+    return breaks[np.repeat(high - np.cumsum(counts), counts) + np.arange(counts.sum())]
 
 
 def _longest(data: bytes, edges: Ints, breaks: Ints) -> list[tuple[int, bytes]]:
