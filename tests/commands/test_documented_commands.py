@@ -125,6 +125,7 @@ def test_a_guide_runs_from_top_to_bottom(tmp_path, guide, write, output, columns
         compile(saved.read_text(), saved.name, "exec")
 
 
+@pytest.mark.slow
 def test_a_built_wheel_does_the_main_job_outside_the_checkout(clone, tmp_path, out):
     call(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, cwd=clone)
     (wheel,) = tmp_path.glob("*.whl")

@@ -60,6 +60,7 @@ def test_short_rows_with_many_columns_are_converted_a_few_at_a_time(tmp_path, ou
     assert sum(shard_rows(out)) == 230_001
 
 
+@pytest.mark.slow
 def test_a_giant_nested_row_group_is_never_held_whole(tmp_path, out):
     rows = 600  # Of 1 MiB each, which a dictionary stores once.
     texts = pa.DictionaryArray.from_arrays(np.zeros(rows * 16, np.int32), ["x" * 2**16])

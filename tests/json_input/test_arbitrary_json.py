@@ -67,6 +67,7 @@ def as_loaded(value, feature):
 
 @settings(max_examples=30)
 @given(datasets())
+@pytest.mark.slow
 def test_any_rows_load_unchanged(tmp_path_factory, rows):
     out = folder_of(convert(write(tmp_path_factory.mktemp("json") / "a.jsonl", rows)))
     for streaming in (False, True):

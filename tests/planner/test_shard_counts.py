@@ -46,6 +46,7 @@ def cut(rows, shards, hold=False):
 
 @thorough
 @given(row_sizes, world_sizes, st.integers(1, 3), st.booleans())
+@pytest.mark.slow
 def test_the_count_is_the_smallest_multiple_that_respects_the_cap(sizes, gpus, workers, hold):
     readers = math.lcm(*gpus) * workers
     assume(len(sizes) >= readers)

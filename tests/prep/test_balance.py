@@ -48,6 +48,7 @@ def tokens(out, split="train"):
 @pytest.mark.parametrize(
     ("column", "shuffle"), [("ids", False), ("meta.tokens", False), ("ids", True)]
 )
+@pytest.mark.slow
 def test_totals_are_equal_to_within_one_row(raw, out, column, shuffle):
     options = {"target_gpus": 4, "workers": 3, "balance": column, "shuffle": shuffle}
     target = sum(_LENGTHS) / 12

@@ -127,6 +127,7 @@ sources:
     ],
     ids=["one source", "splits", "mix", "spec"],
 )
+@pytest.mark.slow
 def test_the_cards_command_rebuilds_the_output(tmp_path, out, job):
     for number, name in enumerate(["web", "code", "it's $HOME"]):
         write_rows(tmp_path / name / "a.jsonl", documents(20, 20 * number))

@@ -218,6 +218,7 @@ def test_the_log_is_verified_repaired_replaced_and_never_data(tmp_path, out, cor
         (r"replace .*/shards/", "*.0", True),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_job_keeps_the_work_that_is_whole(
     tmp_path, out, corpus, killed_at, torn, hashes_again
 ):

@@ -95,6 +95,7 @@ def test_ctrl_c_at_any_step_says_how_to_go_on_and_resumes(command, out):
 
 
 @pytest.mark.parametrize("step", ["README.md", "train-00001-of-00002.parquet", "sources.json"])
+@pytest.mark.slow
 def test_another_job_can_replace_one_that_was_killed_in_its_commit(command, out, earlier, step):
     kill = [fault("kill-all", f"driver replace .*{step}")]
     run(*command, faults=kill, status=-signal.SIGKILL)

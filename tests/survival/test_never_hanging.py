@@ -73,6 +73,7 @@ def test_a_workers_exception_reaches_the_user_whole(sample, out):
     assert "\x1b" not in shown
 
 
+@pytest.mark.slow
 def test_a_stalled_task_is_named_and_fails_a_run_that_can_be_resumed(sample, out):
     command = sample.command(out, "--stall-timeout", 4, "--json")
     job = run(*command, faults=[fault("hang", ONE_SHARD)], status=1)
@@ -107,6 +108,7 @@ def test_a_job_that_was_suspended_is_not_stalled(sample, out):
     ("number", "everyone"),
     [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGTERM, True), (signal.SIGHUP, True)],
 )
+@pytest.mark.slow
 def test_a_signal_stops_the_job_without_waiting_for_a_busy_worker(sample, out, number, everyone):
     with Job(*sample.command(out, "--json"), faults=[fault("hang", ONE_SHARD)], cold=True) as job:
         job.wait_for_pause()

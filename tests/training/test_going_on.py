@@ -20,6 +20,7 @@ def rows_of(out, *splits):
     return Counter(json.dumps(row) for name in present for row in read_rows(out, name))
 
 
+@pytest.mark.slow
 def test_three_jobs_in_turn_use_each_packed_row_once(tmp_path):
     write_corpora(tmp_path)
     out, mix = tmp_path / "0", {tmp_path / "web": 3, tmp_path / "code": 1}

@@ -41,6 +41,7 @@ def batches_by_rank(recipe, monkeypatch):
         ("out", ["--batch-size", 10, "--drop-last"], 120, 6),
     ],
 )
+@pytest.mark.slow
 def test_the_printed_recipe_gives_equal_steps_and_no_row_twice(
     tmp_path, monkeypatch, name, flags, rows, steps
 ):

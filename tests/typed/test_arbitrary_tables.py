@@ -99,6 +99,7 @@ def test_any_table_comes_out_unchanged(tmp_path_factory, table, name, batch_rows
 
 @settings(max_examples=40)
 @given(tables())
+@pytest.mark.slow
 def test_any_table_loads_unchanged(tmp_path_factory, table):
     out = folder_of(convert(save(tmp_path_factory.mktemp("table") / "a.arrows", table)))
     for streaming in (False, True):

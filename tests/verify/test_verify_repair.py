@@ -159,6 +159,7 @@ def test_other_values_replace_nothing_whatever_the_versions(older, raw):
     assert inodes(older) == before
 
 
+@pytest.mark.slow
 def test_a_killed_repair_that_records_new_hashes_harms_nothing(older, raw, tmp_path):
     rows, shard = read_rows(older), shard_paths(older)[0]
     shard.unlink()
