@@ -22,7 +22,7 @@ from reshard.runtime import executors
 from reshard.runtime.executors.slurm_logs import cache_folder
 from reshard.runtime.progress import Display
 from reshard.runtime.runner import JobRunner
-from reshard.steps.order import every_step
+from reshard.steps.order import has_costly_steps
 from reshard.storage.failures import explain
 from reshard.writer.shuffle import task_memory
 
@@ -69,9 +69,8 @@ def running(
         runner = JobRunner(executor, width, runtime.stall_timeout, Display(call.actions.progress))
         if runtime.executor != "local":
             read = _named({call.inputs.media_root: "--media-root"}) | (needed or {})
-            is_costly = any(step.is_costly for step in every_step(options))
             spill = runtime.tmp_dir if options.shuffle or work else None
-            spill = space.folder if space and listing and is_costly else spill
+            spill = space.folder if space and listing and has_costly_steps(options) else spill
             written = _named({work: "the output", spill: "--tmp-dir", runtime.cache: "--cache"})
             probe(listing, read, options, runner, written)
         yield runner
@@ -82,7 +81,7 @@ def temporary_folder(call: Call) -> Iterator[Workspace]:
     """Give a command that has no output a place for the results of costly steps."""
     folder = temporary_path(call, "reshard")
     try:
-        is_used = call.runtime.cache or any(step.is_costly for step in every_step(call.options))
+        is_used = call.runtime.cache or has_costly_steps(call.options)
         if is_used and not storage.is_remote(folder):
             os.makedirs(folder, mode=0o700)  # Other users may not read the rows, or replace code.
         yield Workspace(folder, shared=call.runtime.cache)

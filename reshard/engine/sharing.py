@@ -44,8 +44,8 @@ class Share(NamedTuple):
         return f"{first.name} row {start:,} to {last.name} row {end:,}"
 
 
-def by_blocks(files: dict[int, SourceFile], size: int | None = None) -> list[Share]:
-    size = size or slices.task_bytes(sum(file.bytes for file in files.values()))
+def by_blocks(files: dict[int, SourceFile]) -> list[Share]:
+    size = slices.task_bytes(sum(file.bytes for file in files.values()))
     return [Share(dict(parts)) for parts in slices.in_tasks(files.items(), size)]
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rich.table import Table
-from rich.text import Text
 
 from reshard.model.drops import CURATING, DropCount, drop_counts
 from reshard.model.history import StepCount
-from reshard.model.units import printable, show_size
+from reshard.model.units import show_size
 from reshard.reports.overview import percent
+from reshard.reports.tables import plain_table
 
 BRIEF_LINES = 6  # `convert` has room for about so many lines of the table.
 
@@ -32,13 +32,7 @@ def drop_table(steps: Sequence[StepCount], most: int | None = None) -> Iterator[
         headers[3] = "share"
         for line in (headers, *lines):
             del line[1]
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for index, header in enumerate(headers):
-        is_number = index >= len(headers) - 3
-        table.add_column(header, justify="right" if is_number else "left", overflow="fold")
-    for line in lines:
-        table.add_row(*(Text(printable(cell)) for cell in line))
-    yield table
+    yield plain_table(headers, lines, text_columns=len(headers) - 3)
 
 
 def _folded(counts: list[DropCount], most: int) -> list[DropCount]:

@@ -34,6 +34,7 @@ from reshard.reports.records import (
 )
 from reshard.reports.shown import shown
 from reshard.reports.steps import step_sentences
+from reshard.reports.tables import plain_table
 
 MOST_COLUMNS = 30
 
@@ -181,11 +182,11 @@ def _written(
 ) -> Parts:
     """Draw the table of the output's splits, with the tokens and steps of packed rows."""
     if not packing:
-        yield _table(headers, rows)
+        yield plain_table(headers, rows)
         return
     cells = ["" if count is None else f"{count:,}" for count in tokens]
     rows = [[*row[:2], cell, *row[2:]] for row, cell in zip(rows, cells, strict=True)]
-    yield _table([*headers[:2], "tokens", *headers[2:]], rows)
+    yield plain_table([*headers[:2], "tokens", *headers[2:]], rows)
     up_to = "up to " if packing.method == "best-fit" else ""
     if packing.tokens:
         fill = f", {packing.fill:.2%} full" if up_to else ""
@@ -230,7 +231,7 @@ def _sources(splits: dict[str, ScannedSplit], rule: str) -> Parts:
         for name, s in splits.items()
     ]
     if rows:
-        yield _table(["split", "rows", "files", "on disk", "uncompressed"], rows)
+        yield plain_table(["split", "rows", "files", "on disk", "uncompressed"], rows)
         yield Text(printable(rule_in_words(rule)), "dim")
 
 
@@ -248,7 +249,7 @@ def _omissions(result: JobReport) -> Parts:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
     if result.reuse:
         cells = [[r.step, f"{r.reused_rows:,}", f"{r.computed_rows:,}"] for r in result.reuse]
-        yield from (_GAP, _table(["cache", "rows reused", "rows computed"], cells))
+        yield from (_GAP, plain_table(["cache", "rows reused", "rows computed"], cells))
 
 
 def _cache(result: CacheReport) -> Parts:
@@ -261,7 +262,7 @@ def _cache(result: CacheReport) -> Parts:
         for each in result.steps
     ]
     if rows:
-        yield _table(["source", "step", "entries", "size", "last use"], rows)
+        yield plain_table(["source", "step", "entries", "size", "last use"], rows)
 
 
 def _day(seconds: int | None) -> str:
@@ -279,15 +280,6 @@ def _schema(schema: dict[str, str]) -> Parts:
     yield table
     if len(schema) > MOST_COLUMNS:
         yield Text(f"and {len(schema) - MOST_COLUMNS:,} more, which --json lists", "dim")
-
-
-def _table(headers: list[str], rows: list[list[str]]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for index, header in enumerate(headers):
-        table.add_column(header, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
 
 
 def _rows(counts: list[int]) -> str:

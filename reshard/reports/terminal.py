@@ -59,12 +59,14 @@ def show(
 
     if summaries.is_script(result):  # Findings would spoil the file that it is saved to.
         notices = _console(sys.stderr)
-    report, recipe, ending = list(summaries.report(result)), [], []
-    if isinstance(result, records.ConvertReport) and verbose:
-        recipe = list(summaries.recipe(result))
-    elif isinstance(result, records.ConvertReport):
+    recipe, ending = list[RenderableType](), list[RenderableType]()
+    if isinstance(result, records.ConvertReport) and not verbose:
         ending = list(summaries.next_command(result))
         report, lines = _brief(out, summaries.brief_reports(result), folds, ending)
+    else:
+        report = list(summaries.report(result))
+        if isinstance(result, records.ConvertReport):
+            recipe = list(summaries.recipe(result))
     tally = [*_tally(findings, bool(recipe)), *ending]
     if not is_chosen and not _fits(out, [*_outcome(report), *tally]):
         shorter = (

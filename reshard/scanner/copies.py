@@ -55,9 +55,9 @@ def with_copies(
     work, copied = cache.folders.work, list(files)
     if not work or cache.folders.shared or storage.is_remote(work):
         return copied
-    tasks = {}
+    tasks, reading = {}, for_reading(options)
     for index, most_bytes in _chosen(files, work, cache, shares):
-        file, reading = files[index], for_reading(options)
+        file = files[index]
         entry = cache.own_entry(["copy", file, reading])
         request = CopyTask(file, reading, entry, most_bytes)
         tasks[index] = task(write_copy, request, file.name, file.size, entry=entry)

@@ -104,6 +104,10 @@ def every_step(options: Options) -> list[Step]:
     return [step for each in (*own, options) for step in steps_for(each)]
 
 
+def has_costly_steps(options: Options) -> bool:
+    return any(step.is_costly for step in every_step(options))
+
+
 def identified(options: Options, inputs: Inputs) -> Options:
     """Return the options with the names and hashes of what the steps take from outside."""
     for kind in ORDER:
@@ -153,7 +157,7 @@ def prepared_catalog(
 
 def _shares(options: Options, space: Workspace, runner: Runner) -> int:
     """Return how many tasks will share the rows after the scan, or 0 if they may not be read."""
-    if any(step.is_costly for step in every_step(options)):
+    if has_costly_steps(options):
         return max(COSTLY_TASKS, runner.width)
     return runner.width if space.is_for_output else 0
 
