@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from itertools import count
 from typing import Any
@@ -18,6 +18,7 @@ from reshard.model import serial, shell
 from reshard.model.actions import Actions
 from reshard.model.declarations import Option, declared_in
 from reshard.model.formats import without_data_suffixes
+from reshard.model.frozen import frozen
 from reshard.model.in_memory import PLACE, InMemory, is_spooled
 from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettings, options_of
 from reshard.model.record import option_changes, summary
@@ -28,7 +29,7 @@ from reshard.steps.select.curation_settings import check_curation
 CACHE_VARIABLE = "RESHARD_CACHE"
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """The checked arguments of one call of a command."""
 

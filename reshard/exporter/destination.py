@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from reshard import storage
 from reshard.errors import OutputError, UsageError
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.manifest import WORK
 from reshard.model.units import listed
 from reshard.output.folder import OutputFolder
@@ -19,7 +19,7 @@ _STAGING = f"{WORK}/export"
 _CLAIM = f"{WORK}/export-files.json"  # It lists our files while there is no record.
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportedSplit:
     documents: int
     tokens: int
@@ -27,7 +27,7 @@ class ExportedSplit:
     files: dict[str, str]  # The XXH3-128 hash of each file, by its path in the export.
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportRecord:
     format: str
     id_type: str

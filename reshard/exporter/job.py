@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from reshard import storage
 from reshard.errors import DataError, Finding, UsageError
 from reshard.exporter.destination import ExportedSplit, ExportRecord
 from reshard.exporter.parts import PartTask, WrittenPart, write_part
 from reshard.exporter.trainers import PART, TRAINERS, Trainer
+from reshard.model.frozen import frozen
 from reshard.model.loading import training_split
 from reshard.model.manifest import Manifest
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
@@ -23,7 +24,7 @@ _PARTS, _SMALLEST_PART, _LARGEST_PART = 64, 32 * MIB, 4 * GIB
 _SMALLEST_GUESS = 257  # The ids of an unknown vocabulary never get a single byte each.
 
 
-@dataclass(frozen=True)
+@frozen
 class Export:
     root: str  # The output.
     manifest: Manifest

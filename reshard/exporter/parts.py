@@ -18,6 +18,7 @@ from reshard.columnar.tokens import integers, list_lengths
 from reshard.errors import DataError, OutputError
 from reshard.exporter.trainers import TRAINERS, Documents
 from reshard.formats.parquet.own_shards import read_shard, require_hash
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Shard
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
 from reshard.model.tasks import Report
@@ -28,7 +29,7 @@ from reshard.storage.local import start_sync
 _DOCUMENTS_AT_ONCE = 2**16
 
 
-@dataclass(frozen=True)
+@frozen
 class PartTask:
     root: str  # The output.
     shards: tuple[Shard, ...]

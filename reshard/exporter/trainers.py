@@ -8,7 +8,6 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,12 +17,13 @@ from pyarrow import csv
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.model import loading, shell
+from reshard.model.frozen import frozen
 from reshard.model.token_options import Tokenizer
 
 PART = "part-"  # The name of each file starts with this and a number.
 
 
-@dataclass(frozen=True)
+@frozen
 class Documents:
     """The documents in one file of ids."""
 
@@ -32,7 +32,7 @@ class Documents:
     ends: Callable[[], Iterator[tuple[Ints, Ints]]]  # Yields where some start and end, in tokens.
 
 
-@dataclass(frozen=True)
+@frozen
 class Trainer:
     ids_suffix: ClassVar[str]
 

@@ -1,10 +1,10 @@
 """The options that say what a command does with the data. They never change the shards."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import COMMANDS
+from reshard.model.frozen import frozen
 from reshard.model.headings import (
     CACHE,
     EXPORT,
@@ -18,7 +18,7 @@ from reshard.model.headings import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Actions:
     """What one command does with the data, and how it reports."""
 

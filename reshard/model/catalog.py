@@ -15,6 +15,7 @@ from reshard.model.formats import (
     has_compression_suffix,
     suggested_format,
 )
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput, ListedShard, Reuse, StepCount
 from reshard.model.options import Options
 from reshard.model.origins import Origin
@@ -80,7 +81,7 @@ class Member:
     split: str = ""  # Set where the media that one metadata file names lie in several splits.
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """How a CSV file is laid out."""
 
@@ -93,7 +94,7 @@ class Table:
     pads_rows: bool = False  # Whether a row may leave off its last cells.
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalCopy:
     """The text of a compressed or remote file, as plain UTF-8 that tasks can enter anywhere."""
 
@@ -235,13 +236,13 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.copy.size if self.copy else self.size
 
 
-@dataclass(frozen=True)
+@frozen
 class LeftOut:
     name: str
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class CardFeatures:
     """The Hugging Face features that a dataset card declares for some files."""
 
@@ -250,7 +251,7 @@ class CardFeatures:
     files: tuple[str, ...]  # The names of the files.
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """The files of the sources in reading order, before any is opened."""
 
@@ -267,7 +268,7 @@ class Listing:
     origins: tuple[Origin, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class StepSettings:
     """A step in the form in which it travels to a worker."""
 
@@ -276,7 +277,7 @@ class StepSettings:
     libraries: tuple[str, ...] = ()  # The versions of those that may change its result.
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceReading:
     """How the files of a source that has options of its own are read."""
 
@@ -284,7 +285,7 @@ class SourceReading:
     schemas: Schemas
 
 
-@dataclass(frozen=True)
+@frozen
 class Catalog:
     """The rows that there are, once the sources are scanned and some steps are applied."""
 

@@ -1,12 +1,11 @@
 """The options that say how the text of a file is decoded, and how a CSV file is laid out."""
 
-from dataclasses import dataclass
-
 from reshard.model import option_kinds as kinds
+from reshard.model.frozen import frozen
 from reshard.model.headings import FILES
 
 
-@dataclass(frozen=True)
+@frozen
 class CsvOptions:
     encoding: str | None = FILES(
         None,

@@ -3,18 +3,19 @@
 import json
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from difflib import get_close_matches
 from typing import Any
 
 from reshard.errors import UsageError
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import Resource, recorded_for
+from reshard.model.frozen import frozen
 from reshard.model.headings import CURATION
 from reshard.model.quality_rules import RULE_SETS, THRESHOLDS
 
 
-@dataclass(frozen=True)
+@frozen
 class Benchmark(Resource):
     options: dict[str, Any] = field(default_factory=dict)  # Fields of `Options`, as JSON data.
 
@@ -56,7 +57,7 @@ def _is_between(value: Any, least: float, most: float) -> bool:
     return False
 
 
-@dataclass(frozen=True)
+@frozen
 class CurationOptions:
     language: tuple[str, ...] = CURATION(
         (),

@@ -1,8 +1,9 @@
 """What the declaration of an option holds. The options themselves are in `options.py`."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from typing import Any
 
+from reshard.model.frozen import frozen
 from reshard.model.option_kinds import Kind
 
 EVERY_COMMAND = ("scan", "plan", "convert", "verify")
@@ -11,7 +12,7 @@ READING = ("scan", "plan", "convert")
 PLANNING = ("plan", "convert")
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     kind: Kind
     value: str  # What stands for the value in the help, such as `SIZE`. A switch has none.
@@ -33,7 +34,7 @@ class Option:
         return f"--no-{self.flag[2:]}" if not self.value and self.default is None else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Heading:
     """Calling a heading declares an option under it, as the default of a dataclass's field."""
 
@@ -48,7 +49,7 @@ class Heading:
         return field(default=default, metadata=metadata)
 
 
-@dataclass(frozen=True)
+@frozen
 class Resource:
     """Code or data that a step takes from outside. Only its content identifies it."""
 

@@ -1,15 +1,16 @@
 """How many rows each rule dropped from each source, as a step's entry in the manifest holds it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from reshard.model.frozen import frozen
 from reshard.model.history import StepCount
 
 CURATING = ("language", "quality", "near dedup")  # The steps whose choices are a judgement.
 
 
-@dataclass(frozen=True)
+@frozen
 class DropCount:
     source: str  # It is empty for a job's only source.
     reason: str  # As in the log of dropped rows.
@@ -28,7 +29,7 @@ def drop_counts(steps: Iterable[StepCount]) -> list[DropCount]:
     return [replace(each, of_rows=own[0].of_rows) for own in by_source.values() for each in own]
 
 
-@dataclass(frozen=True)
+@frozen
 class DroppedRow:
     """A line of the log of dropped rows, with the values of the rows that it names."""
 

@@ -1,11 +1,11 @@
 """The options that say which files are data, and what a row of them is."""
 
 import re
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.formats import FORMAT_CHOICES
+from reshard.model.frozen import frozen
 from reshard.model.headings import FILES
 
 
@@ -17,7 +17,7 @@ def _levels(value: Any, flag: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
+@frozen
 class FileOptions:
     include: tuple[str, ...] = FILES((), kinds.texts, "GLOB", "Read only the files that match.")
     exclude: tuple[str, ...] = FILES((), kinds.texts, "GLOB", "Leave out the files that match.")

@@ -1,14 +1,15 @@
 """The formats that can be read: one record for each, which names the module that reads it."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from reshard.model.frozen import frozen
 
 COMPRESSION_SUFFIXES = ("gz", "zst", "zstd", "bz2", "xz")
 MEDIA_FILES, CAPTIONED_MEDIA, WEBDATASET = "media-files", "captioned-media", "webdataset"
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     """What the rest of reshard needs to know of a format without importing its reader."""
 

@@ -1,13 +1,14 @@
 """What an output remembers of the jobs that made its sources, where those were outputs too."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from reshard.model.frozen import frozen
 from reshard.model.packing import Packing
 
 
-@dataclass(frozen=True)
+@frozen
 class StepCount:
     """The rows of all splits that go into a step and come out of it."""
 
@@ -18,7 +19,7 @@ class StepCount:
     figures: dict[str, Any] = field(default_factory=dict)  # Further figures that the step reports.
 
 
-@dataclass(frozen=True)
+@frozen
 class Reuse:
     """How many rows a step took from the cache, and how many it had to work on."""
 
@@ -27,7 +28,7 @@ class Reuse:
     computed_rows: int
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierJob:
     output: str  # The name of the folder that it wrote.
     sources: tuple[str, ...]  # The relative names of the files that it read.
@@ -37,7 +38,7 @@ class EarlierJob:
     has_repeats: bool = False  # Whether a mix had put some of its rows into train more than once.
 
 
-@dataclass(frozen=True)
+@frozen
 class ListedShard:
     """What the manifest of an output says about a shard that is now a source."""
 
@@ -48,7 +49,7 @@ class ListedShard:
     packing: Packing | None
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierOutput:
     """An output that is read as a source."""
 

@@ -5,8 +5,9 @@ The constants are fitted to real workers by benchmarks/loader_memory.py.
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.units import GIB, MIB
 
@@ -30,7 +31,7 @@ _BUFFER_ROWS = 10_000
 _EVALUATED = ("val", "dev", "test", "eval")  # How the names of evaluation splits start.
 
 
-@dataclass(frozen=True)
+@frozen
 class Footprint:
     """What decides the memory that streaming a split takes. Sizes are decoded bytes."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from reshard.errors import VerificationError
 from reshard.model import serial, stored_options
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierJob, ListedShard, StepCount, latest
 from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
 from reshard.model.options import Options
@@ -31,7 +32,7 @@ SHARD_PATH = re.compile(r"data/\w+(\.\w+)*-\d{5,}-of-\d{5,}\.parquet")
 _RESTORE = "Restore it from a copy, or convert again into an empty folder."
 
 
-@dataclass(frozen=True)
+@frozen
 class Shard:
     path: str
     rows: int
@@ -43,14 +44,14 @@ class Shard:
     tokens: int | None = None  # Set where the rows are packed. The read-back counts them.
 
 
-@dataclass(frozen=True)
+@frozen
 class Split:
     rows: int
     shards: tuple[Shard, ...]
     tokens: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceRecord:
     name: str
     split: str

@@ -8,12 +8,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 from reshard.errors import UsageError
 from reshard.model import in_memory
+from reshard.model.frozen import frozen
 from reshard.model.units import KIB, exact_size, parse_size, show_size
 
 Reader = Callable[[Any, str], Any]  # It takes the value, and the flag to name in a message.
@@ -37,7 +37,7 @@ def _words(value: Any) -> list[str]:
     return [str(item) for item in each(value)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """Calling a kind checks a value from Python or the command line, and raises UsageError."""
 

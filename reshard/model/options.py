@@ -7,7 +7,7 @@ follow from these declarations. After changing one, run `make keywords`, which t
 import json
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
@@ -25,6 +25,7 @@ from reshard.model.declarations import (
     recorded_for,
 )
 from reshard.model.file_options import FileOptions
+from reshard.model.frozen import frozen
 from reshard.model.headings import (
     BAD_ROWS,
     CONTINUING,
@@ -44,7 +45,7 @@ from reshard.model.token_options import TokenOptions
 from reshard.model.units import MIB
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """A file, folder, glob or URL as the user typed it. `split` is set by `--split`."""
 
@@ -54,7 +55,7 @@ class Source:
     content_hash: str | None = None  # It is set where the location is a spool of data in memory.
 
 
-@dataclass(frozen=True)
+@frozen
 class Inputs:
     """Where the data lies. This never goes into a manifest."""
 
@@ -149,7 +150,7 @@ class Inputs:
         return replace(own, media_root=own.media_root or self.media_root)
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceSettings:
     """What `--mix` or a spec says of one source, apart from where it lies."""
 
@@ -164,7 +165,7 @@ class SourceSettings:
         return f"{self.name}{weight}" + (f" {json.dumps(own, sort_keys=True)}" if own else "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What the steps need from the readers. It follows from their declarations."""
 
@@ -176,7 +177,7 @@ class Needs:
     named_media: str = ""  # The feature, such as Image, of the files that a metadata file names.
 
 
-@dataclass(frozen=True)
+@frozen
 class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptions):
     """Everything that decides the output's bytes. The manifest records it."""
 
@@ -359,7 +360,7 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
         return self.world * self.workers
 
 
-@dataclass(frozen=True)
+@frozen
 class Runtime:
     """Where and how fast the work runs. It never changes the output's bytes."""
 

@@ -1,10 +1,10 @@
 """The options that mix and shuffle rows, and divide them among splits and shards."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import Resource, recorded_for
+from reshard.model.frozen import frozen
 from reshard.model.headings import (
     CONTINUING,
     MIXING,
@@ -12,14 +12,14 @@ from reshard.model.headings import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierStage(Resource):
     """An output whose documents are left out."""
 
     columns: tuple[str, ...]  # Those that hold its origins.
 
 
-@dataclass(frozen=True)
+@frozen
 class OrderOptions:
     mix_by: Literal["rows", "bytes", "tokens"] | None = MIXING(
         None,

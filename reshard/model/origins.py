@@ -1,9 +1,9 @@
 """What a manifest records of each source as a whole, for the card."""
 
-from dataclasses import dataclass
+from reshard.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Credit:
     """What a source's dataset card says about its name and its terms of use."""
 
@@ -15,7 +15,7 @@ class Credit:
     citation: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     # The start of its files' names. It is empty for a job's only source, which may lie anywhere.
     name: str

@@ -1,7 +1,8 @@
 """What is recorded about rows that hold packed tokens."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from reshard.model.frozen import frozen
 
 INPUT_IDS = "input_ids"
 SEQ_LENGTHS = "seq_lengths"  # The lengths of the pieces of documents that make up a row.
@@ -15,7 +16,7 @@ LOSS_MASKS = (
 LONGEST_ROW = 2**24  # It counts tokens. Rows are assembled in memory, with 32-bit offsets.
 
 
-@dataclass(frozen=True)
+@frozen
 class Packing:
     length: int  # The most tokens in a row. With `concat`, only a short piece has fewer.
     method: Literal["concat", "best-fit"]

@@ -1,15 +1,14 @@
 """Which rows go to which shard."""
 
-from dataclasses import dataclass
-
 from reshard.errors import Finding
 from reshard.model.catalog import Catalog
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 
 REMAINDER = "train_remainder"
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardPlan:
     """A range of a split's rows in output order, or of their running weight if it is balanced.
 
@@ -22,7 +21,7 @@ class ShardPlan:
     bytes: int  # Estimated decoded size.
 
 
-@dataclass(frozen=True)
+@frozen
 class SplitPlan:
     source: str  # The catalog's split that the ranges refer to: train for train_remainder.
     rows: int
@@ -30,7 +29,7 @@ class SplitPlan:
     balanced: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     options: Options
     catalog: Catalog

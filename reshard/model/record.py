@@ -1,18 +1,19 @@
 """What makes two runs the same job, and how to say what differs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Protocol
 
 from reshard.model import serial
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.declarations import declared_in
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.stamps import is_same_version, marks_of, stamp_of
 from reshard.model.units import listed
 
 
-@dataclass(frozen=True)
+@frozen
 class Stamp:
     name: str
     split: str
@@ -20,7 +21,7 @@ class Stamp:
     stamp: str  # It has a hash of each mark of the file's own stamp, such as its ETag.
 
 
-@dataclass(frozen=True)
+@frozen
 class JobRecord:
     options: Options
     versions: dict[str, str]

@@ -1,11 +1,12 @@
 """The types that an output can hold: those that survive both Parquet and `load_dataset`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import msgspec
 
+from reshard.model.frozen import frozen
 from reshard.model.units import MIB, listed
 
 MAX_COLUMNS = 10_000
@@ -104,7 +105,7 @@ def child_path(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-@dataclass(frozen=True)
+@frozen
 class Parsing:
     """How to parse the files of a format that declares no types, such as JSON."""
 
@@ -114,7 +115,7 @@ class Parsing:
     usual_scalars: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Schemas:
     """The columns as they are parsed, as they are read and as they are written."""
 

@@ -1,17 +1,18 @@
 """All that a task needs in order to turn blocks into the rows of one split."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 
 from reshard.model.catalog import Catalog, SourceFile, SourceReading, StepSettings
 from reshard.model.columns import Columns
 from reshard.model.csv_options import CsvOptions
+from reshard.model.frozen import frozen
 from reshard.model.loading import likely_cap
 from reshard.model.options import Options
 from reshard.model.schema import Schemas
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     options: Options
     schemas: Schemas

@@ -1,16 +1,16 @@
 """The options that turn text into tokens, and pack those into rows."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.declarations import PLANNING, Resource, recorded_for
+from reshard.model.frozen import frozen
 from reshard.model.headings import (
     TOKENS,
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Tokenizer(Resource):
     """A tokenizer.json, with the end-of-sequence token that is appended to each document."""
 
@@ -23,7 +23,7 @@ class Tokenizer(Resource):
         return f"{self.name} (hash {self.xxh3_128[:8]}, {end})"
 
 
-@dataclass(frozen=True)
+@frozen
 class ChatTemplate(Resource):
     """A chat template, with all that it reads besides a conversation. The hash is of its source.
 
@@ -39,7 +39,7 @@ class ChatTemplate(Resource):
         return f"{self.name or 'that of the model'} (hash {self.xxh3_128[:8]})"
 
 
-@dataclass(frozen=True)
+@frozen
 class TokenOptions:
     tokenize: Tokenizer | None = recorded_for("--tokenize", None)
     chat_template: ChatTemplate | None = recorded_for("--chat-template", None)

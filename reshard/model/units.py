@@ -48,6 +48,8 @@ def listed(names: "list[str] | tuple[str, ...]", most: int = 8) -> str:
 
 def printable(text: str) -> str:
     """Return users' text with nothing in it that a terminal would act on or could not encode."""
+    if text.isprintable():
+        return text
     return "".join(letter if _is_shown(letter) else ascii(letter)[1:-1] for letter in text)
 
 

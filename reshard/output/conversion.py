@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from reshard.engine.pass_runner import Workspace
 from reshard.errors import DataError, Finding, StorageError, WorkerError
 from reshard.model import serial
 from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog, Listing
+from reshard.model.frozen import frozen
 from reshard.model.manifest import LOGS, TOKENIZER, Manifest
 from reshard.model.options import Inputs, Runtime
 from reshard.model.plan import Plan
@@ -29,7 +30,7 @@ from reshard.writer.tasks import write_shards
 _NO_GUESSING = f"{JOB}/full-scan"
 
 
-@dataclass(frozen=True)
+@frozen
 class Staged:
     plan: Plan
     manifest: Manifest
@@ -38,7 +39,7 @@ class Staged:
     findings: tuple[Finding, ...]  # These could be known only once the rows were written.
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     folder: OutputFolder
     inputs: Inputs

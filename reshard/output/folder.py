@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
 
 from reshard import storage
 from reshard.errors import OutputError, VerificationError
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.manifest import (
     CARD,
     CHAT_TEMPLATE,
@@ -32,7 +32,7 @@ COMMIT = f"{WORK}/commit.json"
 STAMPS = f"{WORK}/sources.json"  # The sources' stamps stay here, since a manifest holds no times.
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     """The files that a commit may replace. A commit stores it before it removes the manifest."""
 

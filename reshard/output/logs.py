@@ -4,16 +4,16 @@ import base64
 import heapq
 import json
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
 
 from reshard import storage
 from reshard.engine.passes import RAW_ROWS
 from reshard.model.catalog import Catalog
+from reshard.model.frozen import frozen
 from reshard.model.tasks import Report, Runner, task
 from reshard.storage.hashing import hash_stream
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinTask:
     path: str
     series: tuple[tuple[str, ...], ...]  # The parts of each series follow the sources' order.

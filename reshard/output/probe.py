@@ -4,11 +4,11 @@ import secrets
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 from reshard import storage
 from reshard.errors import ReshardError, WorkerError
 from reshard.model.catalog import Listing
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.record import summary, version_changes
 from reshard.model.tasks import Report, Runner, task
@@ -22,7 +22,7 @@ MOST_SOURCES = 32
 _SHARE = "Put it on storage that every node mounts at the same path, or in a bucket."
 
 
-@dataclass(frozen=True)
+@frozen
 class Need:
     what: str  # The words for it in a message, such as "the source".
     path: str
@@ -30,7 +30,7 @@ class Need:
     is_marker: bool = False  # It stands for its folder, where workers must also write.
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     needs: tuple[Need, ...]
     options: Options

@@ -1,6 +1,6 @@
 """The copies of its tokenizer and its chat template that an output keeps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import xxhash
 
@@ -8,6 +8,7 @@ from reshard import storage
 from reshard.errors import Finding, VerificationError
 from reshard.model import serial
 from reshard.model.catalog import Catalog
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import CHAT_TEMPLATE, TOKENIZER, Manifest
 from reshard.model.options import Inputs
@@ -19,7 +20,7 @@ from reshard.steps.columns.tokenizer import finding, libraries
 from reshard.writer.staging import Staging
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy:
     identity: Tokenizer
     content: bytes

@@ -1,12 +1,12 @@
 """How many shards a split gets."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from reshard.errors import PlanError
 from reshard.model.catalog import Block
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.units import counted, show_size
 from reshard.planner import wording
@@ -17,7 +17,7 @@ SKEW_FACTOR = 4
 SKEW_EXTRA = 1_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Sizing:
     """One split's sizes, along the rows or the weight by which it is cut."""
 

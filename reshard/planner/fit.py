@@ -1,13 +1,14 @@
 """How the source and the plan suit the loader. These classes are the `loader` of `--json`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from reshard.model import loading
 from reshard.model.catalog import Catalog, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.plan import REMAINDER, Plan, SplitPlan
 from reshard.planner import loader as model
@@ -20,7 +21,7 @@ BY_NODE, ACCELERATE, TRAINER = "split_dataset_by_node", "accelerate", "Trainer"
 Span = tuple[int, int]  # It holds a minimum and a maximum.
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranks:
     """Consecutive ranks that each get the same amounts, when files are in their listed order."""
 
@@ -31,7 +32,7 @@ class Ranks:
     idle_workers: int  # This counts the idle workers of one rank.
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """One set of files, as `split_dataset_by_node` and DataLoader read it."""
 
@@ -48,7 +49,7 @@ class Layout:
     memory_with_default_shuffle: int  # It assumes as many open files as `shuffle()` has by default.
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     split: str
     gpus: int  # The largest world size.

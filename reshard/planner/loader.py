@@ -4,14 +4,15 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from reshard.model import loading
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 
 
-@dataclass(frozen=True)
+@frozen
 class Loader:
     gpus: int
     workers: int = 1

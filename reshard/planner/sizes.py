@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -10,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reshard.model.catalog import Block
+from reshard.model.frozen import frozen
 
 # Floats are exact up to 2**53, and beyond that still good enough for an estimate.
 Numbers = NDArray[np.floating[Any]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Curve:
     """Cumulative bytes as a function of cumulative rows or weight. Both start at 0."""
 
@@ -89,7 +89,7 @@ def shuffle_margin(rows: Numbers, sizes: Numbers) -> Callable[[Numbers], Numbers
     return margin
 
 
-@dataclass(frozen=True)
+@frozen
 class Cutter:
     """Cuts a curve into even shards. With `hold`, they are identical and stop short of its end."""
 

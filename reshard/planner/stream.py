@@ -5,13 +5,13 @@ A place is a row's number in its split. Steps count from 0 and run on through th
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from reshard.errors import UsageError
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.units import counted
 from reshard.planner.loader import Loader, files_read, step_range
@@ -19,14 +19,14 @@ from reshard.planner.loader import Loader, files_read, step_range
 _MOST_UNEVEN_EPOCHS = 10_000  # Where epochs differ in length, each one has to be worked out.
 
 
-@dataclass(frozen=True)
+@frozen
 class RankBatch:
     rank: int
     worker: int
     places: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Epoch:
     files: Sequence[int]  # The rows of each shard.
     loader: Loader

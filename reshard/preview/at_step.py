@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 import pyarrow as pa
@@ -10,13 +9,14 @@ import pyarrow as pa
 from reshard.errors import UsageError
 from reshard.formats.parquet.own_shards import read_positions
 from reshard.model.actions import Actions
+from reshard.model.frozen import frozen
 from reshard.model.loading import RECIPE_BATCH
 from reshard.model.manifest import Manifest, Shard
 from reshard.planner.loader import Loader
 from reshard.planner.stream import RankBatch, epoch_at
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownStep:
     step: int
     epoch: int

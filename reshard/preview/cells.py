@@ -7,12 +7,12 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from reshard.model.frozen import frozen
 from reshard.model.packing import IGNORED, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import counted, show_size
@@ -39,7 +39,7 @@ _MEDIA_FORMATS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     """A value as people read it."""
 

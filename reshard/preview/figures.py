@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.errors import UsageError
 from reshard.model.columns import unknown_column
+from reshard.model.frozen import frozen
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.preview import cells
@@ -22,14 +22,14 @@ MOST_HISTOGRAMS, MOST_BALANCES, BINS = 6, 4, 32
 MOST_SHARDS_COUNTED = 512  # Beyond so many, a page takes its class balance from the sample.
 
 
-@dataclass(frozen=True)
+@frozen
 class ValueCount:
     value: Any  # A label is given by its name.
     counts: dict[str, int]  # By split.
     shares: dict[str, float]  # Of each split's values, from 0 to 1.
 
 
-@dataclass(frozen=True)
+@frozen
 class Counts:
     """A column's values, with the most frequent first. Each item of a list counts."""
 
@@ -39,7 +39,7 @@ class Counts:
     values: tuple[ValueCount, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Histogram:
     column: str
     split: str

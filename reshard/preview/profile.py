@@ -10,6 +10,7 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.engine.pipeline import Pipeline
 from reshard.model.catalog import Catalog
+from reshard.model.frozen import frozen
 from reshard.model.schema import DataType
 from reshard.model.selection import Selection, selection_for
 from reshard.model.slices import Order, Run, label_of, size_of
@@ -23,7 +24,7 @@ KEPT_BITS = 8  # A length is rounded to so many bits, which bounds the size of a
 Unit = Literal["characters", "items", "bytes"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Lengths:
     """Of the values that are not null. A percentile above 256 is rounded down by under 1%."""
 
@@ -35,7 +36,7 @@ class Lengths:
     max: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ColumnProfile:
     """One column of the output, over all splits."""
 
@@ -47,7 +48,7 @@ class ColumnProfile:
     lengths: Lengths | None  # None where values have a fixed width, or all are null.
 
 
-@dataclass(frozen=True)
+@frozen
 class ProfileTask:
     runs: tuple[Run, ...]
     selection: Selection

@@ -1,13 +1,12 @@
 """What a recipe must know of the columns to turn rows into a batch."""
 
-from dataclasses import dataclass
-
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType
 
 
-@dataclass(frozen=True)
+@frozen
 class Collator:
     has_ids: bool
     is_packed: bool  # Whether a row can hold several documents.

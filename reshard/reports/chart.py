@@ -1,18 +1,19 @@
 """Charts for the terminal. Nothing in them depends on colour, or on more than ASCII."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from reshard.model.frozen import frozen
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.planner import Fit, Layout, Ranks
 from reshard.planner.fit import ACCELERATE, BY_NODE, TRAINER
 
 
-@dataclass(frozen=True)
+@frozen
 class Bar:
     """Fills its cell: solid up to `least`, and shaded from there to `most`. Both are shares."""
 

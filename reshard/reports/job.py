@@ -1,11 +1,11 @@
 """How an output suits its training job, and what a reader should know of it, from its manifest."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from reshard.errors import Finding
 from reshard.model import loading
+from reshard.model.frozen import frozen
 from reshard.model.manifest import REJECTS, Manifest
 from reshard.model.units import counted
 from reshard.output.accounts import oversized
@@ -16,7 +16,7 @@ from reshard.reports.overview import job_in_words, source_shares
 from reshard.steps.layout.mix import MANY_REPEATS
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """The training job that an output was made for."""
 

@@ -1,13 +1,13 @@
 """The shares of a mix, in the output that it made and in the later conversions of that output."""
 
 import posixpath
-from dataclasses import dataclass
 
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierJob
 from reshard.model.manifest import SHARD_PATH, Manifest
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceShare:
     name: str
     rows: int  # The rows that were read from it.
@@ -16,7 +16,7 @@ class SourceShare:
     tokens: int | None = None  # Those that a mix took for train.
 
 
-@dataclass(frozen=True)
+@frozen
 class MixShares:
     sources: tuple[SourceShare, ...]
     basis: str  # What they have shares of.

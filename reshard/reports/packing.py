@@ -1,8 +1,7 @@
 """The tokens and steps of packed rows. `PackedRows` is the `packing` of `--json`."""
 
-from dataclasses import dataclass
-
 from reshard.model import loading
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.options import Options
 from reshard.model.packing import Packing
@@ -10,7 +9,7 @@ from reshard.model.plan import REMAINDER, Plan
 from reshard.planner.loader import loaders, step_range
 
 
-@dataclass(frozen=True)
+@frozen
 class PackedRows:
     length: int
     method: str

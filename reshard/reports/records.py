@@ -8,6 +8,7 @@ from reshard.exporter.destination import ExportedSplit
 from reshard.model import serial
 from reshard.model.catalog import LeftOut
 from reshard.model.drops import DroppedRow
+from reshard.model.frozen import frozen
 from reshard.model.history import Reuse, StepCount
 from reshard.model.manifest import Split
 from reshard.model.packing import Packing
@@ -46,7 +47,7 @@ class JobReport(Report):
     reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
 
 
-@dataclass(frozen=True)
+@frozen
 class ScannedFile:
     name: str
     split: str
@@ -58,7 +59,7 @@ class ScannedFile:
     count: int = 1  # A group of media files is listed as one entry, and this counts them.
 
 
-@dataclass(frozen=True)
+@frozen
 class ScannedSplit:
     rows: int
     files: int
@@ -76,13 +77,13 @@ class ScanReport(JobReport):
     profile: tuple[ColumnProfile, ...] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedShard:
     path: str
     rows: int | None  # None under --balance, which fixes a total instead.
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedSplit:
     rows: int
     shards: tuple[PlannedShard, ...]
@@ -131,7 +132,7 @@ class VerifyReport(Report):
     repaired: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class ShownSplit:
     rows: int
     files: int
@@ -182,7 +183,7 @@ class ExportReport(Report):
     config: str  # The lines for the trainer's config.
 
 
-@dataclass(frozen=True)
+@frozen
 class CachedStep:
     source: str  # A folder of source files.
     step: str

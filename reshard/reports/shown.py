@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from reshard.model.frozen import frozen
 from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.preview.cells import TRAINED_MARKS, Cell, Stretch, cut, shortened
@@ -128,7 +128,7 @@ def _facts(result: ShowReport) -> Table:
     return table
 
 
-@dataclass(frozen=True)
+@frozen
 class _Clipped:
     """A cell that is cut to so many lines, with a mark between its documents."""
 
@@ -177,7 +177,7 @@ def _rows(result: ShowReport, all_lines: int, most: int | None) -> Iterator[Rend
         yield Text(f"and {counted(rest, 'more column')}, which --columns can choose", "dim")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Marked:
     """A document with its own line breaks, and with marks around what is trained on."""
 
@@ -197,7 +197,7 @@ class _Marked:
         yield text
 
 
-@dataclass(frozen=True)
+@frozen
 class _Legend:
     title: str
 

@@ -4,7 +4,6 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -15,6 +14,7 @@ from reshard.formats.base import first_line, is_decode_error, open_local
 from reshard.formats.parquet.footer import Footer
 from reshard.formats.parquet.handle import batch_rows, open_parquet
 from reshard.formats.parquet.pacing import group_batches
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Shard
 from reshard.model.schema import DataType
 from reshard.model.tasks import Report
@@ -24,7 +24,7 @@ from reshard.storage.hashing import hash_file
 _UNREADABLE = (errno.EIO, errno.EBADMSG, errno.EACCES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checking:
     root: str
     shards: tuple[Shard, ...]
@@ -32,7 +32,7 @@ class Checking:
     level: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     path: str  # Relative to the output.
     code: str

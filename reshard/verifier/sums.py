@@ -10,6 +10,7 @@ from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import combined, mix, row_hashes
 from reshard.engine.pipeline import Pipeline
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Shard
 from reshard.model.selection import Selection
 from reshard.model.slices import Run
@@ -19,7 +20,7 @@ from reshard.verifier.shards import decoded, open_shard
 ZOOM = 65_536  # A range that differs is cut into this many parts to find the first wrong row.
 
 
-@dataclass(frozen=True)
+@frozen
 class Summing:
     """A task's input: either runs of the source, or shards with the places of their first rows."""
 
@@ -32,7 +33,7 @@ class Summing:
     shards: tuple[tuple[int, Shard], ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     place: str
     cells: dict[str, tuple[int, str]]  # Each column's hash, and the start of its value.

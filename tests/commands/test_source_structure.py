@@ -2,9 +2,13 @@
 
 import ast
 from collections import defaultdict
+from dataclasses import FrozenInstanceError, dataclass, field, replace
 from graphlib import TopologicalSorter
 
+import pytest
 from support.common import ROOT
+
+from reshard.model.frozen import frozen
 
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -40,3 +44,14 @@ def test_no_two_classes_share_a_name():
                 if isinstance(node, ast.ClassDef) and node.name != "Summary":
                     modules[node.name].append(module)
     assert {name: found for name, found in modules.items() if found[1:]} == {}
+
+
+@pytest.mark.parametrize("decorator", [frozen, dataclass(frozen=True)])
+def test_a_frozen_class_behaves_as_a_frozen_dataclass(decorator):
+    fields = {"__annotations__": {"size": int, "name": str}, "name": field(compare=False)}
+    one, other = (decorator(type("File", (), dict(fields))) for _ in range(2))
+    assert repr(replace(one(1, "a"), size=2)) == "File(size=2, name='a')"
+    assert len({one(1, "a"), one(1, "b"), one(2, "a"), other(1, "a")}) == 3
+    assert one(1, "a") != (1, "a")
+    with pytest.raises(FrozenInstanceError):
+        one(1, "a").size = 2
