@@ -3,7 +3,6 @@
 import numpy as np
 
 from reshard.columnar.arrays import Ints
-from reshard.formats.base import PART_BYTES
 from reshard.model.catalog import Block
 from reshard.model.loading import likely_cap
 from reshard.model.options import Options
@@ -37,9 +36,8 @@ def sized(block: Block, sizes: Ints, options: Options) -> Block:
 
 
 def append(blocks: list[Block], block: Block, options: Options) -> None:
-    """Add a block of text, or join it to the last if both fit a size run and end in one part."""
-    is_new_part = not blocks or (blocks[-1].stop - 1) // PART_BYTES < (block.stop - 1) // PART_BYTES
-    if is_new_part or blocks[-1].bytes + block.bytes > size_run_bytes(options):
+    """Add a block, or join it to the last if both fit one size run."""
+    if not blocks or blocks[-1].bytes + block.bytes > size_run_bytes(options):
         blocks.append(block)
         return
     last = blocks[-1]

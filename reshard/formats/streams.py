@@ -16,25 +16,35 @@ PADDING = b" \t\r\n\x1e\x1a"
 
 
 def plain(handle: BinaryIO, size: int, report: Report) -> Iterator[bytes]:
-    """Yield the next `size` bytes, in pieces that `aligned` need not cut."""
+    """Yield the next `size` bytes, in pieces that `in_batches` need not cut."""
     while size > 0 and (piece := handle.read(min(size, BATCH_BYTES - handle.tell() % BATCH_BYTES))):
         size -= len(piece)
         report(len(piece))
         yield piece
 
 
-def aligned(pieces: Iterable[bytes], offset: int, first: int = 0) -> Iterator[tuple[bytes, bool]]:
-    """Cut a text from `offset` at the byte `first` and at each multiple of BATCH_BYTES.
+def in_batches(
+    pieces: Iterable[bytes], offset: int, first: int = 0
+) -> Iterator[tuple[list[bytes], bool]]:
+    """Group a text from `offset`, with cuts at the byte `first` and each multiple of BATCH_BYTES.
 
-    Each piece comes with whether it ends at such a place. Readers end their runs of rows only
-    there, so a text has the same blocks whether it is scanned as a stream or in parts.
+    Readers end their runs of rows only there, so a text has the same blocks whether it is scanned
+    as a stream or in parts. Each group comes with whether the text ends with it.
     """
-    for piece in pieces:
-        while piece:
-            room = first - offset if offset < first else BATCH_BYTES - offset % BATCH_BYTES
-            head, piece = piece[:room], piece[room:]
-            offset += len(head)
-            yield head, len(head) == room
+    batch: list[bytes] = []
+    try:
+        for piece in pieces:
+            while piece:
+                room = first - offset if offset < first else BATCH_BYTES - offset % BATCH_BYTES
+                batch.append(piece[:room])
+                piece, offset = piece[room:], offset + len(batch[-1])
+                if len(batch[-1]) == room:
+                    yield batch, False
+                    batch = []
+    except CutShort:  # What came before the damage is good.
+        yield batch, False
+        raise
+    yield batch, True
 
 
 def limited(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:

@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.errors import Finding
-from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, open_source
-from reshard.formats.rejects import SHOWN_REJECTS, Reject, offsets
+from reshard.formats.rejects import Reject, offsets
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import STRING, struct
@@ -37,6 +36,10 @@ class _Run:
     data: bytes
     rows: list[bytes]
 
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
 
 def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     return file
@@ -44,7 +47,7 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     options, found.type = file.with_card(scanning.options), _TYPE
-    cut, row, bad_rows, last = partial(_whole_rows, options.sample_by), 0, 0, b""
+    cut, last = partial(_whole_rows, options.sample_by), b""
     with open_source(file) as handle, text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
         start, end = text_blocks.span_of(file, handle, scanning, partial(_last_end, cut))
         offset = handle.seek(start)
@@ -54,21 +57,16 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             offset = text_blocks.bom_size(first)
             found.findings += _table_findings(file, first, options)
             pieces = chain([first[offset:]], pieces)
+        recorder = text_blocks.BlockRecorder(file, scanning, found, offset)
         for run in text_blocks.runs_of_rows(file, pieces, (offset, end), cut, MAX_ROW_BYTES):
-            text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
-            stop, count = offset + len(run.data), len(run.rows)
-            block = Block(offset, stop, row, count, 0, 0, line=found.lines + 1)
+            block = recorder.begin(run.size, len(run.rows))
             rejects = _rejects(run, block)
-            sizes = np.fromiter(map(len, run.rows), np.int64, count) + 4
-            sizes = np.delete(sizes, offsets(rejects, row))
-            block = blocking.sized(block._replace(rejected=len(rejects)), sizes, options)
-            found.blocks.append(block)
-            found.first_rejects += rejects[: SHOWN_REJECTS - len(found.first_rejects)]
-            found.column_bytes["text"] = found.column_bytes.get("text", 0) + block.bytes
+            sizes = np.fromiter(map(len, run.rows), np.int64, block.records) + 4
+            sizes = np.delete(sizes, offsets(rejects, block.first))
+            recorder.finish(block, sizes, rejects, text_blocks.count_lines(run.data))
+            found.column_bytes["text"] = found.column_bytes.get("text", 0) + int(sizes.sum())
             found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
-            found.lines += text_blocks.count_lines(run.data)
-            last = run.data or last
-            offset, row, bad_rows = stop, row + count, bad_rows + len(rejects)
+            last = run.data
     # Parallel files are told by their lines up to the last that has text, with a break or without.
     if end == file.opened_size:
         found.lines += 1 - text_blocks.count_lines(last[len(last.rstrip()) :])

@@ -3,16 +3,20 @@
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, Protocol, TypeVar, cast
 
 from reshard import storage
+from reshard.columnar.arrays import Ints
 from reshard.errors import DataError
+from reshard.formats import blocks as blocking
 from reshard.formats import streams
 from reshard.formats.base import Description, Reading, Scanning, damage, open_source
+from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.model.catalog import Block, SourceFile
+from reshard.model.tasks import Report
 from reshard.model.units import KIB, MIB, show_size
 
-FIRST_RUN_BYTES = 128 * KIB  # The first run is small, since it serves as a sample of the file.
+FIRST_RUN_BYTES = 128 * KIB  # A table's first run is small, since it serves as a sample of it.
 WINDOWS = (64 * KIB, 512 * KIB, 4 * MIB, 32 * MIB)  # How far back to look for the end of a row.
 MOST_BAD_ROWS = 10_000
 
@@ -22,10 +26,10 @@ class LineTooLong(Exception):
 
 
 class Prefix(Protocol):
-    """The whole rows at the start of some text."""
+    """The whole rows at the start of some text, which take `size` bytes of it."""
 
     @property
-    def data(self) -> bytes | memoryview: ...
+    def size(self) -> int: ...
 
 
 P = TypeVar("P", bound=Prefix)
@@ -60,36 +64,35 @@ def needs_whole_file(file: SourceFile) -> DataError:
     return damage(file, "corrupt", "cannot be scanned in parts")
 
 
-def runs_of_lines(pieces: Iterable[bytes], limit: int, offset: int = 0) -> Iterator[bytes]:
-    """Yield the text from `offset` in runs of whole lines. Only the last may lack its line break.
+def runs_of_lines(
+    batches: Iterable[tuple[list[bytes], bool]], limit: int
+) -> Iterator[tuple[list[bytes], bool]]:
+    """Move the end of each batch of pieces back to that of a line, unless the text ends with it.
 
     No line may have more than `limit` bytes.
     """
     held: list[bytes] = []
-    try:
-        for piece, is_edge in streams.aligned(pieces, offset, FIRST_RUN_BYTES):
-            held.append(piece)
-            if is_edge:
-                yield from _take_lines(held)
-                if sum(map(len, held)) > limit:
-                    raise LineTooLong(limit)
-    except streams.CutShort:  # The lines before the damage are good.
-        yield from _take_lines(held)
-        raise
-    if text := b"".join(held):
-        yield text
+    for batch, is_last in batches:
+        held += batch
+        if is_last:
+            yield held, True
+        elif lines := _take_lines(held):
+            yield lines, False
+        if not is_last and sum(map(len, held)) > limit:
+            raise LineTooLong(limit)
 
 
-def _take_lines(pieces: list[bytes]) -> Iterator[bytes]:
-    """Remove the whole lines from the start of the pieces, and yield them if there are any."""
+def _take_lines(pieces: list[bytes]) -> list[bytes]:
+    """Remove the whole lines from the start of the pieces, and return them."""
     for index in reversed(range(len(pieces))):
         piece = pieces[index]
         has_lone_return = piece.endswith(b"\r") and any(pieces[index + 1 :])
         if end := len(piece) if has_lone_return else after_last_line(piece):
-            lines = b"".join([*pieces[:index], memoryview(piece)[:end]])
+            # The view saves a copy, since the lines are joined anyway.
+            lines = [*pieces[:index], cast(bytes, memoryview(piece)[:end])]
             pieces[: index + 1] = [piece[end:]]
-            yield lines
-            return
+            return lines
+    return []
 
 
 def after_last_line(text: bytes) -> int:
@@ -104,29 +107,57 @@ def runs_of_rows(
     span: tuple[int, int],
     whole_rows: Callable[[bytes, bool], P],
     limit: int,
+    first: int = 0,
 ) -> Iterator[P]:
     """Yield the text of a span in runs of whole rows, where a row may have several lines.
 
-    `whole_rows` is given some lines, and whether they are the last of the file.
+    `whole_rows` is given some lines, and whether they are the last of the file. The file's first
+    run ends by the byte `first`, if a row does.
     """
-    held, tried = list[bytes](), 0
-    for lines in runs_of_lines(pieces, limit, span[0]):
-        held.append(lines)
-        # Waiting until the text has doubled keeps the time for a long row linear.
-        if tried > WINDOWS[-1] and sum(map(len, held)) < min(2 * tried, limit):
+    held, is_last_part = b"", span[1] >= file.opened_size
+    for lines, is_last in runs_of_lines(streams.in_batches(pieces, span[0], first), limit):
+        if not (text := b"".join([held, *lines] if held else lines)):
             continue
-        text = b"".join(held)
-        run = whole_rows(text, False)
-        tried = len(text) - len(run.data)
-        held = [text[len(run.data) :]] if tried else []
-        if run.data:
+        lines.clear()  # A long row should not be in memory twice.
+        run = whole_rows(text, is_last and is_last_part)
+        held = text[run.size :]
+        if run.size:
             yield run
-        if tried > limit:
+        if len(held) > limit:
             raise LineTooLong(limit)
-    if held and span[1] < file.opened_size:
-        raise needs_whole_file(file)
     if held:
-        yield whole_rows(b"".join(held), True)
+        raise needs_whole_file(file)
+
+
+class BlockRecorder:
+    """Makes a block of each run of rows in a text, from the byte `offset` on."""
+
+    def __init__(
+        self, file: SourceFile, scanning: Scanning, found: Description, offset: int
+    ) -> None:
+        self._file, self._scanning, self._found = file, scanning, found
+        self._offset, self._row, self._bad_rows = offset, 0, 0
+
+    def begin(self, size: int, records: int) -> Block:
+        """Return where the next run lies."""
+        scanning, lines = self._scanning, self._found.lines
+        # Bad rows are slow to read, and a job that has this many must be refused anyway.
+        may_stop = scanning.options.on_error == "fail" and scanning.depth != "deep"
+        if may_stop and self._bad_rows > MOST_BAD_ROWS:
+            problem = f"has so many bad rows that it was not read beyond line {lines:,}"
+            raise damage(self._file, "bad-row", problem, "`reshard scan` counts them all.")
+        return Block(self._offset, self._offset + size, self._row, records, 0, 0, line=lines + 1)
+
+    def finish(self, block: Block, sizes: Ints, rejects: list[Reject], lines: int) -> None:
+        """Record a run, with the decoded size of each good row, and the first of its bad rows."""
+        found, rejected = self._found, block.records - len(sizes)
+        block = block._replace(rejected=rejected) if rejected else block
+        found.blocks.append(blocking.sized(block, sizes, self._scanning.options))
+        found.first_rejects += rejects[: SHOWN_REJECTS - len(found.first_rejects)]
+        found.lines += lines
+        self._offset, self._row = block.stop, block.first + block.records
+        self._bad_rows += rejected
+        self._scanning.report(0)
 
 
 def count_lines(text: bytes) -> int:
@@ -161,20 +192,15 @@ def reporting_damage(file: SourceFile, found: Description, fix: str) -> Iterator
         raise damage(file, "long-line", problem, fix) from None
 
 
-def stop_if_refused(file: SourceFile, scanning: Scanning, bad_rows: int, lines: int) -> None:
-    """Bad rows are slow to read, and a job that has this many must be refused anyway."""
-    may_stop = scanning.options.on_error == "fail" and scanning.depth != "deep"
-    if may_stop and bad_rows > MOST_BAD_ROWS:
-        problem = f"has so many bad rows that it was not read beyond line {lines:,}"
-        raise damage(file, "bad-row", problem, "`reshard scan` counts them all.")
-
-
 def block_texts(
-    file: SourceFile, blocks: Sequence[Block], reading: Reading
+    file: SourceFile,
+    blocks: Sequence[Block],
+    reading: Reading,
+    text_of: Callable[[SourceFile, BinaryIO, Report], Iterator[bytes]] = streams.text_of,
 ) -> Iterator[tuple[Block, bytes]]:
-    """Yield each block with its text, as UTF-8."""
+    """Yield each block with its text, as UTF-8. `text_of` decodes a file that is a stream."""
     with open_source(file) as handle:
-        cursor = streams.Cursor(streams.text_of(file, handle, lambda _: reading.report(0)))
+        cursor = streams.Cursor(text_of(file, handle, lambda _: reading.report(0)))
         for block in blocks:
             try:
                 if file.is_stream:

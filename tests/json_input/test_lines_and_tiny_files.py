@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +12,11 @@ from hypothesis import strategies as st
 from support.common import documents
 from support.exactness import convert, hashes, kept, refusal, write
 
+from reshard.formats import streams
 from reshard.formats.json import fast
-from reshard.formats.json.lines import split_lines
+from reshard.formats.json.chunks import Chunk, split_lines
+from reshard.formats.text_blocks import runs_of_rows
+from reshard.model.catalog import SourceFile
 
 ROWS = documents(300)
 ENDINGS = [
@@ -35,13 +39,17 @@ def test_lines_are_the_same_wherever_a_read_ends(pieces):
         for number, line in enumerate(b"".join(pieces).split(b"\n"), 1)
         if (bare := line.strip())
     ]
-    chunks = list(split_lines(pieces, 1))
+    chunks, size = list[Chunk](), sum(map(len, pieces))
+
+    def cut(text, is_last):
+        return split_lines(text, 1 + sum(chunk.newlines for chunk in chunks), is_last)
+
+    with mock.patch.object(streams, "BATCH_BYTES", 5):
+        for chunk in runs_of_rows(SourceFile("a", "a", size, ""), pieces, (0, size), cut, 99):
+            chunks += [chunk]
     found = [(c.lines[i], c.record(i), c.braced[i]) for c in chunks for i in range(len(c))]
     assert found == expected
-    assert sum(chunk.size for chunk in chunks) == sum(map(len, pieces))
-    for chunk in chunks:
-        spans = zip(chunk.starts, chunk.ends, strict=True)
-        assert [chunk.data[a:b] for a, b in spans] == list(map(chunk.record, range(len(chunk))))
+    assert sum(chunk.size for chunk in chunks) == size
 
 
 def tiny_files(folder, rows, endings=ENDINGS):

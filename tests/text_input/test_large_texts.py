@@ -18,7 +18,7 @@ from support.common import documents, flip, published, read_rows, write_rows
 from support.inline import InlineExecutor
 
 import reshard
-from reshard.formats import blocks, streams, text_blocks
+from reshard.formats import streams, text_blocks
 from reshard.formats.csv import records
 from reshard.output import conversion
 from reshard.runtime import executors
@@ -50,7 +50,7 @@ class Watcher(InlineExecutor):
 def watcher(monkeypatch):
     for module in (streams, copies, records):
         monkeypatch.setattr(module, "BATCH_BYTES", 2048)
-    for module in (parts, blocks, copies):
+    for module in (parts, copies):
         monkeypatch.setattr(module, "PART_BYTES", 8192)
     monkeypatch.setattr(text_blocks, "FIRST_RUN_BYTES", 512)
     monkeypatch.setattr(text_blocks, "WINDOWS", (64, 512, 2048, 16384))

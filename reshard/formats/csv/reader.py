@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.errors import Finding
-from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, open_source
 from reshard.formats.csv import cells as parsing
@@ -21,7 +20,7 @@ from reshard.formats.csv.first_row import header_warnings
 from reshard.formats.csv.header import find_table
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
-from reshard.formats.rejects import SHOWN_REJECTS, offsets
+from reshard.formats.rejects import offsets
 from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
@@ -35,8 +34,9 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
         # `describe` meets the same damage, and reports it.
         with suppress(streams.CutShort, text_blocks.LineTooLong):
-            for run in text_blocks.runs_of_lines(pieces, MAX_RECORD_BYTES):
-                yield from run.splitlines(keepends=True)
+            batches = streams.in_batches(pieces, 0, text_blocks.FIRST_RUN_BYTES)
+            for run, _ in text_blocks.runs_of_lines(batches, MAX_RECORD_BYTES):
+                yield from b"".join(run).splitlines(keepends=True)
 
     with open_source(file) as handle:
         pieces = streams.text_of(file, handle, lambda _: scanning.report(0), scanning.trusted)
@@ -70,8 +70,8 @@ def _runs(
     pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, stop - start)
     if not start:
         start, pieces = table.start, streams.Cursor(pieces).take(table.start, 2**63)
-    cut = partial(records.whole_records, table)
-    return text_blocks.runs_of_rows(file, pieces, (start, stop), cut, MAX_RECORD_BYTES)
+    cut, first = partial(records.whole_records, table), text_blocks.FIRST_RUN_BYTES
+    return text_blocks.runs_of_rows(file, pieces, (start, stop), cut, MAX_RECORD_BYTES, first)
 
 
 def _only_plain(file: SourceFile, runs: Iterator[Records]) -> Iterator[Records]:
@@ -124,31 +124,24 @@ def _describe_runs(
     assert isinstance(summary, Summary)
     pins, column_bytes = _pins(table, columns), Counter[str]()
     found.column_bytes = column_bytes
-    row = bad_rows = bare_delimiters = 0
+    recorder, bare_delimiters = text_blocks.BlockRecorder(file, scanning, found, offset), 0
     for run in runs:
-        text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
-        block = Block(offset, offset + len(run.data), row, len(run.sizes), 0, 0)
-        block, sizes = block._replace(line=found.lines + 1), run.sizes
+        block, sizes, rejects = recorder.begin(run.size, len(run.sizes)), run.sizes, []
         if size_of and scanning.depth == "guess" and not run.has_wrong_quotes:
             found.first_unparsed = found.first_unparsed or block.line
         elif len(sizes):
             cells = _cells(bytes(run.data), block, table, pins, run.has_wrong_quotes)
             summary.see(cells.columns, scanning.index, table.delimiter)
             column_bytes.update(_text_bytes(cells, columns))
-            found.first_rejects += cells.rejects[: SHOWN_REJECTS - len(found.first_rejects)]
-            sizes = np.delete(sizes, offsets(cells.rejects, row))
-            block = block._replace(rejected=len(cells.rejects))
+            sizes, rejects = np.delete(sizes, offsets(cells.rejects, block.first)), cells.rejects
             if len(cells) and not size_of:
                 size_of = _size_estimate(cells, int(sizes.sum()), columns)
                 found.findings += header_warnings(file, cells.columns, file.with_card(options))
         found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
         if size_of:
             sizes = np.maximum(sizes * size_of[0] + size_of[1], 1).astype(np.int64)
-        found.blocks.append(blocking.sized(block, sizes, options))
-        found.lines += run.lines
+        recorder.finish(block, sizes, rejects, run.lines)
         bare_delimiters += run.bare_delimiters
-        offset, row, bad_rows = block.stop, row + block.records, bad_rows + block.rejected
-        scanning.report(0)
     if bare_delimiters:
         path, rows = storage.show(file.path), counted(bare_delimiters, "empty row")
         message = f"Left out of {path}: {rows} with nothing but delimiters."

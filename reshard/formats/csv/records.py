@@ -44,6 +44,10 @@ class Records:
     has_wrong_quotes: bool
     longest: list[tuple[int, bytes]]  # Some with the most lines, each after the lines before it.
 
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
 
 def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
     """Yield every record, as the standard library parses it.

@@ -1,17 +1,16 @@
 """A run of JSON records that are told apart, but not parsed."""
 
 import codecs
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reshard.columnar.arrays import Ints
 from reshard.formats.streams import PADDING
-from reshard.model.units import MIB
+from reshard.model.units import KIB, MIB
 
 MAX_RECORD_BYTES = 256 * MIB
 # Objects, lists and keys in one record. Each takes up to 200 bytes once it is parsed.
@@ -24,46 +23,24 @@ class Unbalanced(Exception):
     """The brackets go wrong, so later records cannot be told apart."""
 
 
-class Text:
-    """Pieces that are joined only if someone needs them whole, as a count of lines does not."""
-
-    def __init__(self, pieces: list[bytes | memoryview]) -> None:
-        self._pieces, self._edges = pieces, [0, *accumulate(map(len, pieces))]
-
-    def whole(self) -> bytes:
-        data = b"".join(self._pieces)  # One that is whole already is not copied.
-        self._pieces, self._edges = [data], [0, len(data)]
-        return data
-
-    def between(self, start: int, stop: int) -> bytes:
-        edges = self._edges
-        owners = range(bisect_right(edges, start) - 1, bisect_left(edges, stop))
-        parts = (self._pieces[i][max(0, start - edges[i]) : stop - edges[i]] for i in owners)
-        return b"".join(parts)
-
-
 @dataclass
 class Chunk:
     """Whole records. Only white space lies between those that are `braced`."""
 
-    text: Text
+    data: bytes
     starts: Ints
     ends: Ints
     lines: Ints  # Where each starts.
     braced: NDArray[np.bool_]  # Whether it starts with { and ends with }.
-    size: int  # Bytes of the stream that it covers.
-    newlines: int
+    size: int = 0  # Bytes of the stream that it covers.
+    newlines: int = 0
     unterminated: bool = False  # Whether the stream ends inside the last line.
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    @property
-    def data(self) -> bytes:
-        return self.text.whole()
-
     def record(self, index: int) -> bytes:
-        return self.text.between(self.starts.item(index), self.ends.item(index))
+        return self.data[self.starts.item(index) : self.ends.item(index)]
 
     def records(self, indices: Sequence[int]) -> Iterator[tuple[int, bytes]]:
         """Each of these indices with its record, at less cost than `record` when they are many."""
@@ -73,11 +50,8 @@ class Chunk:
 
     def only(self, indices: Sequence[int]) -> "Chunk":
         """A chunk of just these records, copied so that no other lies between them."""
-        text = Text([b"\n".join([record for _, record in self.records(indices)])])
-        chosen = as_index(indices)
-        lengths = (self.ends - self.starts)[chosen]
-        ends = np.cumsum(lengths + 1) - 1
-        return Chunk(text, ends - lengths, ends, self.lines[chosen], self.braced[chosen], 0, 0)
+        records = [record for _, record in self.records(indices)]
+        return joined(records, self.lines[as_index(indices)], self.braced[as_index(indices)])
 
     def parts(self, objects: int) -> "Iterator[Chunk]":
         """Runs of the records, each with about so many objects at any depth."""
@@ -92,6 +66,50 @@ class Chunk:
                 braced=self.braced[start:stop],
                 unterminated=self.unterminated and stop == len(self),
             )
+
+
+def joined(records: list[bytes], lines: Ints, braced: NDArray[np.bool_]) -> Chunk:
+    lengths = np.array([len(record) for record in records], np.int64)
+    ends = np.cumsum(lengths + 1) - 1
+    return Chunk(b"\n".join(records), ends - lengths, ends, lines, braced)
+
+
+def split_lines(data: bytes, line: int, is_last: bool = True) -> Chunk:
+    """Return the whole lines of JSON Lines, from the number `line` on, without the blank ones."""
+    codes, breaks = np.frombuffer(data, np.uint8), _line_breaks(data)
+    is_open = is_last and data[-1:] not in (b"", b"\n")
+    if is_open:
+        breaks = np.append(breaks, len(data))
+    edges = np.concatenate([[0], breaks + 1])
+    starts, ends = edges[:-1], breaks - (codes.take(breaks - 1, mode="clip") == RETURN)
+    braced = (codes[starts] == OPEN) & (codes[ends - 1] == CLOSE)
+    lines, size = np.arange(line, line + len(breaks)), min(edges.item(-1), len(data))
+    chunk = Chunk(data, starts, ends, lines, braced, size, len(breaks))
+    if not braced.all():
+        _look_again(chunk)
+    chunk.unterminated = is_open and len(chunk) > 0 and chunk.lines[-1] == lines[-1]
+    return chunk
+
+
+def _line_breaks(data: bytes) -> Ints:
+    """Between long lines, searching is twice as fast as comparing every byte."""
+    if data.count(NEWLINE, 0, 8 * KIB) > 12:
+        return np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+    breaks, at, find = [], -1, data.find
+    while (at := find(NEWLINE, at + 1)) >= 0:
+        breaks.append(at)
+    return np.array(breaks, np.int64)
+
+
+def _look_again(chunk: Chunk) -> None:
+    """Drop the blank lines, and judge those that are padded."""
+    kept = chunk.ends > chunk.starts
+    doubtful = np.flatnonzero(kept & ~chunk.braced)
+    bare = [line.strip(b" \t\r") for _, line in chunk.records(doubtful.tolist())]
+    chunk.braced[doubtful] = [line[:1] == b"{" and line[-1:] == b"}" for line in bare]
+    kept[doubtful] = [bool(trimmed(line)) for line in bare]
+    chunk.starts, chunk.ends = chunk.starts[kept], chunk.ends[kept]
+    chunk.lines, chunk.braced = chunk.lines[kept], chunk.braced[kept]
 
 
 def as_index(indices: Sequence[int]) -> slice | Ints:

@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.types import to_arrow, to_schema
 from reshard.formats.base import Reading
 from reshard.formats.json.chunks import Chunk
-from reshard.formats.json.fast import FastParser, Parsed, ParsedRecords, most_objects, runs
+from reshard.formats.json.fast import (
+    FastParser,
+    Parsed,
+    ParsedRecords,
+    is_plain_key,
+    most_objects,
+    runs,
+)
 from reshard.formats.json.folding import keeps_keys
-from reshard.formats.json.masking import is_plain_key
 from reshard.formats.json.pins import Pins
 from reshard.formats.json.values import (
     Number,
@@ -23,7 +28,7 @@ from reshard.formats.json.values import (
     is_decodable,
     unusual_scalars,
 )
-from reshard.model.schema import DataType, child_path
+from reshard.model.schema import NULL, DataType, struct
 
 _PYTHON_TYPES = {"string": str, "bool": bool, "null": type(None)}
 
@@ -36,30 +41,32 @@ class Converter:
     def __init__(self, reading: Reading) -> None:
         parsing = reading.schemas.parsing["json"]
         self._type, self._partial = parsing.type, parsing.omits_columns
-        self._careful = reading.careful
         self.schema = to_schema(self._type, plain_json=True)
-        self._usual = _usual(self._type, "", parsing.usual_scalars)
         # A guess that objects inside lists have the same keys must be checked on every row.
         checks_keys = reading.schemas.guessed and keeps_keys(reading.options)
         self._irregular = {
             name: _preparer(kind, checks_keys)
             for name, kind in self._type.fields
-            if _is_irregular(kind, name, parsing.usual_scalars)
+            if any(part.name == "json" for _, part in kind.nodes())
         }
         masked = list(filter(is_plain_key, self._irregular))
+        self._careful = reading.careful or len(masked) < len(self._irregular)
         complete = {
             path
             for name, column in self._type.fields
             for path, kind in column.walk(name)
             if checks_keys and kind.fields and "[]" in path and name not in masked
         }
+        regular = self._type.columns | dict.fromkeys(self._irregular, NULL)
         self._pins = Pins(reading.options)
-        self._parser = FastParser(self._usual, masked, complete, self._pins, self._partial)
+        self._parser = FastParser(struct(regular), masked, complete, self._pins, self._partial)
         self._prepare = _object_preparer(self._type, checks_keys, False, self._partial)
         self._most_objects = most_objects(self._type)
 
     def parts(self, chunk: Chunk) -> Iterable[Chunk]:
         """The chunk in parts that are small enough to convert at once."""
+        if not len(chunk):
+            return []
         return chunk.parts(self._most_objects) if self._most_objects else [chunk]
 
     @collector_paused()
@@ -90,17 +97,13 @@ class Converter:
         return [pa.RecordBatch.from_struct_array(_array(rows, pa.struct(self.schema)))]
 
     def _with_text(self, parsed: Parsed) -> pa.RecordBatch:
-        if self._usual == self._type:
+        if not self._irregular:
             return parsed.batch
-        columns = []
-        for (name, kind), column in zip(self._type.fields, parsed.batch.columns, strict=True):
-            if name in parsed.irregular:
-                prepare = self._irregular[name]
-                values = [None if v is None else prepare(v) for v in parsed.irregular[name].values]
-                columns.append(_array(values, self.schema.field(name).type))
-            else:
-                columns.append(_as_text(column, kind))
-        return pa.RecordBatch.from_arrays(columns, schema=self.schema)
+        columns = dict(zip(self.schema.names, parsed.batch.columns, strict=True))
+        for name, prepare in self._irregular.items():
+            values = [None if v is None else prepare(v) for v in parsed.irregular[name].values]
+            columns[name] = _array(values, self.schema.field(name).type)
+        return pa.RecordBatch.from_arrays(list(columns.values()), schema=self.schema)
 
 
 def array_of(values: Iterable[Any], kind: DataType) -> pa.Array:
@@ -115,36 +118,6 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return pa.array(values, kind)
     except (OverflowError, UnicodeError, pa.ArrowInvalid):
         raise Misfit from None
-
-
-def _is_irregular(kind: DataType, column: str, usual_scalars: dict[str, str]) -> bool:
-    paths = [(column, kind), *kind.walk(column)]
-    return any(child.name == "json" and path not in usual_scalars for path, child in paths)
-
-
-def _usual(kind: DataType, path: str, scalars: dict[str, str]) -> DataType:
-    """`kind` with the usual scalar type, or else null, in place of JSON text."""
-    if kind.name == "json":
-        return DataType(scalars.get(path, "null"))
-    return kind.but(
-        fields=tuple((k, _usual(v, child_path(path, k), scalars)) for k, v in kind.fields),
-        item=kind.item and _usual(kind.item, f"{path}[]", scalars),
-    )
-
-
-def _as_text(array: pa.Array, kind: DataType) -> pa.Array:
-    if kind.name == "json":
-        if not pa.types.is_string(array.type):
-            return array.cast(pa.string())
-        texts = [None if value is None else encode(value) for value in array.to_pylist()]
-        return pa.array(texts, pa.string())
-    if kind.item:
-        children = [_as_text(arrays.items_of(array)[1], kind.item)]
-    elif kind.fields:
-        children = [_as_text(array.field(i), child) for i, (_, child) in enumerate(kind.fields)]
-    else:
-        return array
-    return arrays.with_children(array, to_arrow(kind, plain_json=True), children)
 
 
 Preparer = Callable[[Any], Any]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from reshard.formats.json.nesting import Punctuation, depth_changes
+from reshard.formats.json.documents import Punctuation, depth_changes
 from reshard.formats.streams import CutShort
 from reshard.model.units import KIB, listed
 

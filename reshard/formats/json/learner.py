@@ -13,9 +13,8 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.formats.json import shape as shapes
 from reshard.formats.json.chunks import Chunk, as_index
-from reshard.formats.json.fast import FastParser, Parsed, ParsedRecords, runs
+from reshard.formats.json.fast import FastParser, Parsed, ParsedRecords, is_plain_key, runs
 from reshard.formats.json.folding import is_pinned, keeps_keys
-from reshard.formats.json.masking import is_plain_key
 from reshard.formats.json.pins import Pins
 from reshard.formats.json.shape import KindCount, Shape
 from reshard.formats.json.values import (

@@ -12,18 +12,15 @@ import msgspec
 import numpy as np
 
 from reshard import storage
-from reshard.formats import blocks as blocking
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
 from reshard.formats.json import chunks
-from reshard.formats.json.chunks import Chunk
+from reshard.formats.json.chunks import Chunk, split_lines
 from reshard.formats.json.convert import Converter, Misfit
-from reshard.formats.json.documents import as_in_source, split_documents
+from reshard.formats.json.documents import as_in_source, count_parts, split_documents
 from reshard.formats.json.field import NoList, list_under
 from reshard.formats.json.layout import holds_values, layout_of
 from reshard.formats.json.learner import Learner, TooWide
-from reshard.formats.json.lines import split_lines
-from reshard.formats.json.nesting import count_parts
 from reshard.formats.json.one_object import as_table
 from reshard.formats.json.pins import Pins
 from reshard.formats.json.summary import Summary
@@ -60,7 +57,7 @@ def _start_of_list(file: SourceFile, report: Report) -> bytes:
     start = b""
     # `describe` meets the same damage, and reports it.
     with open_source(file) as handle, suppress(NoList, streams.CutShort, streams.Garbled):
-        for piece in _text(file, handle, file.opened_size, lambda _: report(0)):
+        for piece in _text(file, handle, lambda _: report(0)):
             if len(start := (start + piece).lstrip()) > 64 * KIB:
                 break
     return start
@@ -70,10 +67,11 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     with open_source(file) as handle:
         start, stop = text_blocks.span_of(file, handle, scanning, _after_last_line)
         handle.seek(start)
-        pieces = _text(file, handle, stop - start, scanning.report, scanning.trusted)
+        pieces = _text(file, handle, scanning.report, scanning.trusted, stop - start)
         try:
             with text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
-                _describe_chunks(file, _split(file, pieces, start, 1, True), start, scanning, found)
+                parts = _chunks(file, pieces, (start, stop), found)
+                _describe_chunks(file, parts, start, scanning, found)
         except chunks.Unbalanced as error:
             problem = f"is corrupt near line {found.lines + 1:,}: {error}"
             fix = "Fix it, or keep the rows before that with --on-error skip."
@@ -85,36 +83,44 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
             raise damage(file, "unsupported-type", *error.args) from None
 
 
+def _chunks(
+    file: SourceFile, pieces: Iterator[bytes], span: tuple[int, int], found: Description
+) -> Iterator[Chunk]:
+    def whole_lines(text: bytes, is_last: bool) -> Chunk:
+        return split_lines(text, found.lines + 1, is_last)
+
+    if file.layout == "lines":
+        return text_blocks.runs_of_rows(file, pieces, span, whole_lines, chunks.MAX_RECORD_BYTES)
+    texts = (b"".join(batch) for batch, _ in streams.in_batches(pieces, 0))
+    return split_documents(texts, 1, file.layout, True, True)
+
+
 def _describe_chunks(
     file: SourceFile, parts: Iterable[Chunk], offset: int, scanning: Scanning, found: Description
 ) -> None:
-    column_bytes: Counter[str] = Counter()
-    found.column_bytes, row, bad_rows = column_bytes, 0, 0
+    found.column_bytes = column_bytes = Counter[str]()
     columns = Columns(scanning.options)
+    recorder = text_blocks.BlockRecorder(file, scanning, found, offset)
     only: Chunk | None = None  # The chunk of the file's only row, while it has just one.
     for chunk in parts:
-        text_blocks.stop_if_refused(file, scanning, bad_rows, found.lines)
-        _refuse_crowded_rows(file, chunk, scanning)
-        bad, unparsed = _sample(chunk, not row, scanning, column_bytes)
+        block, lengths = recorder.begin(chunk.size, len(chunk)), chunk.ends - chunk.starts + 1
+        if (longest := int(lengths.max(initial=0))) > chunks.MAX_RECORD_PARTS:
+            _refuse_crowded_rows(file, chunk)
+        bad, unparsed = _sample(chunk, not block.first, scanning, column_bytes)
         found.first_unparsed = found.first_unparsed or unparsed
-        for index in sorted(bad)[: SHOWN_REJECTS - len(found.first_rejects)]:
-            found.first_rejects += _rejects(file, chunk, {index: bad[index]}, row)
-            found.first_rejects[-1].detail = Pins(scanning.options).detail(chunk.record(index))
-        bad_rows += len(bad)
-        scanning.report(0)
-        lengths = chunk.ends - chunk.starts + 1
-        lengths = np.delete(lengths, list(bad)) if bad else lengths
-        sizes = np.ceil(lengths * _growth(chunk, columns)).astype(np.int64)
-        block = Block(
-            offset, offset + chunk.size, row, len(chunk), 0, 0, len(bad), line=found.lines + 1
-        )
-        block = blocking.sized(block, sizes, scanning.options)
-        blocking.append(found.blocks, block, scanning.options)
-        found.longest_line = max(found.longest_line, int(lengths.max(initial=0)))
-        found.lines += chunk.newlines
-        offset, row = offset + chunk.size, row + len(chunk)
+        rejects = []
+        if bad:
+            lengths, shown = np.delete(lengths, list(bad)), sorted(bad)[:SHOWN_REJECTS]
+            longest = int(lengths.max(initial=0))
+            rejects = _rejects(file, chunk, {index: bad[index] for index in shown}, block.first)
+            for index, reject in zip(shown, rejects, strict=True):
+                reject.detail = Pins(scanning.options).detail(chunk.record(index))
+        if (growth := _growth(chunk, columns)) != 1:
+            lengths = np.ceil(lengths * growth).astype(np.int64)
+        recorder.finish(block, lengths, rejects, chunk.newlines)
+        found.longest_line = max(found.longest_line, longest)
         if len(chunk):
-            only = chunk if row == 1 and not bad else None
+            only = chunk if block.first + len(chunk) == 1 and not bad else None
     if only and _may_be_one_object(file, scanning):
         _summary(scanning).see_one_object(as_table(parse_row(only.record(0)), scanning.index))
 
@@ -130,7 +136,7 @@ def _summary(scanning: Scanning) -> Summary:
     return scanning.summary
 
 
-def _refuse_crowded_rows(file: SourceFile, chunk: Chunk, scanning: Scanning) -> None:
+def _refuse_crowded_rows(file: SourceFile, chunk: Chunk) -> None:
     most = chunks.MAX_RECORD_PARTS
     for index in np.flatnonzero(chunk.ends - chunk.starts > most).tolist():
         if (count := count_parts(chunk.record(index))) > most:
@@ -191,50 +197,35 @@ def _sampled_growth(chunk: Chunk, columns: Columns, count: int) -> float:
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:
-    for block, pieces in _texts(file, blocks, reading):
-        yield from _read_block(file, block, pieces, reading)
+    try:
+        for block, text in text_blocks.block_texts(file, blocks, reading, _text):
+            yield from _read_block(file, block, text, reading)
+    except (LineTooLong, chunks.Unbalanced, NoList):
+        raise storage.changed(storage.show(file.path)) from None
 
 
 def read_as_one(whole: SourceFile, files: list[SourceFile], reading: Reading) -> Iterator[Batch]:
     """The lines of all the files' blocks, as if they were the one block of `whole`."""
-
-    def joined() -> Iterator[bytes]:
-        for file in files:
-            for _, pieces in _texts(file, file.blocks, reading):
-                text = b"".join(pieces)
-                yield text if text.endswith(b"\n") else text + b"\n"
-
-    return _read_block(whole, whole.blocks[0], joined(), reading)
+    texts = (text for f in files for _, text in text_blocks.block_texts(f, f.blocks, reading))
+    lines = b"".join(text if text.endswith(b"\n") else text + b"\n" for text in texts)
+    return _read_block(whole, whole.blocks[0], lines, reading)
 
 
-def _texts(
-    file: SourceFile, blocks: Sequence[Block], reading: Reading
-) -> Iterator[tuple[Block, Iterator[bytes]]]:
-    with open_source(file) as handle:
-        cursor = streams.Cursor(_text(file, handle, file.opened_size, lambda _: reading.report(0)))
-        for block in blocks:
-            if file.is_stream:
-                yield block, cursor.take(block.start, block.stop)
-            else:
-                handle.seek(block.start)
-                yield block, streams.plain(handle, block.stop - block.start, lambda _: None)
-
-
-def _read_block(
-    file: SourceFile, block: Block, pieces: Iterator[bytes], reading: Reading
-) -> Iterator[Batch]:
-    whole = _split(file, pieces, block.start, block.line, False)
+def _read_block(file: SourceFile, block: Block, text: bytes, reading: Reading) -> Iterator[Batch]:
+    whole: Iterable[Chunk]
+    if file.layout == "lines":
+        whole = [split_lines(text, block.line)]
+    else:
+        whole = split_documents([text], block.line, file.layout, not block.start, False)
     row, converter = block.first, _converter(reading)
     try:
-        for chunk in chain.from_iterable(map(converter.parts, filter(len, whole))):
+        for chunk in chain.from_iterable(map(converter.parts, whole)):
             rows, kept, bad = converter.convert(chunk, has_bad_rows=block.rejected > 0)
             reading.report(0)  # A chunk whose rows are all left out is progress too.
             yield Batch(block, rows, kept + row, _rejects(file, chunk, bad, row))
             row += len(chunk)
     except Misfit:
         raise text_blocks.surprise(file, block, reading) from None
-    except (streams.CutShort, streams.Garbled, LineTooLong, chunks.Unbalanced, NoList):
-        raise storage.changed(storage.show(file.path)) from None
     if row != block.first + block.records:
         raise storage.changed(storage.show(file.path))
 
@@ -253,18 +244,14 @@ def _rejects(file: SourceFile, chunk: Chunk, bad: dict[int, str], row: int) -> l
 
 
 def _text(
-    file: SourceFile, handle: BinaryIO, size: int, report: Report, trusted: int | None = None
+    file: SourceFile,
+    handle: BinaryIO,
+    report: Report,
+    trusted: int | None = None,
+    size: int | None = None,
 ) -> Iterator[bytes]:
     pieces = streams.text_of(file, handle, report, trusted, size)
     return pieces if file.rows_key is None else list_under(file.rows_key, pieces)
-
-
-def _split(
-    file: SourceFile, pieces: Iterable[bytes], start: int, line: int, to_end: bool
-) -> Iterator[Chunk]:
-    if file.layout == "lines":
-        return split_lines(pieces, line, start)
-    return split_documents(pieces, line, file.layout, not start, to_end)
 
 
 def _after_last_line(text: bytes) -> int:

@@ -193,14 +193,6 @@ def usual_type(shape: Shape, path: str, pins: dict[str, str]) -> DataType:
     return _scalar_type(shape)
 
 
-def usual_scalar(shape: Shape) -> str | None:
-    """The type of nearly all values at a path of JSON text, if a value of it implies its text."""
-    name = _scalar_type(shape).name
-    return (
-        name if name in ("string", "bool", "int64", "uint64") and not shape.is_irregular else None
-    )
-
-
 def _scalar_type(shape: Shape) -> DataType:
     if shape.usual_kind == "number":
         return DataType("float64" if FLOAT in shape.flags else shape.number_type() or "int64")

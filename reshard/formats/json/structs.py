@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.types import to_arrow
+from reshard.formats.json.chunks import split_lines
 from reshard.formats.json.convert import Misfit, array_of
 from reshard.formats.json.learner import Learner
-from reshard.formats.json.lines import split_lines
 from reshard.formats.json.shape import Shape, final_type
 from reshard.formats.json.values import parse_text
 from reshard.model import serial
@@ -26,8 +26,7 @@ def learn_fields(batches: Iterable[pa.RecordBatch], columns: DataType) -> Any:
         for number, texts in enumerate(_texts(batch.to_struct_array(), columns)):
             values = (text.replace("\n", " ") for text in texts.drop_null().to_pylist())
             lines = "".join(f'{{"{number}":{value}}}\n' for value in values)
-            for chunk in split_lines([lines.encode()], 1):
-                learner.learn(chunk, 0, Counter())
+            learner.learn(split_lines(lines.encode(), 1), 0, Counter())
     return serial.to_plain(learner.shape)
 
 

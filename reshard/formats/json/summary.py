@@ -1,7 +1,7 @@
 """The types of all JSON files together, from the shapes that the tasks of a scan have learnt."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from reshard.formats.json import folding
@@ -14,7 +14,7 @@ from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
-from reshard.model.schema import DataType, Parsing, child_path, struct
+from reshard.model.schema import DataType, Parsing, struct
 
 
 class Summary:
@@ -57,12 +57,10 @@ class Summary:
             folding.fold_unloadable(shape)
         types = {k: shapes.final_type(v, k, columns.pins) for k, v in found.items()}
         read = {key: columns.renamed(key) for key in self.shape.fields if columns.is_read(key)}
-        scalars = (_usual_scalars(found[name], types[name], key) for key, name in read.items())
         parsing = Parsing(
             struct({key: types[name] for key, name in read.items()}),
             omits_columns=read.keys() != self.shape.fields.keys()
             or shapes.INCOMPLETE in self.shape.flags,
-            usual_scalars=dict(pair for pairs in scalars for pair in pairs),
         )
         rows = self.shape.kinds["object"].rows if self.shape.kinds else 0
         kept = {name: (found[name], kind) for name, kind in types.items() if columns.is_kept(name)}
@@ -100,12 +98,3 @@ def _is_settled(shape: Shape, first_unparsed: Place, adjacent_lists: int) -> boo
         return False  # A later null would move the JSON text up to this object.
     lists = adjacent_lists + 1 if shape.item else 0
     return all(_is_settled(child, first_unparsed, lists) for child in shape.children())
-
-
-def _usual_scalars(shape: Shape, kind: DataType, path: str) -> Iterator[tuple[str, str]]:
-    if kind.name == "json" and (scalar := shapes.usual_scalar(shape)):
-        yield path, scalar
-    for name, child in kind.fields:
-        yield from _usual_scalars(shape.fields[name], child, child_path(path, name))
-    if kind.item and shape.item:
-        yield from _usual_scalars(shape.item, kind.item, f"{path}[]")

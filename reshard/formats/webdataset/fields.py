@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -13,10 +12,9 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar.types import to_arrow
 from reshard.formats.base import Description, Reading, Scanning, damage
-from reshard.formats.json.chunks import Chunk
+from reshard.formats.json.chunks import Chunk, split_lines
 from reshard.formats.json.convert import Converter, Misfit
 from reshard.formats.json.learner import TooWide
-from reshard.formats.json.lines import split_lines
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.formats.webdataset.samples import Sample, folded, suffix_named
 from reshard.formats.webdataset.summary import Summary
@@ -34,8 +32,8 @@ def learn(file: SourceFile, batch: list[Sample], scanning: Scanning, found: Desc
     summary, first = scanning.summary, found.lines
     assert isinstance(summary, Summary)
     try:
-        for chunk in _json_chunks(batch, first):
-            _mark_bad(batch, first, chunk, summary.learner.learn(chunk, scanning.index, Counter()))
+        chunk = _json_chunk(batch, first)
+        _mark_bad(batch, first, chunk, summary.learner.learn(chunk, scanning.index, Counter()))
     except TooWide as error:
         raise damage(file, "unsupported-type", *error.args) from None
     for sample in (sample for sample in batch if not sample.problem):
@@ -77,14 +75,13 @@ class ColumnMaker:
 
     def _json_columns(self, batch: list[Sample], first: int, has_bad: bool) -> dict[str, pa.Array]:
         parts = []
-        for whole in _json_chunks(batch, first):
-            for chunk in self._json.parts(whole):
-                try:
-                    rows, _, bad = self._json.convert(chunk, has_bad)
-                except Misfit:
-                    raise storage.changed(storage.show(self._file.path)) from None
-                _mark_bad(batch, first, chunk, bad)
-                parts.append(rows)
+        for chunk in self._json.parts(_json_chunk(batch, first)):
+            try:
+                rows, _, bad = self._json.convert(chunk, has_bad)
+            except Misfit:
+                raise storage.changed(storage.show(self._file.path)) from None
+            _mark_bad(batch, first, chunk, bad)
+            parts.append(rows)
         if not parts or not parts[0].num_columns:
             return {}
         return dict(zip(parts[0].schema.names, pa.concat_batches(parts).columns, strict=True))
@@ -103,8 +100,8 @@ class ColumnMaker:
         return pa.StructArray.from_arrays([contents, paths], fields=fields, mask=nulls)
 
 
-def _json_chunks(batch: list[Sample], first: int) -> Iterator[Chunk]:
-    """Yield a line for each good sample, with its JSON members. Line numbers count samples."""
+def _json_chunk(batch: list[Sample], first: int) -> Chunk:
+    """Return a line for each good sample, with its JSON members. Line numbers count samples."""
     lines = []
     for sample in batch:
         members = (
@@ -113,7 +110,7 @@ def _json_chunks(batch: list[Sample], first: int) -> Iterator[Chunk]:
             if suffix_named(name).kind == "json"
         )
         lines.append(b"\n" if sample.problem else b"{%s}\n" % b",".join(members))
-    return filter(len, split_lines([b"".join(lines)], first + 1))
+    return split_lines(b"".join(lines), first + 1)
 
 
 @lru_cache(maxsize=64)
