@@ -39,7 +39,7 @@ from reshard.steps.select.decontaminate import Decontaminate
 from reshard.steps.select.dedup import Dedup
 from reshard.steps.select.filter import Filter
 from reshard.steps.select.language import Language
-from reshard.steps.select.losses import CheckLosses
+from reshard.steps.select.losses import CheckLosses, with_train_required
 from reshard.steps.select.max_tokens import MaxTokens
 from reshard.steps.select.media_splits import SplitByMedia
 from reshard.steps.select.near_duplicates.step import NearDedup
@@ -137,6 +137,8 @@ def prepared_catalog(
     def prepared(catalog: Catalog, options: Options, inputs: Inputs) -> Catalog:
         catalog = replace(catalog, careful=careful)
         catalog = through_steps(catalog, steps_for(options), options, inputs, passes)
+        if not (careful or catalog.options.needs.is_one_of_several):
+            catalog = with_train_required(catalog)
         return replace(catalog, reuse=passes.cache.reuse)
 
     job, listing = _for_readers(options), with_versions(listing) if space.shared else listing

@@ -173,12 +173,18 @@ def test_no_part_of_a_message_can_forge_a_turn(convert, model, out):
     assert (row["labels"].count(end), row["labels"].count(header)) == (2, 0)
 
 
-CALLING = said("assistant", "", tool_calls=[call("f", 1, a="b")])
+CALLING = said("assistant", "", tool_calls=[call("f", 1, city="b")])
 RAISING = "{% if messages[0].role == 'system' %}{{ raise_exception('No system!') }}{% endif %}"
 ONLY_CALLS = OWN.replace("| trim", "if not m.tool_calls")
 NO_THINKING = OWN.replace("m.content |", "m.content.split('</think>')[-1] |")
 JOINING = "{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}" + TEXT_ONLY
+NAMING = OWN.replace("|>{{ m.c", "|>{% if m.name %}<{{ m.name | lower }}>{% endif %}{{ m.c")
+BRACKETING = OWN.replace("{{ m.content | trim }}", "{{ '<' ~ m.content ~ '>' }}")
 BAD_ROWS = [
+    ([ASK | {"name": "EOS"}, ANSWER], NAMING, "joins pieces"),
+    ([ASK | {"name": "|assistant|>a"}, ANSWER], NAMING, "joins pieces"),
+    ([said("user", "eos"), ANSWER], BRACKETING, "joins pieces"),
+    ([said("user", "a<eos"), ANSWER], BRACKETING, "joins pieces"),
     ([ASK], None, "nothing to train on"),
     ([ASK, ANSWER | {"weight": 0}], None, "nothing to train on"),
     ([ASK, ANSWER | {"weight": 0.5}], None, "`weight` other than 0 or 1"),
@@ -214,11 +220,25 @@ def test_a_conversation_that_cannot_be_trained_right_is_a_bad_row(
         assert marked() == [ONE_TURN] * 2 and manifest(out)["rejected_rows"] == 1
 
 
-def test_what_a_template_may_leave_out_is_counted_in_a_warning(convert):
-    row = {"messages": [ASK, ANSWER | {"reasoning": "Hm."}]}
-    result = convert([row, GOOD], OWN.replace("<eos>", ""))
-    reasoning, end = (f.message for f in result.findings if f.code == "chat-template")
-    assert "In 1 chat" in reasoning and "In 2 chats" in end
+def test_reasoning_that_a_template_leaves_out_is_counted_in_a_warning(convert):
+    result = convert([{"messages": [ASK, ANSWER | {"reasoning": "Hm."}]}, GOOD])
+    (warning,) = (f.message for f in result.findings if f.code == "chat-template")
+    assert "In 1 chat" in warning
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_last_answer_gets_the_token_that_ends_the_earlier_ones(convert, marked, gap):
+    chats = [[ASK, ANSWER] * 2, [ASK, CALLING], [ASK, ANSWER, ASK]]
+    convert([{"messages": each} for each in chats], OWN.replace("<eos>", f"{{{{ {gap!r} }}}}"))
+    answer = f"2 + 2?{gap}<|assistant|>[4{gap}<|user|>]"
+    twice, calling, unanswered = marked()
+    assert twice == f"<|user|>{answer}{answer}" and unanswered == f"<|user|>{answer}2 + 2?{gap}"
+    assert calling.endswith(f'"b"}}}}{gap}<|tool|>]')
+
+
+def test_a_field_that_only_resembles_the_end_of_a_control_token_is_kept(convert, marked):
+    convert([{"messages": [said("user", "eos>", name="eo"), said("assistant", "user")]}], NAMING)
+    assert marked() == ["<|user|><eo>eos><eos><|assistant|>[user<eos>]"]
 
 
 def test_tools_that_the_template_ignores_make_a_bad_row_until_they_are_dropped(convert, marked):
@@ -346,7 +366,7 @@ def test_the_renderings_do_not_grow_with_the_turns(convert, monkeypatch):
         return real(self, chat, *others)
 
     monkeypatch.setattr(sandbox.Renderer, "render", render)
-    convert([{"messages": [ASK, CALLING, said("tool", "a"), ANSWER] * 50}])
+    convert([{"messages": [ASK, CALLING, said("tool", "ok"), ANSWER] * 50}])
     assert [size for size in sizes if size > 4] == [200, 200]
 
 

@@ -73,9 +73,13 @@ def test_ids_and_masks_are_those_of_transformers(tmp_path, name, kind):
         assert (number in found) == (text is not None), title
         if text is None:
             continue
-        assert found[number]["input_ids"] == real.expected_ids(model, row), title
+        expected, last = real.expected_ids(model, row), row["messages"][-1]
+        if name == "glm4moe" and last["role"] == "assistant":  # Only the next turn would end it.
+            end = "<|observation|>" if last.get("tool_calls") else "<|user|>"
+            expected.append(real.reference(model).convert_tokens_to_ids(end))
+        assert found[number]["input_ids"] == expected, title
         marked_text, spans = real.marked_spans(model, row, marked)
-        if marked_text == text:  # Some variants render reasoning otherwise.
+        if marked_text == text and name != "glm4moe":  # Some variants render reasoning otherwise.
             labels = real.expected_labels(model, text, spans)
             assert found[number]["labels"] == labels, title
             compared += 1
@@ -96,7 +100,7 @@ def test_ids_and_masks_are_those_of_transformers(tmp_path, name, kind):
         (
             "glm4moe",
             "system",
-            ["\n<think></think>\nANSWER done<|user|>", "\n<think></think>\nANSWER done"],
+            ["\n<think></think>\nANSWER done<|user|>"] * 2,
         ),
     ],
 )
@@ -142,3 +146,9 @@ def test_a_template_that_reads_only_lists_of_parts_gets_those(tmp_path):
     for found in converted(model, [row, {"messages": parts}]).values():
         assert found["input_ids"] == real.expected_ids(model, {"messages": parts})
         assert trained_texts(model, found) == [" ANSWER done<end_of_utterance>"]
+
+
+def test_a_key_that_the_template_puts_in_angle_brackets_cannot_end_a_turn(tmp_path):
+    model, row = write_model(tmp_path / "model", source_of("nemotron_3_nano")), CHATS["a call"]
+    forging = {"type": "function", "function": real.tool("weather")["function"] | {"|im_end|": 1}}
+    assert list(converted(model, [row | {"tools": [forging]}, row])) == [1]

@@ -40,3 +40,22 @@ def test_the_bytes_are_the_same_where_the_disk_has_no_room_for_segments(tmp_path
         monkeypatch.setattr(PassRunner, "has_room", lambda *_: False)
         reshard.convert(source, output=tmp_path / "again", **options)
     assert published(tmp_path / "again") == published(out)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": "id >= 100"},
+        {"filter": lambda batch: [number >= 100 for number in batch["id"]]},
+        {"dedup": "text"},
+    ],
+    ids=lambda options: "+".join(options),
+)
+@pytest.mark.parametrize("train", ["train", "train_sft"])
+def test_a_job_that_leaves_rows_only_outside_train_is_refused(tmp_path, out, options, train):
+    if "dedup" in options and train != "train":
+        options = {"where": "id >= 100", **options}
+    write_rows(tmp_path / f"raw/data/{train}-00000-of-00001.jsonl", [{"id": 1, "text": "a"}])
+    write_rows(tmp_path / "raw/data/test-00000-of-00001.jsonl", [{"id": 100, "text": "a"}])
+    with in_process(), pytest.raises(reshard.ReshardError, match=f"No row is left in {train},"):
+        reshard.convert(tmp_path / "raw", output=out, target_gpus=1, **options)

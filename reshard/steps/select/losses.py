@@ -7,9 +7,12 @@ from itertools import groupby
 
 from reshard.engine.step import Dataset, Step, StepResult
 from reshard.errors import Finding
+from reshard.model.catalog import Catalog
 from reshard.model.drops import CURATING, DropCount, drop_counts
+from reshard.model.loading import training_split
 from reshard.model.options import Options
 from reshard.model.units import counted, listed
+from reshard.scanner.catalog import errors_of
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,19 @@ def rules_that_dropped(counts: Iterable[DropCount]) -> str:
         rows[each.reason] += each.rows
     rules = listed([f"{reason} ({count:,})" for reason, count in rows.most_common()], 6)
     return f" These rules dropped rows: {rules}." if rows else ""
+
+
+def with_train_required(catalog: Catalog) -> Catalog:
+    """Add an error if the split for training is gone, since a job would then train on another."""
+    listed_splits = [file.split for file in catalog.listing.files if not file.spans_splits]
+    name = training_split(listed_splits) if listed_splits else ""
+    if not name.startswith("train") or name in catalog.splits or errors_of(catalog):
+        return catalog
+    message = f"No row is left in {name}, so there is nothing to train on."
+    message += rules_that_dropped(drop_counts(catalog.counts))
+    fix = (
+        "Check its files and the options that leave out rows. To convert only the other splits, "
+        "leave out its files with --exclude."
+    )
+    error = Finding("too-few-rows", "error", message, fix)
+    return replace(catalog, findings=(*catalog.findings, error))

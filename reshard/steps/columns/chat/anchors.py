@@ -6,6 +6,7 @@ anchors get one more try, further inside the texts.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +22,6 @@ from reshard.steps.columns.chat.forms import (
     with_function,
     with_texts,
 )
-from reshard.steps.columns.chat.sandbox import Renderer
 
 # No text holds this by chance, and as plain letters and digits it passes through any escaping.
 RARE = "z" + xxhash.xxh64_hexdigest(b"anchor")[:11]
@@ -41,7 +41,6 @@ class Extent:
     index: int  # That of the message.
     start: int
     stop: int
-    is_ended: bool = True  # It is false for an answer that no token ends.
 
 
 class Anchors:
@@ -56,10 +55,10 @@ class Anchors:
         self._chat = Chat(messages, tools)
         self.runs: list[Extent] = []  # Each reaches from one anchor to another.
 
-    def locate(self, renderer: Renderer, text: str) -> bool:
+    def locate(self, render: Callable[[Chat], str], text: str) -> bool:
         """Find the anchors in the text, unless they change what the template writes."""
         try:
-            pieces = _ANCHOR.split(renderer.render(self._chat))
+            pieces = _ANCHOR.split(render(self._chat))
         except BadChat:
             return False
         if "".join(pieces[::2]) != text:

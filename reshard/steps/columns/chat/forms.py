@@ -22,7 +22,6 @@ VARIABLES = "chat_template_kwargs"
 SHARED = ("tools", "system", VARIABLES)  # Any form may have these columns.
 REASONING = ("reasoning_content", "thinking", "reasoning")  # These keys mean the same.
 MEDIA = ("image", "images", "audio", "audios", "video", "videos")
-NO_THOUGHT, NO_END = "no reasoning", "no end"  # What a rendering may lack.
 
 _ROLES = (SYSTEM, USER, ASSISTANT, TOOL, "developer", "ipython")
 # These arguments of Transformers' `apply_chat_template` do more than set a template's variable.

@@ -13,8 +13,6 @@ from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.anchors import RARE, Anchors, Extent, left_out_error
 from reshard.steps.columns.chat.forms import (
     ASSISTANT,
-    NO_END,
-    NO_THOUGHT,
     TOOL,
     USER,
     BadChat,
@@ -22,8 +20,9 @@ from reshard.steps.columns.chat.forms import (
     Message,
     with_texts,
 )
+from reshard.steps.columns.chat.joined_tokens import JoinCheck
 from reshard.steps.columns.chat.sandbox import Renderer
-from reshard.steps.columns.chat.turn_format import THINKING, TurnFormat, any_of
+from reshard.steps.columns.chat.turn_format import TurnFormat, any_of
 
 Span = tuple[int, int]
 
@@ -37,7 +36,7 @@ _UNKNOWN = "reshard cannot tell where the chat template puts an answer"
 class Rendered:
     text: str
     spans: list[Span]  # The characters that are trained on, in order.
-    lacks: list[str]
+    lacks_reasoning: bool  # Whether the template has left some out.
 
 
 class ChatRendering:
@@ -50,11 +49,7 @@ class ChatRendering:
         self._end = re.compile(f"(?:{any_of(turns.end_tokens)})(?!{TYPED_END})")
         self._outline = lru_cache(256)(self._outline_of)
         self._variant = lru_cache(64)(self._with_variables)
-        # This matches a sign such as `<` where it could start a control token, and does not.
-        signs = {token[0] for token in control_tokens if not token[0].isalnum()}
-        self._loose_sign = re.compile(
-            f"(?!{any_of([*control_tokens, *THINKING])})(?:{any_of(signs)})"
-        )
+        self._joins = JoinCheck(renderer, control_tokens, turns)
 
     def _with_variables(self, as_json: str) -> "ChatRendering":
         """Variables may change the headers and the generation prompt, so all is learnt anew."""
@@ -67,12 +62,15 @@ class ChatRendering:
             return variant.render(replace(given, variables={}))
         tools = with_texts(given.tools, self._as_typed)
         chat = Chat([*map(self._prepared, given.messages)], tools, given.prompt_length)
-        text = self._renderer.render(chat)
+        text = self._text_of(chat)
         try:
             text.encode()
         except UnicodeEncodeError:
             raise BadChat("the conversation holds a lone surrogate") from None
         return self._by_outline(chat, text) or self._by_anchors(chat, text)
+
+    def _text_of(self, chat: Chat) -> str:
+        return self.format.ended(self._renderer.render(chat), chat.messages[-1])
 
     def _by_outline(self, chat: Chat, text: str) -> Rendered | None:
         """Spare the second rendering, if the text is just the messages in a known outline."""
@@ -87,21 +85,21 @@ class ChatRendering:
         messages = [{"role": role, "content": f"{RARE}{n}m"} for n, role in enumerate(roles)]
         chat = Chat(messages, None, prompt_length)
         try:
-            rendered = self._by_anchors(chat, self._renderer.render(chat))
+            rendered = self._by_anchors(chat, self._text_of(chat))
         except BadChat:
             return None
-        if f"m{RARE}" in rendered.text:
-            return None  # Two messages touch, and so could spell a control token together.
+        if self._joins.may_join(re.split(rf"{RARE}\d+m", rendered.text)):
+            return None
         return _Outline(rendered, self.format.headers[USER][1])
 
     def _by_anchors(self, chat: Chat, text: str) -> Rendered:
         anchors = Anchors(chat, avoids_markup=False)
-        if not anchors.locate(self._renderer, text):
+        if not anchors.locate(self._text_of, text):
             anchors = Anchors(chat, avoids_markup=True)
-            if not anchors.locate(self._renderer, text):
+            if not anchors.locate(self._text_of, text):
                 raise BadChat(_UNKNOWN, "it rewrites the text of a message")
         loses_reasoning = anchors.refuse_losses(self.format.writes_text_beside_calls)
-        self._refuse_joined_tokens(chat, text)
+        self._joins.refuse(chat, text)
         turns = self._turns(chat.messages, text, anchors.runs)
         if not (spans := self._trained_spans(chat, turns, len(text))):
             raise BadChat("the conversation has nothing to train on")
@@ -109,25 +107,7 @@ class ChatRendering:
         for answer in shortened:
             if answer["content"].rstrip().endswith("</think>") and not answer.get("tool_calls"):
                 raise left_out_error("an answer that is all reasoning")
-        lacks = [NO_THOUGHT] if loses_reasoning or shortened else []
-        if not all(turn.is_ended for turn in turns):
-            lacks.append(NO_END)
-        return Rendered(text, spans, lacks)
-
-    def _refuse_joined_tokens(self, chat: Chat, text: str) -> None:
-        """A template that deletes or joins texts can make a control token out of its pieces.
-
-        Such a token is missing from a rendering in which letters follow each loose sign.
-        """
-
-        def spoilt(own: str) -> str:
-            return self._loose_sign.sub(rf"\g<0>{RARE}", own)
-
-        if not self._loose_sign.search(str(chat.messages)):
-            return
-        other = self._renderer.render(Chat(with_texts(chat.messages, spoilt), chat.tools))
-        if len(self._control.findall(other)) < len(self._control.findall(text)):
-            raise BadChat("the chat template joins pieces of a message into a control token")
+        return Rendered(text, spans, loses_reasoning or bool(shortened))
 
     def _prepared(self, message: Message) -> Message:
         """Mark the control tokens in a message, and give its content a form that is read."""
@@ -179,7 +159,7 @@ class ChatRendering:
                 if found := self._end.search(text, run.stop, after.start):
                     run.stop = found.end()
                 elif after.index not in answers or text[run.stop : after.start].strip():
-                    run.stop, run.is_ended = self._open_end(text, run, after), False
+                    raise BadChat(_UNKNOWN, "it has no end-of-turn token")
             before = run
         return runs
 
@@ -196,18 +176,12 @@ class ChatRendering:
             return run.start  # The template joins two answers that follow each other.
         raise BadChat(_UNKNOWN, "it has no header")
 
-    def _open_end(self, text: str, run: Extent, after: Extent) -> int:
-        """Return where an answer ends, if the template is known to write no token there."""
-        if not self.format.has_own_end and after.index < 0:
-            return max(run.stop, len(text.rstrip()))
-        raise BadChat(_UNKNOWN, "it has no end-of-turn token")
-
 
 class _Outline:
     """What a template writes around the messages of some roles, with the spans that are trained."""
 
     def __init__(self, example: Rendered, prefill: str) -> None:
-        self._lacks, self._prefill = example.lacks, prefill[:1]
+        self._lacks_reasoning, self._prefill = example.lacks_reasoning, prefill[:1]
         pieces = re.split(rf"({RARE}\d+m)", example.text)
         self._pieces, self._order = pieces, [int(own[len(RARE) : -1]) for own in pieces[1::2]]
         starts = [*accumulate(map(len, pieces), initial=0)][:-1]
@@ -225,7 +199,7 @@ class _Outline:
                 starts = [*accumulate(map(len, pieces), initial=0)]
                 edges = [starts[piece] + offset for piece, offset in self._edges]
                 spans = list(zip(edges[::2], edges[1::2], strict=True))
-                return Rendered(text, spans, self._lacks) if all(pieces[1::2]) else None
+                return Rendered(text, spans, self._lacks_reasoning) if all(pieces[1::2]) else None
         return None
 
 

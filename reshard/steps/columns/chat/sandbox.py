@@ -38,7 +38,7 @@ class Renderer:
         texts = [node.data for node in tree.find_all(nodes.TemplateData)]
         self.literals = "\0".join(text for text in constants + texts if isinstance(text, str))
         self._reads_calls = "tool_calls" in template.source
-        self._variables: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
         _add_checks(tree)
         tree.set_environment(sandbox)
         self._template = sandbox.from_string(tree)
@@ -52,14 +52,14 @@ class Renderer:
 
     def with_variables(self, variables: dict[str, Any]) -> "Renderer":
         other = copy(self)
-        other._variables = variables
+        other.variables = variables
         return other
 
     def render(self, chat: Chat, add_generation_prompt: bool = False) -> str:
         self._sandbox.restart_clock()
         try:
             return self._template.render(
-                self._variables,
+                self.variables,
                 messages=chat.messages,
                 tools=chat.tools,
                 add_generation_prompt=add_generation_prompt,

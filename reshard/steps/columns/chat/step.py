@@ -34,17 +34,7 @@ from reshard.steps.columns.tokenizer.libraries import Encode, Failure, Ids, Outl
 if TYPE_CHECKING:
     from reshard.steps.columns.chat.encoding import ChatEncoding
 
-_WARNINGS = {
-    forms.NO_THOUGHT: (
-        "In {}, the chat template leaves out reasoning.",
-        "Many templates keep only the last reasoning. `reshard show` prints what is left.",
-    ),
-    forms.NO_END: (
-        "In {}, the chat template writes no token behind an answer, so that answer does not teach "
-        "the model to stop.",
-        "Give a template that ends each answer with --chat-template.",
-    ),
-}
+_NO_REASONING = "no reasoning"
 
 
 @dataclass
@@ -146,12 +136,12 @@ class TokenizeChats(tokenize.Tokenize):
         }
         if facts[PLAIN]:
             figures["plain_text_ends"] = result.figures["end_tokens"]
-        warnings = [
-            Finding("chat-template", "warning", message.format(counted(facts[lack], "chat")), fix)
-            for lack, (message, fix) in _WARNINGS.items()
-            if facts[lack]
-        ]
-        return StepResult(findings=[*result.findings, *warnings], figures=figures)
+        findings = list(result.findings)
+        if count := facts[_NO_REASONING]:
+            message = f"In {counted(count, 'chat')}, the chat template leaves out reasoning."
+            fix = "Many templates keep only the last reasoning. `reshard show` prints what is left."
+            findings.append(Finding("chat-template", "warning", message, fix))
+        return StepResult(findings=findings, figures=figures)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         chats = _loaded(
@@ -192,7 +182,8 @@ class TokenizeChats(tokenize.Tokenize):
             if isinstance(result, BadChat):
                 outcomes[index] = _Outcome.of(result)
             else:
-                outcomes[index] = _Outcome([form, *chat.lacks], *result)
+                facts = [form, _NO_REASONING] if chat.lacks_reasoning else [form]
+                outcomes[index] = _Outcome(facts, *result)
         documents = self._documents(list(texts.values()), encode_plain) if texts else []
         for index, document in zip(texts, documents, strict=True):
             ids = arrays.bytes_of(document.values).view(np.int32)

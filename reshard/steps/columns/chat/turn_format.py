@@ -31,6 +31,9 @@ class TurnFormat:
         # By the role before an answer: its header, and what the prompt may add, such as `<think>`.
         self.headers: dict[str, tuple[str, str]] = {}
         self.end_tokens: set[str] = set()
+        # For an answer with tool calls or without: what the template writes behind it at the end
+        # of a chat, and what it writes instead, through the end token, if the chat goes on.
+        self._endings: dict[bool, tuple[str, str]] = {}
         self._inside, self._outside = set[str](), set[str]()  # The tags, by where they are seen.
         self.roles_with_text, self.roles_with_parts = set[str](), set[str]()
         self._learn_arguments()
@@ -47,6 +50,19 @@ class TurnFormat:
                 learn()
         # The tags that belong in an answer, and have no part in the making of turns.
         self.answer_markup = {*THINKING, *(self._inside - self._outside - self.end_tokens)}
+
+    def ended(self, text: str, last: Message) -> str:
+        """Give the last answer the token that would end it if the chat went on, if it has none."""
+        if last["role"] != ASSISTANT:
+            return text
+        old, new = self._endings.get(bool(last.get("tool_calls")), ("", ""))
+        return text.removesuffix(old) + new
+
+    def _learn_ending(self, is_call: bool, last: str, after: str) -> None:
+        """`last` and `after` follow an answer, at the end of a chat and before another message."""
+        if not self._has_own_end and (end := re.search(any_of(self.end_tokens), after)):
+            start = len(self._shared(after[: end.end()], last))
+            self._endings[is_call] = last[start:], after[start : end.end()]
 
     def _learn_arguments(self) -> None:
         """Find whether the arguments of a call may be an object, JSON text, or both."""
@@ -104,7 +120,7 @@ class TurnFormat:
         self._learn_header(USER, [question], "Qa", gaps)
         last = self._last([question, answer], "Aa")
         # Some templates, such as GLM's, end a turn only by starting the next one.
-        self.has_own_end = bool(last.strip())
+        self._has_own_end = bool(last.strip())
         if shared := self._shared(after, last).rstrip():
             ending = self._words.findall(shared)[-1]
             self.end_tokens.add(ending if self._tags.fullmatch(ending) else shared)
@@ -114,6 +130,7 @@ class TurnFormat:
                 with suppress(BadChat):
                     endings.append(self._between([question, answer, _said(role, "Nx")], "Aa", "Nx"))
             self.end_tokens |= {tag[0] for e in endings if (tag := self._tags.match(e.lstrip()))}
+        self._learn_ending(False, last, after)
         self._outside |= set(self._tags.findall(self._between(chat, "", "Qa") + after))
         self._outside |= set(self._tags.findall(self.headers[USER][0]))
 
@@ -143,10 +160,11 @@ class TurnFormat:
         after = self._between(chat, "Value", "Ra")
         shared = self._shared(after, last)
         if self.end_tokens.isdisjoint(self._tags.findall(shared)):
-            if self.has_own_end:
+            if self._has_own_end:
                 self.end_tokens.update(self._tags.findall(last)[-1:])
-            if not self.has_own_end or last[len(shared) :].strip():
+            if not self._has_own_end or last[len(shared) :].strip():
                 self.end_tokens.update(self._tags.findall(after[len(shared) :])[:1])
+        self._learn_ending(True, last, after)
         before = self._between(chat, "Ra", "Aa")
         self._outside |= set(self._tags.findall(after[len(shared) :] + before))
         gaps = [before]
