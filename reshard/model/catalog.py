@@ -43,6 +43,7 @@ class Block(NamedTuple):
     # Runs of (rows, bytes) that add up to the block's. It is empty where only totals are known.
     size_runs: tuple[tuple[int, int], ...] = ()
     line: int = 0  # In a text file, the number of the line at `start`.
+    skippable: int = 0  # The bytes in those Parquet columns that a reader can enter at any page.
 
     def offset_for(self, step: str) -> int:
         return dict(self.offsets)[step]
