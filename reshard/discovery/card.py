@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from reshard.model.frozen import frozen
 from typing import Any
 
 from reshard.discovery import card_configs, card_features, card_options, hub_names, not_data
@@ -27,7 +28,7 @@ from reshard.storage.archive_index import MARK
 OLD_INFOS = "dataset_infos.json"  # Where cards' features were kept before `datasets` 2.6.
 
 
-@dataclass(frozen=True)
+@frozen
 class Card:
     tree: Tree
     folder: str

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from reshard.model.frozen import frozen
 from typing import Any
 
 import yaml
@@ -18,7 +19,7 @@ _NOTHING: tuple[object, ...] = (None, *NULLS, [])
 _OWN_KEYS = ("config_name", "default", "data_dir", "data_files")
 
 
-@dataclass(frozen=True)
+@frozen
 class Config:
     name: str
     is_default: bool

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from reshard.model.frozen import frozen
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from reshard.columnar.arrays import Ints, from_numpy
 
 
-@dataclass(frozen=True)
+@frozen
 class RangeIndex:
     """A named index that has no column in the file, because its values are evenly spaced."""
 

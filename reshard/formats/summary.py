@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from reshard.model.frozen import frozen
 from typing import Any, Protocol, cast
 
 from reshard.errors import Finding
@@ -16,7 +17,7 @@ Place = tuple[int, int]  # A file's position in the listing, and a line of it.
 LOOSE_STRUCT = "struct or json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Inferred:
     """The columns of all the files of one format. The keys are names after `--rename`."""
 

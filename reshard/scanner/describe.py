@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from reshard.model.frozen import frozen
 from typing import Any
 
 from reshard import storage
@@ -20,7 +21,7 @@ from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """A file, or the rows of it that end between two bytes. `index` is its place in the task."""
 
@@ -30,7 +31,7 @@ class Part:
     stop: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ScanTask:
     parts: tuple[Part, ...]
     options: Options

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from reshard.model.frozen import frozen
 from typing import TypeVar
 
 import numpy as np
@@ -35,7 +36,7 @@ T = TypeVar("T")
 Steps = tuple[str | None, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     """Whether `kind` holds every value at `steps` exactly.
 
@@ -46,7 +47,7 @@ class Check:
     kind: DataType
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     files: tuple[tuple[SourceFile, tuple[Check, ...]], ...]
     options: Options

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from reshard.model.frozen import frozen
 from functools import lru_cache, partial
 from typing import Any
 
@@ -42,7 +43,7 @@ class BadSample(Exception):
     """A sample is not a valid row. The arguments are the reason, and any detail to show."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Suffix:
     """What the suffix of a member's name says of its content."""
 
