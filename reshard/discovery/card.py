@@ -2,8 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from reshard.model.frozen import frozen
+from dataclasses import replace
 from typing import Any
 
 from reshard.discovery import card_configs, card_features, card_options, hub_names, not_data
@@ -21,6 +20,7 @@ from reshard.discovery.tree import (
     some,
 )
 from reshard.model.catalog import CardFeatures
+from reshard.model.frozen import frozen
 from reshard.model.manifest import CARD
 from reshard.model.options import Options
 from reshard.storage.archive_index import MARK

@@ -1,14 +1,13 @@
 """The `configs` in the YAML header of a dataset card."""
 
 import re
-from dataclasses import dataclass
-from reshard.model.frozen import frozen
 from typing import Any
 
 import yaml
 
 from reshard.discovery.tree import some
 from reshard.errors import DataError, UsageError
+from reshard.model.frozen import frozen
 
 _HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
 _CONFIGS = re.compile(r"""^[{\s]*["']?configs["']?\s*:""", re.MULTILINE)

@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from reshard.model.frozen import frozen
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar.arrays import Ints, from_numpy
+from reshard.model.frozen import frozen
 
 
 @frozen

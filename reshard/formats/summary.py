@@ -2,13 +2,13 @@
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from reshard.model.frozen import frozen
+from dataclasses import field
 from typing import Any, Protocol, cast
 
 from reshard.errors import Finding
 from reshard.model.catalog import SourceFile
 from reshard.model.formats import FORMATS
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType, Parsing
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from reshard.model.frozen import frozen
 from typing import Any
 
 from reshard import storage
@@ -15,6 +14,7 @@ from reshard.formats.streams import Garbled
 from reshard.formats.summary import Summary, new_summary
 from reshard.model.catalog import SourceFile
 from reshard.model.formats import format_named
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType
 from reshard.model.tasks import Report

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from reshard.model.frozen import frozen
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +21,7 @@ from reshard.formats.registry import reader_for
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType, Schemas
 from reshard.model.selection import for_reading

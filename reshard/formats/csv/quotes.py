@@ -19,7 +19,8 @@ def look_like_rows(text: bytes, table: Table) -> bool:
     """
     delimiter = b",(?! )" if table.delimiter == "," else re.escape(table.delimiter.encode())
     split, sign = re.compile(delimiter).split, table.delimiter.encode()
-    lines = [line for line in text.splitlines()[:SAMPLE_LINES] if line]
+    start = b"\n".join(text.split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES])  # The rest may be long.
+    lines = [line for line in start.splitlines()[:SAMPLE_LINES] if line]
     widths = range(2 if table.pads_rows else len(table.names), len(table.names) + 1)
     cells = [split(line) for line in lines if line.count(sign) >= widths.start - 1]
     is_numbered = bool(cells) and split(lines[0])[0].isdigit()

@@ -88,7 +88,7 @@ def _first_size_estimate(
     """Return the estimate that the file's first rows give, which holds for all of its parts."""
     run = next(_runs(file, table, handle, (0, file.opened_size), scanning))
     columns = Columns(scanning.options)
-    cells = parsing.quickly(bytes(run.data), table, _pins(table, columns))
+    cells = parsing.quickly(run.data, table, _pins(table, columns))
     if not cells or len(cells) != len(run.sizes):
         raise text_blocks.needs_whole_file(file)
     return _size_estimate(cells, int(run.sizes.sum()), columns)
@@ -100,11 +100,11 @@ def _refusing_merged_rows(
     """Two stray quotes make one valid cell of the rows between them, and only its lines tell."""
     lines, first, needs_quotes, quoted_lines = table.line, 0, False, Counter[bool]()
     for run in runs:
-        for line, record in run.longest:
+        for line, count, record in run.longest:
             are_rows = quotes.look_like_rows(record, table)
-            quoted_lines[are_rows] += len(record.splitlines())
+            quoted_lines[are_rows] += count
             if are_rows and not first:
-                first, needs_quotes = lines + line, quotes.are_needed(bytes(run.data), table)
+                first, needs_quotes = lines + line, quotes.are_needed(run.data, table)
         lines += run.lines
         yield run
     if quoted_lines[True] > quoted_lines[False]:
@@ -130,7 +130,7 @@ def _describe_runs(
         if size_of and scanning.depth == "guess" and not run.has_wrong_quotes:
             found.first_unparsed = found.first_unparsed or block.line
         elif len(sizes):
-            cells = _cells(bytes(run.data), block, table, pins, run.has_wrong_quotes)
+            cells = _cells(run.data, block, table, pins, run.has_wrong_quotes)
             summary.see(cells.columns, scanning.index, table.delimiter)
             column_bytes.update(_text_bytes(cells, columns))
             sizes, rejects = np.delete(sizes, offsets(cells.rejects, block.first)), cells.rejects

@@ -11,6 +11,7 @@ import numpy as np
 from reshard.columnar.arrays import Ints
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.csv import quotes as quoting
+from reshard.formats.csv.marks import count_through, marks_of, positions
 from reshard.formats.text_blocks import after_last_line
 from reshard.model.catalog import Table
 from reshard.model.units import MIB
@@ -18,7 +19,6 @@ from reshard.model.units import MIB
 MAX_RECORD_BYTES = 64 * MIB
 
 _SAMPLE_RECORDS = 20
-_NEWLINE, _RETURN = b"\n\r"
 _PADDING = " \t\x1a"  # The last is the end-of-file mark of DOS.
 
 
@@ -37,16 +37,18 @@ class Record(NamedTuple):
 class Records:
     """Whole records, which are counted but not parsed."""
 
-    data: bytes | memoryview
+    text: bytes  # They take the first `size` bytes of it.
+    size: int
     sizes: Ints  # The bytes of each record that is not empty.
     lines: int
     bare_delimiters: int  # How many of the empty records have delimiters.
     has_wrong_quotes: bool
-    longest: list[tuple[int, bytes]]  # Some with the most lines, each after the lines before it.
+    # Some with the most lines, each with the number of lines before it and its own.
+    longest: list[tuple[int, int, bytes]]
 
     @property
-    def size(self) -> int:
-        return len(self.data)
+    def data(self) -> bytes:
+        return self.text[: self.size]
 
 
 def parsed(data: bytes, table: Table, is_last: bool = True) -> Iterator[Record]:
@@ -92,31 +94,46 @@ def empty_pattern(table: Table) -> re.Pattern[str]:
 
 def whole_records(table: Table, data: bytes, is_last: bool) -> Records:
     """Return the records that end in these lines. At the end of the file, that is all of them."""
-    codes = np.frombuffer(data, np.uint8)
-    breaks = _line_breaks(data, codes)
-    quotes = _positions(data, codes, ord(table.quote)) if table.quote else breaks[:0]
-    is_open, has_wrong_quotes = len(quotes) % 2 == 1, False
-    if _are_paired(codes, quotes, table) and not (is_last and is_open) and not table.has_escapes:
-        ends = _outside_quotes(breaks, quotes, len(data)) + 1
-        if not is_open and data[-1] not in b"\r\n":
+    marks, has_wrong_quotes = marks_of(data, table, not table.has_escapes), False
+    if marks.are_paired and not (is_last and marks.is_open) and not table.has_escapes:
+        ends = positions(marks.record_ends) + 1
+        if not marks.is_open and data[-1] not in b"\r\n":
             ends = np.append(ends, len(data))
     else:
         found = [(len(each.data), each.cells is None) for each in parsed(data, table, is_last)]
         ends = np.cumsum([size for size, _ in found], dtype=np.int64)
         has_wrong_quotes = any(is_wrong for _, is_wrong in found)
     edges = np.concatenate([[0], ends])
-    starts, size = edges[:-1], int(edges[-1])
-    is_filler = _among(f"{table.delimiter}{_PADDING}\r\n")
-    doubtful = np.flatnonzero(is_filler[codes[starts]])
-    second_last = np.maximum(ends[doubtful] - 2, starts[doubtful])
-    doubtful = doubtful[is_filler[codes[second_last]]]
-    texts = (data[starts[index] : ends[index]].decode("latin-1") for index in doubtful)
-    is_empty = empty_pattern(table).fullmatch
-    empty = {index: text for index, text in zip(doubtful, texts, strict=True) if is_empty(text)}
+    empty = _empty_records(data, edges, table)
     bare = sum(table.delimiter in text for text in empty.values())
-    sizes, longest = np.delete(ends - starts, list(empty)), _longest(data, edges, breaks)
-    lines = int(np.searchsorted(breaks, size))
-    return Records(memoryview(data)[:size], sizes, lines, bare, has_wrong_quotes, longest)
+    sizes = np.delete(np.diff(edges), list(empty))
+    lines = np.concatenate([[0], count_through(marks.line_ends, ends - 1)])
+    longest = _longest(data, edges, lines)
+    return Records(data, int(edges[-1]), sizes, int(lines[-1]), bare, has_wrong_quotes, longest)
+
+
+def _empty_records(data: bytes, edges: Ints, table: Table) -> dict[int, str]:
+    """Return the text of each record that has no value. Two of its bytes rule most others out."""
+    codes, is_filler = np.frombuffer(data, np.uint8), np.zeros(256, bool)
+    is_filler[list(f"{table.delimiter}{_PADDING}\r\n".encode())] = True
+    doubtful = np.flatnonzero(is_filler.take(codes.take(edges[:-1])))
+    second_last = np.maximum(edges[doubtful + 1] - 2, edges[doubtful])
+    doubtful = doubtful[is_filler[codes[second_last]]]
+    texts = ((i, data[edges[i] : edges[i + 1]].decode("latin-1")) for i in doubtful.tolist())
+    is_empty = empty_pattern(table).fullmatch
+    return {index: text for index, text in texts if is_empty(text)}
+
+
+def _longest(data: bytes, edges: Ints, lines: Ints) -> list[tuple[int, int, bytes]]:
+    """`lines` has the number of line breaks before each of the records' `edges`."""
+    counts = np.diff(lines)
+    if len(counts) and data[edges[-1] - 1] not in b"\r\n":
+        counts[-1] += 1
+    chosen = np.flatnonzero(counts > 1)
+    if len(chosen) > _SAMPLE_RECORDS:  # Those with more lines come first, and then earlier ones.
+        ranks = chosen - counts[chosen] * len(counts)
+        chosen = np.sort(chosen[np.argpartition(ranks, _SAMPLE_RECORDS)[:_SAMPLE_RECORDS]])
+    return [(int(lines[i]), int(counts[i]), data[edges[i] : edges[i + 1]]) for i in chosen]
 
 
 def last_end(table: Table, data: bytes) -> int:
@@ -126,58 +143,12 @@ def last_end(table: Table, data: bytes) -> int:
     Text that is too long for a usual cell is taken to start outside.
     """
     is_long, data = len(data) >= BATCH_BYTES, data[: after_last_line(data)]
-    codes = np.frombuffer(data, np.uint8)
-    breaks = _line_breaks(data, codes)
-    quotes = _positions(data, codes, ord(table.quote)) if table.quote else breaks[:0]
-    outside, inside = (_are_paired(codes, own, table) for own in (quotes, quotes[1:]))
-    if table.quote and outside == inside and not is_long:
-        return 0
-    open_quotes = 1 if inside and not outside else 0
-    ends = breaks[(quotes.searchsorted(breaks) + open_quotes) % 2 == 0]
-    return int(ends[-1]) + 1 if len(ends) else 0
-
-
-def _outside_quotes(breaks: Ints, quotes: Ints, size: int) -> Ints:
-    """Return the line breaks between quoted cells. Long texts have far more breaks than cells."""
-    if not len(quotes):
-        return breaks
-    starts = np.append(0, quotes[1::2] + 1)
-    stops = np.append(quotes[0::2], size)[: len(starts)]
-    is_filled = starts < stops  # A doubled quote leaves no room.
-    low, high = breaks.searchsorted(starts[is_filled]), breaks.searchsorted(stops[is_filled])
-    counts = high - low
-    return breaks[np.repeat(high - np.cumsum(counts), counts) + np.arange(counts.sum())]
-
-
-def _longest(data: bytes, edges: Ints, breaks: Ints) -> list[tuple[int, bytes]]:
-    if np.array_equal(edges[1:] - 1, breaks):  # Most tables have one line for each record.
-        return []
-    first, last = breaks.searchsorted(edges[:-1]), breaks.searchsorted(edges[1:] - 1)
-    most = np.sort(np.argsort(first - last, kind="stable")[:_SAMPLE_RECORDS])
-    return [(int(first[i]), data[edges[i] : edges[i + 1]]) for i in most if last[i] > first[i]]
-
-
-def _positions(data: bytes, codes: np.ndarray, byte: int) -> Ints:
-    return np.flatnonzero(codes == byte) if byte in data else np.empty(0, np.int64)
-
-
-def _line_breaks(data: bytes, codes: np.ndarray) -> Ints:
-    """Return where the last byte of each LF, CRLF or CR is."""
-    newlines, returns = _positions(data, codes, _NEWLINE), _positions(data, codes, _RETURN)
-    lone = returns[codes.take(returns + 1, mode="clip") != _NEWLINE]
-    return np.union1d(newlines, lone) if len(lone) else newlines
-
-
-def _among(characters: str) -> np.ndarray:
-    """Return a table that says of each byte whether it is one of these."""
-    table = np.zeros(256, bool)
-    table[list(characters.encode())] = True
-    return table
-
-
-def _are_paired(codes: np.ndarray, quotes: Ints, table: Table) -> bool:
-    """Return whether every quote starts a cell, ends one, or is doubled within one."""
-    is_edge = _among(f"{table.delimiter}{table.quote or ''}\r\n")
-    before = codes.take(quotes[0::2] - 1, mode="clip")
-    after = codes.take(quotes[1::2] + 1, mode="clip")
-    return bool(is_edge[before].all() and is_edge[after].all())
+    marks, opening = marks_of(data, table, allow_strays=False), b""
+    if table.quote:
+        inside = marks_of(table.quote.encode() + data, table, allow_strays=False)
+        if inside.are_paired == marks.are_paired and not is_long:
+            return 0
+        if inside.are_paired and not marks.are_paired:
+            marks, opening = inside, table.quote.encode()
+    ends = positions(marks.record_ends)
+    return int(ends[-1]) + 1 - len(opening) if len(ends) else 0

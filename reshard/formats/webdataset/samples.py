@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from reshard.model.frozen import frozen
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from reshard.formats import streams
 from reshard.formats.json.chunks import MAX_RECORD_BYTES
+from reshard.model.frozen import frozen
 from reshard.model.media import FEATURE_BY_SUFFIX, LARGEST_CELL, as_text
 from reshard.model.units import show_size
 from reshard.storage.tars import Tar
