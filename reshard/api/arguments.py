@@ -139,17 +139,17 @@ def _refuse_contradictions(options: Options) -> None:
             f"Use --balance if the loader packs sequences, and {other} if it batches rows.",
         )
     if options.validation_key and not isinstance(options.validation, float):
-        message = (
-            "--validation-key moves whole groups of rows, so it needs a fraction and not a count."
+        raise UsageError(
+            "--validation-key moves whole groups of rows, so it needs a fraction and not a count.",
+            "Give one, as in --validation 0.001.",
         )
-        raise UsageError(message, "Give one, as in --validation 0.001.")
     if options.stratify and not options.validation:
         raise UsageError("--stratify needs --validation.", "Add it, as in --validation 0.1.")
     if options.stratify and options.validation_key:
-        message = (
-            "--stratify puts each value in both splits, and --validation-key keeps each in one."
+        raise UsageError(
+            "--stratify puts each value in both splits, and --validation-key keeps each in one.",
+            "Use one of them.",
         )
-        raise UsageError(message, "Use one of them.")
     if options.mix_by and not (options.mix or options.total):
         raise UsageError("--mix-by is a setting of --mix and --total.", "Add --mix or --total.")
     if options.drop_last and not options.batch_size:
@@ -199,35 +199,25 @@ def convert_command(inputs: Inputs, options: Options) -> str:
     places = [inputs.tokenizer, *(source.location for source in inputs.sources)]
     if PLACE in places or any(map(is_spooled, inputs.benchmarks)):
         return _convert_call(options)
-    words = ["reshard", "convert"]
-    words += shell.with_value("--spec", storage.show(inputs.spec)) if inputs.spec else []
-    for path, weight in inputs.weighted:
-        words += shell.with_value("--mix", f"{storage.show(path)}={weight!r}".removesuffix(".0"))
-    for source in (source for source in inputs.sources if not source.name):
-        place = _shown(source.location)
-        place = f"./{place}" if place.startswith("-") else place
-        words += shell.with_value("--split", f"{source.split}={place}") if source.split else [place]
-    if inputs.media_root:
-        words += shell.with_value("--media-root", storage.show(inputs.media_root))
+    unnamed = [source for source in inputs.sources if not source.name]
+    paths = [_shown(source.location) for source in unnamed if not source.split]
     # A flag would take the place of the spec's benchmarks, and lose their options.
-    if not any(isinstance(place, kinds.BenchmarkLocation) for place in inputs.benchmarks):
-        for place in inputs.benchmarks:
-            words += shell.with_value("--decontaminate", _shown(place))
-    for place in inputs.earlier_stages:
-        words += shell.with_value("--after", _shown(place))
-    if inputs.tokenizer:
-        words += shell.with_value("--tokenize", _shown(inputs.tokenizer))
-    if inputs.template_file:
-        words += shell.with_value("--chat-template", _shown(inputs.template_file))
-    for flag, functions in (("--map", inputs.functions), ("--filter", inputs.filters)):
-        words += [word for code in functions for word in shell.with_value(flag, _spelt(code))]
-    return shell.command(*words, *shell.flags_of(options))
+    has_options = any(isinstance(place, kinds.BenchmarkLocation) for place in inputs.benchmarks)
+    flagged: dict[str, Any] = {
+        "sources": tuple((source.split, source.location) for source in unnamed if source.split),
+        "benchmarks": () if has_options else inputs.benchmarks,
+        "functions": tuple(map(_spelt, inputs.functions)),
+        "filters": tuple(map(_spelt, inputs.filters)),
+    }
+    flags = [*shell.flags_of(replace(inputs, **flagged), _shown), *shell.flags_of(options)]
+    paths = [f"./{path}" if path.startswith("-") else path for path in paths]
+    return shell.command("reshard", "convert", *paths, *flags)
 
 
 def _convert_call(options: Options) -> str:
     """Spell the call in Python, since no command can name data in memory."""
     keywords = ["..."]
-    for option in declared_in(options):
+    for option in declared_in(Options):
         if (value := getattr(options, option.field)) != option.default:
             words = [value] if isinstance(value, (int, float)) else option.kind.write(value)
             keywords.append(f"{option.keyword}={words if words[1:] else words[0]!r}")

@@ -11,7 +11,6 @@ from reshard.api import arguments
 from reshard.api.arguments import Call
 from reshard.api.describing import described
 from reshard.api.keywords import ConvertKeywords, Sources
-from reshard.api.rerunning import confirm_done
 from reshard.api.results import ConvertResult
 from reshard.api.running import command_scope, judge, running
 from reshard.api.spooling import has_data_in_memory, spooled, with_benchmark_files
@@ -32,9 +31,9 @@ from reshard.output.folder import JOB, OutputFolder
 from reshard.output.identity import record_of
 from reshard.output.plan_file import SavedPlan, load_plan
 from reshard.planner import describe_fit, make_plan
-from reshard.recipes import recipe, recipe_named, recipe_names, trainer_recipe
-from reshard.reports import packing
+from reshard.recipes.scripts import fullest_recipe, recipes_for
 from reshard.reports.card import render_card
+from reshard.reports.job import packing_of_output
 
 
 @described
@@ -60,11 +59,7 @@ def _into_folder(call: Call, saved: SavedPlan | None) -> ConvertResult:
     folder = OutputFolder(call.actions.output or arguments.default_output(call.inputs))
     location.refuse_unloadable(folder)
     overlap.refuse_inside(folder, call.inputs)
-    overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
-    if call.runtime.cache:
-        overlap.refuse_cache(call.runtime.cache, call.inputs, folder)
-    if path := call.actions.keep_rejected:
-        overlap.refuse_rejected_file(path, folder, call.inputs)
+    overlap.refuse_other_places(call.inputs, call.runtime, call.actions, folder)
     listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
     with folder.locked():
         if not listing:
@@ -101,17 +96,11 @@ def _with_plan(call: Call, saved: SavedPlan) -> Call:
     if changed := [option.flag for option in given if ours[option.field] != theirs[option.field]]:
         message = f"{listed(changed)} cannot be changed in a saved plan."
         raise UsageError(message, "Leave that out, or make a new plan.")
-    sources = call.inputs.sources or saved.inputs.sources
-    media_root = call.inputs.media_root or saved.inputs.media_root
-    tokenizer = call.inputs.tokenizer or saved.inputs.tokenizer
-    inputs = replace(call.inputs, sources=sources, media_root=media_root, tokenizer=tokenizer)
-    inputs = replace(inputs, benchmarks=inputs.benchmarks or saved.inputs.benchmarks)
-    inputs = replace(inputs, earlier_stages=inputs.earlier_stages or saved.inputs.earlier_stages)
     # A plan is data, so no function that it may name is taken from it.
-    by_source = {
-        name: replace(own, functions=(), filters=()) for name, own in saved.inputs.by_source.items()
-    }
-    inputs = replace(inputs, by_source=inputs.by_source or by_source)
+    own = {k: replace(v, functions=(), filters=()) for k, v in saved.inputs.by_source.items()}
+    ours, theirs = vars(call.inputs), vars(replace(saved.inputs, by_source=own))
+    places = ("sources", "media_root", "tokenizer", "benchmarks", "earlier_stages", "by_source")
+    inputs = replace(call.inputs, **{name: ours[name] or theirs[name] for name in places})
     return replace(call, inputs=inputs).with_stored(saved.options, "the plan")
 
 
@@ -121,6 +110,8 @@ def _convert(
     record, overwrite = record_of(listing, call.options), call.actions.overwrite
     folder.claim()
     if not overwrite and (done := resume.finished(folder)):
+        from reshard.api.rerunning import confirm_done  # A new job does without the verifier.
+
         notes = confirm_done(call, listing, record, folder, done)
         resume.tidy(folder, record)
         result = _result(folder, listing, done, None)
@@ -162,11 +153,8 @@ def _discarding(folder: OutputFolder) -> Iterator[None]:
 def _decide(call: Call, saved: SavedPlan | None, folder: OutputFolder, catalog: Catalog) -> Plan:
     judge(catalog.findings, strict=False)
     plan = saved.bound_to(catalog) if saved else make_plan(catalog, call.options)
-    judge(
-        [*catalog.findings, *plan.findings, *location.loading_warnings(folder)],
-        call.actions.strict,
-        kind=PlanError,
-    )
+    findings = [*catalog.findings, *plan.findings, *location.loading_warnings(folder)]
+    judge(findings, call.actions.strict, kind=PlanError)
     return plan
 
 
@@ -176,6 +164,7 @@ def _result(
     plan = staged.plan if staged else None
     findings = (*plan.catalog.findings, *plan.findings) if plan else ()
     findings += staged.findings if staged else ()
+    recipes = recipes_for(manifest, location.for_recipe(folder))
     return ConvertResult(
         findings=(*findings, *location.loading_warnings(folder), *oversized(manifest)),
         output=folder.shown,
@@ -192,9 +181,9 @@ def _result(
         reuse=plan.catalog.reuse if plan else (),
         reused_shards=staged.reused if staged else len(manifest.shards),
         loader=describe_fit(plan.catalog, plan.options, plan) if plan else None,
-        recipe=recipe(manifest, location.for_recipe(folder)),
-        short_recipe=recipe_named("stream", manifest, location.for_recipe(folder)),
-        recipe_names=tuple(recipe_names(manifest)),
-        packing=packing.of_manifest(manifest),
-        trainer_recipe=trainer_recipe(manifest, location.for_recipe(folder)),
+        recipe=fullest_recipe(manifest, recipes),
+        short_recipe=recipes["stream"],
+        recipe_names=tuple(recipes),
+        packing=packing_of_output(manifest),
+        trainer_recipe=recipes.get("trainer"),
     )

@@ -30,7 +30,7 @@ def export(path: Location, **keywords: Unpack[ExportKeywords]) -> ExportResult:
         actions, source = call.actions, OutputFolder(option_kinds.location(path, "OUT"))
         if not actions.to:
             raise UsageError("--to is required.", f"Give one of these: {', '.join(TRAINERS)}.")
-        job = Export(source.root, read_manifest(source.root), actions.to, actions.vocab_size)
+        job = Export(source.root, read_manifest(source), actions.to, actions.vocab_size)
         job.columns()  # An output that cannot be exported is refused before a folder is made.
         name = f"{arguments.source_name(source.root)}-{actions.to}"
         folder, inputs = Destination(actions.export_folder or name), Inputs((Source(source.root),))

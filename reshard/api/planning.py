@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from time import monotonic
+from typing import Any
 
 from typing_extensions import Unpack
 
@@ -18,11 +19,11 @@ from reshard.discovery import discover
 from reshard.errors import PlanError
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.plan import SplitPlan
-from reshard.output.overlap import refuse_plan_file
+from reshard.output.overlap import refuse_other_places
 from reshard.output.plan_file import save_plan
 from reshard.planner import describe_fit, diagnose, make_plan
 from reshard.preview.profile import profile
-from reshard.reports import packing
+from reshard.reports.job import packing_of_plan, planned_tokens
 from reshard.reports.records import PlannedShard, PlannedSplit, ScannedFile, ScannedSplit
 from reshard.scanner.catalog import errors_of
 from reshard.steps.order import prepared_catalog
@@ -41,6 +42,7 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
         call = arguments.parse("scan", sources, keywords)
         call = spool.enter_context(with_benchmark_files(call)).identified()
         options, depth = call.options, "plan" if call.actions.quick else "deep"
+        refuse_other_places(call.inputs, call.runtime, call.actions)
         listing = discover(spool.enter_context(spooled(call)).inputs, options)
         with (
             temporary_folder(call) as space,
@@ -55,15 +57,10 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
     result = ScanResult(
         findings=catalog.findings + (diagnose(catalog, options, command) if is_sound else ()),
         splits=_splits(files),
-        split_rule=listing.split_rule,
-        schema=_schema(catalog),
         files=files,
-        left_out=listing.left_out,
-        **catalog.left_out_rows(),
-        steps=catalog.named_counts,
         loader=describe_fit(catalog, options, None) if is_sound and options.target_gpus else None,
         profile=columns,
-        reuse=catalog.reuse,
+        **_about_rows(listing, catalog),
     )
     judge(result.findings, call.actions.strict, result)
     return result
@@ -77,8 +74,7 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
         call = spool.enter_context(with_benchmark_files(call)).identified()
         options = call.options
         arguments.require_topology(options)
-        if path := call.actions.save_plan:
-            refuse_plan_file(path, call.inputs)
+        refuse_other_places(call.inputs, call.runtime, call.actions)
         listing = discover(spool.enter_context(spooled(call)).inputs, options)
         with (
             temporary_folder(call) as space,
@@ -89,24 +85,19 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             seconds = round(monotonic() - start)
         judge(catalog.findings, strict=False)
         made = make_plan(catalog, options)
-        totals = packing.planned_tokens(made)
+        totals = planned_tokens(made)
         result = PlanResult(
             findings=catalog.findings + made.findings,
             splits={name: _planned(split, totals.get(name)) for name, split in made.splits.items()},
             source_splits=_splits(_files(catalog.listing, catalog.as_found or catalog.splits)),
-            split_rule=listing.split_rule,
-            schema=_schema(catalog),
-            left_out=listing.left_out,
-            **catalog.left_out_rows(),
-            steps=catalog.named_counts,
             spill_bytes=spill_bytes(made),
             loader=describe_fit(catalog, options, made),
-            packing=packing.of_plan(made),
-            reuse=catalog.reuse,
+            packing=packing_of_plan(made),
             seconds_to_save=seconds if seconds >= SLOW_SECONDS and not space.shared else None,
+            **_about_rows(listing, catalog),
         )
         judge(result.findings, call.actions.strict, result, PlanError)
-        if path:
+        if path := call.actions.save_plan:
             save_plan(made, call.inputs, path)
     return result
 
@@ -139,8 +130,15 @@ def _splits(files: tuple[ScannedFile, ...]) -> dict[str, ScannedSplit]:
     }
 
 
-def _schema(catalog: Catalog) -> dict[str, str]:
-    return {name: str(kind) for name, kind in catalog.schemas.output.fields}
+def _about_rows(listing: Listing, catalog: Catalog) -> dict[str, Any]:
+    """Return the fields that the results of `scan` and `plan` share."""
+    return catalog.left_out_rows() | {
+        "split_rule": listing.split_rule,
+        "schema": catalog.schemas.output.spelt_columns,
+        "left_out": listing.left_out,
+        "steps": catalog.named_counts,
+        "reuse": catalog.reuse,
+    }
 
 
 def _planned(split: SplitPlan, token_count: int | None) -> PlannedSplit:

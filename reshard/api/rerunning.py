@@ -12,7 +12,7 @@ from reshard.model.record import JobRecord
 from reshard.model.releases import made_by
 from reshard.output import repair, resume
 from reshard.output.folder import OutputFolder
-from reshard.output.rejected_rows import keep_rejected_rows
+from reshard.output.logs import keep_rejected_rows
 from reshard.steps.order import prepared_catalog
 from reshard.verifier.against import compare
 from reshard.verifier.binding import with_recorded_schema
@@ -33,7 +33,7 @@ def confirm_done(
         unset = [name for name in CHANGED_DEFAULTS if name not in call.given]
         as_then = {name: getattr(manifest.options, name) for name in unset}
         record = replace(record, options=replace(record.options, **as_then))
-    _require_whole(check_listing(folder.root, manifest))
+    _require_whole(check_listing(folder, manifest))
     with made_by(manifest.release, "the output"):
         resume.require_same_job(folder, manifest, record)
     if is_ours and not call.actions.keep_rejected:
@@ -42,7 +42,7 @@ def confirm_done(
         repair.workspace(folder, call.runtime.tmp_dir) as space,
         running(call, call.options, listing, work=folder.root, space=space) as runner,
     ):
-        _require_whole(check_files(folder.root, manifest, "bytes", runner))
+        _require_whole(check_files(folder, manifest, "bytes", runner))
         space = replace(space, keeps_rejected=bool(call.actions.keep_rejected))
         with made_by(manifest.release, "the output"):
             catalog = prepared_catalog(listing, call.options, call.inputs, runner, space)

@@ -15,7 +15,6 @@ from reshard.model import notices
 from reshard.model.catalog import Listing
 from reshard.model.options import Options
 from reshard.model.units import counted
-from reshard.output import overlap
 from reshard.output.probe import probe
 from reshard.reports.keywords import with_keywords
 from reshard.runtime import executors
@@ -60,8 +59,6 @@ def running(
     """A cluster must see the listing and the `needed` paths. `work` is a folder of ours."""
     runtime = call.runtime
     shared = next((p for p in (runtime.tmp_dir, work) if p and not storage.is_remote(p)), None)
-    if runtime.cache:
-        overlap.refuse_cache(runtime.cache, call.inputs)
     with (
         jobs.using(runtime.cache, listing) if runtime.cache and listing else nullcontext(),
         executors.start(runtime, shared, task_memory(options)) as (executor, width),

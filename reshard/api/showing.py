@@ -24,8 +24,7 @@ from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import loading
 from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
-from reshard.model.declarations import declared_in
-from reshard.model.headings import STEP
+from reshard.model.declarations import STEP, declared_in
 from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.row_origins import origin_columns
 from reshard.model.schema import DataType
@@ -36,14 +35,21 @@ from reshard.output.tokenizer_copy import load_tokenizer
 from reshard.planner.stream import require_known_order
 from reshard.preview import at_step, cells, figures
 from reshard.preview.datasets import Output, Previewed, SampledSource, count_files
-from reshard.recipes import recipe_named
+from reshard.recipes.scripts import recipe_named
 from reshard.reports import overview
 from reshard.reports.card_prose import sole_credit
 from reshard.reports.job import findings_of, job_of
+from reshard.reports.page import render_page
 from reshard.reports.records import ShownSplit
 
 ROWS, PAGE_ROWS = 3, 12  # The rows that are shown unless the user says how many.
-_NOT_WITH_STEP = ("n", "count", "html", "recipe", "dropped", "against")
+# Each of these fields has `show` do something else, for which it needs an output. Beside it stand
+# the fields that it has no use for.
+_MODES = {
+    "step": ("n", "count", "html", "recipe", "dropped"),
+    "dropped": ("count", "html", "recipe", "shown_split"),
+    "recipe": ("count", "html"),
+}
 
 
 @described
@@ -57,14 +63,15 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
         arguments.require_sources(call.inputs)
         actions, data = call.actions, _opened(spool.enter_context(spooled(call)))
         result = _of_output(data) if isinstance(data, Output) else _of_source(data, call)
-        _check_step_options(call)
-        if actions.dropped or actions.against:
-            return replace(result, dropped=dropped_rows(data, call))
-        if actions.recipe:
-            return replace(result, recipe=_recipe(data, actions))
+        _refuse_contradictions(call, isinstance(data, Output))
+        if isinstance(data, Output) and actions.dropped:
+            return replace(result, dropped=dropped_rows(data, actions.dropped, call))
+        if isinstance(data, Output) and actions.recipe:
+            place = location.for_recipe(data.folder)
+            return replace(result, recipe=recipe_named(actions.recipe, data.manifest, place))
         kinds, splits = _columns(data, call), _splits(data, actions)
         result = replace(result, split=loading.training_split(splits))
-        if actions.step is not None:
+        if isinstance(data, Output) and actions.step is not None:
             return _with_step(result, data, kinds, actions.step, actions)
         if actions.count:
             result = replace(result, counts=figures.count_values(data, actions.count, splits))
@@ -94,6 +101,7 @@ def _opened(call: Call) -> Output | SampledSource:
 
 def _of_output(data: Output) -> ShowResult:
     manifest, job = data.manifest, job_of(data.manifest)
+    shares, basis = overview.source_shares(manifest)
     return ShowResult(
         findings=tuple(findings_of(manifest, job)),
         path=data.folder.shown,
@@ -105,14 +113,14 @@ def _of_output(data: Output) -> ShowResult:
             name: ShownSplit(s.rows, len(s.shards), sum(f.bytes for f in s.shards), s.tokens)
             for name, s in manifest.splits.items()
         },
-        schema=_schema(data),
+        schema=data.schema.spelt_columns,
         tokens=overview.total_tokens(manifest),
         tokenizer=manifest.tokenizer.name if manifest.tokenizer else None,
         packing=manifest.packing,
         is_shuffled=manifest.is_shuffled,
         job=job,
-        sources=overview.source_shares(manifest),
-        share_basis=overview.share_basis(manifest),
+        sources=shares,
+        share_basis=basis,
         steps=overview.steps_of(manifest),
     )
 
@@ -133,12 +141,8 @@ def _of_source(data: SampledSource, call: Call) -> ShowResult:
             )
             for name, rows in data.rows.items()
         },
-        schema=_schema(data),
+        schema=data.schema.spelt_columns,
     )
-
-
-def _schema(data: Previewed) -> dict[str, str]:
-    return {name: str(kind) for name, kind in data.schema.fields}
 
 
 def _columns(data: Previewed, call: Call) -> dict[str, DataType]:
@@ -155,31 +159,25 @@ def _splits(data: Previewed, actions: Actions) -> list[str]:
     return [actions.shown_split] if actions.shown_split else list(data.rows)
 
 
-def _recipe(data: Previewed, actions: Actions) -> str:
-    if actions.html or actions.count:
-        raise UsageError("--recipe prints a script and nothing else.", "Give it by itself.")
-    if not isinstance(data, Output):
-        message = "--recipe needs an output of reshard, and this is a source."
-        raise UsageError(message, "Convert it first, and show the output.")
-    return recipe_named(actions.recipe or "", data.manifest, location.for_recipe(data.folder))
-
-
-def _check_step_options(call: Call) -> None:
-    given = [option for option in declared_in(Actions) if option.field in call.given]
-    if call.actions.step is None:
-        for option in (option for option in given if option.heading == STEP.title):
+def _refuse_contradictions(call: Call, is_output: bool) -> None:
+    given = {option.field: option for option in declared_in(Actions) if option.field in call.given}
+    for mode in (mode for mode in _MODES if mode in given):
+        if not is_output:
+            message = f"--{mode} needs an output of reshard, and this is a source."
+            raise UsageError(message, "Convert it first, and show the output.")
+        for other in (other for other in _MODES[mode] if other in given):
+            message = f"--{mode} cannot go with {given[other].flag}, since it prints nothing else."
+            raise UsageError(message, "Give one of them.")
+    for option in given.values():
+        if option.heading == STEP.title and "step" not in given:
             raise UsageError(f"{option.flag} is a setting of --step.", "Add --step N.")
-        return
-    for option in (option for option in given if option.field in _NOT_WITH_STEP):
-        raise UsageError(f"--step cannot go with {option.flag}.", "Give one of them.")
+    if call.actions.against and "dropped" not in given:
+        raise UsageError("--against is a setting of --dropped here.", "Add --dropped.")
 
 
 def _with_step(
-    result: ShowResult, data: Previewed, kinds: dict[str, DataType], step: int, actions: Actions
+    result: ShowResult, data: Output, kinds: dict[str, DataType], step: int, actions: Actions
 ) -> ShowResult:
-    if not isinstance(data, Output):
-        message = "--step needs an output of reshard, and this is a source."
-        raise UsageError(message, "Convert it first, and show the output.")
     require_known_order("--step", data.folder.shown, data.manifest)
     shown, batches = at_step.batches_at(step, data.manifest, result.split, actions)
     places = [place for batch in batches for place in batch.places]
@@ -227,20 +225,13 @@ def _python_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
 
 
 def _write_page(result: ShowResult, target: str, data: Output | SampledSource) -> None:
-    from reshard.reports.page import render_page  # Jinja is slow to import.
-
     if isinstance(data, Output):
         paths = [data.folder.path(name) for name in files_of(data.manifest)]
     else:
         paths = [file.path for files in data.files.values() for file in files]
     store = storage.store_for(target)
-    if (entry := store.stat(target)) and (
-        entry.is_folder or store.identity(target) in map(_identity, paths)
-    ):
+    own = (storage.store_for(path).identity(path) for path in paths)
+    if (entry := store.stat(target)) and (entry.is_folder or store.identity(target) in own):
         message = f"{storage.show(target)} is a folder, or a file of the dataset."
         raise UsageError(message, "Give --html a name such as report.html.")
     store.write(target, render_page(result))
-
-
-def _identity(path: str) -> str:
-    return storage.store_for(path).identity(path)

@@ -33,17 +33,9 @@ ROWS = 5  # The rows that are shown unless the user says how many.
 _Place = tuple[str, int]  # A file's name in the manifest, and a row's position in it.
 
 
-def dropped_rows(data: object, call: Call) -> tuple[DroppedRow, ...]:
+def dropped_rows(data: Output, reason: str, call: Call) -> tuple[DroppedRow, ...]:
     actions = call.actions
-    if not actions.dropped:
-        raise UsageError("--against is a setting of --dropped here.", "Add --dropped.")
-    if not isinstance(data, Output):
-        message = "--dropped needs an output of reshard, and this is a source."
-        raise UsageError(message, "Run: reshard show OUT --dropped --against SOURCE")
-    others = (actions.html, actions.count, actions.recipe, actions.shown_split)
-    if any(others) or actions.step is not None:
-        raise UsageError("--dropped prints dropped rows and nothing else.", "Give it by itself.")
-    entries = list(_entries(data, actions.dropped, ROWS if actions.n is None else actions.n))
+    entries = list(_entries(data, reason, ROWS if actions.n is None else actions.n))
     matched = [entry["matched"] for entry in entries if "split" in entry.get("matched", ())]
     places = {_place(entry) for entry in (*entries, *matched) if entry["row"] is not None}
     rows = _source_rows(places, data.manifest, call) if actions.against and places else {}
@@ -162,7 +154,5 @@ def _rows_at(
         for rows in pipeline.read(scanned, blocks):
             for position in positions.intersection(rows.positions.tolist()):
                 row = rows.batch.slice(int(rows.positions.searchsorted(position)), 1)
-                yield (
-                    position,
-                    {k: cells.whole(cells.python_values(row[k])[0], v) for k, v in kinds},
-                )
+                values = {k: cells.whole(cells.python_values(row[k])[0], v) for k, v in kinds}
+                yield position, values

@@ -45,8 +45,8 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
                 "--repair rebuilds shards from their sources.", "Add --against SOURCE."
             )
         folder = OutputFolder(option_kinds.location(output, "OUT"))
-        manifest = read_manifest(folder.root)
-        overlap.refuse_tmp_dir(call.runtime.tmp_dir, folder, call.inputs)
+        manifest = read_manifest(folder)
+        overlap.refuse_other_places(call.inputs, call.runtime, call.actions, folder)
         listing = None
         if call.inputs.sources:
             call = spool.enter_context(with_benchmark_files(call))
@@ -66,7 +66,7 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
             else temporary_folder(call) as space,
             running(call, manifest.options, listing, needed, space=space) as runner,
         ):
-            faults = check_files(folder.root, manifest, level, runner)
+            faults = check_files(folder, manifest, level, runner)
             result = _report(folder, manifest, level, faults)
             if listing:
                 with made_by(manifest.release, "the output"):

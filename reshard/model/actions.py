@@ -3,10 +3,9 @@
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import COMMANDS
-from reshard.model.frozen import frozen
-from reshard.model.headings import (
+from reshard.model.declarations import (
     CACHE,
+    COMMANDS,
     EXPORT,
     OUTPUT,
     PLAN,
@@ -16,6 +15,7 @@ from reshard.model.headings import (
     STEP,
     VERIFY,
 )
+from reshard.model.frozen import frozen
 
 
 @frozen

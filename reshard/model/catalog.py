@@ -60,7 +60,7 @@ class Block(NamedTuple):
             if high > low
         )
         block = self._replace(rows=rows, bytes=sum(size for _, size in kept))
-        return block._replace(size_runs=kept if kept[1:] else (), weight=self.weight * bool(rows))
+        return block._replace(size_runs=kept if kept[1:] else (), weight=self.weight if rows else 0)
 
     def padded(self, extra: int, least: int = 0) -> "Block":
         """Add `extra` bytes to each row, and have each take at least `least` on average."""
@@ -129,12 +129,8 @@ class SourceFile(msgspec.Struct, frozen=True, omit_defaults=True):
     is_compressed_member: bool = False  # Whether it lies compressed in an archive.
     xxh3_128: str | None = None  # Set for a shard of our own, from its manifest.
     content_hash: str | None = None  # Set for a spool of data in memory, which it identifies.
-    listed: ListedShard | None = (
-        None  # Set for a shard of our own, unless a layout remade its rows.
-    )
-    is_remainder: bool = (
-        False  # A layout sets it on the last files of train, to have them held out.
-    )
+    listed: ListedShard | None = None  # Set for a shard of our own, unless a layout remade it.
+    is_remainder: bool = False  # A layout sets it on train's last files, to have them held out.
     rows_key: str | None = None  # The key of a JSON file's list of rows: `--field`, or a card's.
     # The fields of `Options` that a dataset card sets for a CSV or plain text file.
     card_options: dict[str, Any] | None = None

@@ -1,17 +1,14 @@
 """The options that drop duplicates and other unwanted documents."""
 
 import json
-import math
-from contextlib import suppress
 from dataclasses import field
 from difflib import get_close_matches
 from typing import Any
 
 from reshard.errors import UsageError
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import Resource, recorded_for
+from reshard.model.declarations import CURATION, Resource, recorded_for
 from reshard.model.frozen import frozen
-from reshard.model.headings import CURATION
 from reshard.model.quality_rules import RULE_SETS, THRESHOLDS
 
 
@@ -38,23 +35,14 @@ def _thresholds(value: Any, flag: str) -> dict[str, str]:
         if rule not in THRESHOLDS:
             nearest = " or ".join(get_close_matches(rule, THRESHOLDS, 3, cutoff=0))
             raise UsageError(f"{flag} has no rule {rule}.", f"Did you mean {nearest}?")
-        if threshold != "off" and not _is_between(threshold, 0, math.inf):
-            raise kinds.wrong(f"{flag} {rule}", threshold, "a number of at least 0, or off")
-        found[rule] = "off" if threshold == "off" else str(float(threshold)).removesuffix(".0")
+        if threshold != "off":
+            threshold = str(_threshold(threshold, f"{flag} {rule}")).removesuffix(".0")
+        found[rule] = threshold
     return dict(sorted(found.items()))
 
 
-@kinds.kind("float")
-def _similarity(value: Any, flag: str) -> float:
-    if not _is_between(value, 0.5, 1):
-        raise kinds.wrong(flag, value, "a number from 0.5 to 1")
-    return float(value)
-
-
-def _is_between(value: Any, least: float, most: float) -> bool:
-    with suppress(TypeError, ValueError):
-        return least <= float(value) <= most and not isinstance(value, bool)
-    return False
+_threshold = kinds.number(lambda found: found >= 0, "a number of at least 0, or off")
+_similarity = kinds.number(lambda found: 0.5 <= found <= 1, "a number from 0.5 to 1")
 
 
 @frozen

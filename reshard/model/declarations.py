@@ -1,6 +1,8 @@
-"""What the declaration of an option holds. The options themselves are in `options.py`."""
+"""How an option is declared, and under which headings. The options are in `options.py`."""
 
+from collections.abc import Iterable
 from dataclasses import field, fields, replace
+from functools import cache
 from typing import Any
 
 from reshard.model.frozen import frozen
@@ -65,10 +67,41 @@ def recorded_for(flag: str, default: Any) -> Any:
     return field(default=default, metadata={"recorded_for": flag})
 
 
-def declared_in(owner: Any) -> list[Option]:
-    """Return the options among the fields of a dataclass."""
-    return [
+@cache
+def declared_in(owner: Any) -> tuple[Option, ...]:
+    """Return the options among the fields of a class."""
+    return tuple(
         replace(option, field=each.name, keyword=option.keyword or each.name)
         for each in fields(owner)
         if (option := each.metadata.get("option"))
-    ]
+    )
+
+
+# The sections of the help, in their order.
+HEADINGS = (
+    SCAN := Heading("Scan", ("scan",)),
+    PLAN := Heading("Plan", ("plan",)),
+    OUTPUT := Heading("Output", ("convert",)),
+    VERIFY := Heading("Verify", ("verify",)),
+    SHOW := Heading("Show", ("show",)),
+    STEP := Heading("A step of training", ("show",)),
+    EXPORT := Heading("Export", ("export",)),
+    CACHE := Heading("Pruning", ("cache",)),
+    JOB := Heading("Training job"),
+    SHARDS := Heading("Shards"),
+    FILES := Heading("Files", (*READING, "show")),
+    BAD_ROWS := Heading("Bad rows and types"),
+    ROWS := Heading("Rows and columns"),
+    CURATION := Heading("Curation"),
+    TOKENS := Heading("Tokens"),
+    MIXING := Heading("Mixing", PLANNING),
+    ORDERING := Heading("Shuffling, validation and balance", PLANNING),
+    CONTINUING := Heading("Going on with a run", PLANNING),
+    RUNNING := Heading("Running", (*EVERY_COMMAND, "export")),
+    REPORTING := Heading("Reporting", (*EVERY_COMMAND, "export")),
+)
+
+
+def in_help_order(options: Iterable[Option]) -> list[Option]:
+    titles = [heading.title for heading in HEADINGS]
+    return sorted(options, key=lambda option: titles.index(option.heading))

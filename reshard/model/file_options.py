@@ -1,12 +1,12 @@
-"""The options that say which files are data, and what a row of them is."""
+"""The options that say which files are data, how they are decoded, and what a row is."""
 
 import re
 from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
+from reshard.model.declarations import FILES
 from reshard.model.formats import FORMAT_CHOICES
 from reshard.model.frozen import frozen
-from reshard.model.headings import FILES
 
 
 @kinds.kind("str | int")
@@ -65,4 +65,35 @@ class FileOptions:
         "DOT",
         "Where the key in a WebDataset's file names ends: first-dot or last-dot. [first-dot, and "
         "names that leave it in doubt are refused]",
+    )
+
+
+@frozen
+class CsvOptions:
+    encoding: str | None = FILES(
+        None,
+        kinds.encoding,
+        "NAME",
+        "The encoding of text files, such as cp1252. A byte order mark overrides it. [utf-8]",
+    )
+    delimiter: str | None = FILES(
+        None, kinds.delimiter, "CHAR|tab", "The character between CSV cells. [detected]"
+    )
+    quote: str | None = FILES(
+        None,
+        kinds.quote,
+        "CHAR|none",
+        'The character that quotes CSV cells. With none, quotes are ordinary text. ["]',
+    )
+    backslash_escapes: bool = FILES(
+        False, kinds.switch, "", "A backslash escapes a quote in a CSV cell, as Spark writes it."
+    )
+    pad_rows: bool = FILES(
+        False, kinds.switch, "", "Give null to the last cells that a CSV row leaves off."
+    )
+    skip_rows: int | None = FILES(
+        None, kinds.whole(0), "N", "Skip the first N lines of each CSV file, such as a title."
+    )
+    header: tuple[str, ...] = FILES(
+        (), kinds.header, "NAME,NAME", "Name the columns of CSV files that have no header."
     )

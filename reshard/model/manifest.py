@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reshard.errors import VerificationError
-from reshard.model import serial, stored_options
+from reshard.model import serial
 from reshard.model.frozen import frozen
 from reshard.model.history import EarlierJob, ListedShard, StepCount, latest
-from reshard.model.migrations import FORMAT_VERSION, migrated_manifest
+from reshard.model.migrations import FORMAT_VERSION, migrated_manifest, stored_options, why_too_new
 from reshard.model.options import Options
 from reshard.model.origins import Origin
 from reshard.model.packing import Packing
@@ -63,9 +63,12 @@ class SourceRecord:
     @property
     def lost_part(self) -> str:
         """Return the words that say which part of a damaged file is lost. Its name follows them."""
-        return (
-            f"everything after the first {counted(self.rows, 'row')} of" if self.rows else "all of"
-        )
+        rows = counted(self.rows, "row")
+        return f"everything after the first {rows} of" if self.rows else "all of"
+
+    @property
+    def loss(self) -> str:
+        return f"The output lacks {self.lost_part} {self.name}: {self.lost_tail}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +135,7 @@ class Manifest:
 
     def jobs(self, name: str) -> tuple[EarlierJob, ...]:
         """Return every job that made these rows, ending with the one that wrote this folder."""
-        options = stored_options.stored(self.options)
+        options = stored_options(self.options)
         sources = tuple(source.name for source in self.sources)
         own = EarlierJob(name, sources, options, self.steps, self.versions, self.has_repeats)
         return tuple(
@@ -148,7 +151,7 @@ class Manifest:
         return found
 
     def encode(self) -> bytes:
-        plain = serial.to_plain(self) | {"options": stored_options.stored(self.options)}
+        plain = serial.to_plain(self) | {"options": stored_options(self.options)}
         return json.dumps(serial.sealed(plain), indent=1).encode() + b"\n"
 
 
@@ -164,7 +167,7 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
     """Read a manifest, refusing one that is cut, edited, too new, or points out of its folder."""
     try:
         plain = json.loads(data)
-        if reason := stored_options.why_too_new(plain):
+        if reason := why_too_new(plain):
             message = f"{path} {reason}."
             raise VerificationError(message, "Upgrade reshard.", code="newer-format", path=path)
         manifest = serial.from_plain(Manifest, migrated_manifest(plain))

@@ -32,9 +32,8 @@ def each(value: Any) -> list[Any]:
 
 
 def _words(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return [f"{key}={item}" for key, item in value.items()]
-    return [str(item) for item in each(value)]
+    items = value.items() if isinstance(value, dict) else each(value)
+    return ["=".join(item) if isinstance(item, tuple) else str(item) for item in items]
 
 
 @frozen
@@ -45,7 +44,7 @@ class Kind:
     annotation: str  # The type of the keyword argument, which editors show.
     is_repeatable: bool = False
     write: Callable[[Any], list[str]] = _words  # It gives one word for each use of the flag.
-    # It passes each path in a checked value through a function, as a spec's paths need.
+    # It passes each path in a checked value through a function, as a spec or a command needs.
     anchor: Callable[[Any, Callable[[str], str]], Any] = lambda value, _: value
 
     def __call__(self, value: Any, flag: str) -> Any:
@@ -64,9 +63,9 @@ def whole(least: int) -> Kind:
     @kind("int")
     def read(value: Any, flag: str) -> int:
         with suppress(TypeError, ValueError):
-            number = int(value) if isinstance(value, str) else operator.index(value)
-            if number >= least and not isinstance(value, bool):
-                return number
+            found = int(value) if isinstance(value, str) else operator.index(value)
+            if found >= least and not isinstance(value, bool):
+                return found
         raise wrong(flag, value, f"a whole number of at least {least}")
 
     return read
@@ -78,12 +77,41 @@ def worker_count(value: Any, flag: str) -> int:
     return int(max(1, whole(0)(value, flag)))
 
 
-@kind("float")
-def seconds(value: Any, flag: str) -> float:
-    with suppress(TypeError, ValueError):
-        if float(value) > 0:
-            return float(value)
-    raise wrong(flag, value, "a number of seconds above 0")
+def number(is_allowed: Callable[[float], bool], wanted: str, unit: str = "") -> Kind:
+    """Return a kind of number, which may be followed by its `unit`."""
+
+    @kind("float")
+    def read(value: Any, flag: str) -> float:
+        with suppress(ValueError):
+            if is_allowed(found := float(str(value).removesuffix(unit))):
+                return found
+        raise wrong(flag, value, wanted)
+
+    return read
+
+
+def matching(pattern: str, wanted: str, annotation: str = "str") -> Kind:
+    @kind(annotation)
+    def read(value: Any, flag: str) -> str:
+        if not re.fullmatch(pattern, str(value)):
+            raise wrong(flag, value, wanted)
+        return str(value)
+
+    return read
+
+
+seconds = number(lambda found: found > 0, "a number of seconds above 0")
+weight = number(lambda found: 0 < found < math.inf, "a weight above 0, such as 60 or 0.6", "%")
+quote = matching(r"none|[!-~]", "one ASCII character, or the word none")
+compression = matching(
+    r"auto|none|snappy|zstd(:([1-9]|1\d|2[0-2]))?",
+    "auto, zstd, zstd:LEVEL with a level from 1 to 22, snappy or none",
+)
+error_limit = matching(
+    r"\d+|(\d{1,2}(\.\d*)?|\.\d+|100)%",
+    "a count such as 100, or a percentage such as 0.5%",
+    "int | str",
+)
 
 
 @kind("float | str")
@@ -280,13 +308,6 @@ def delimiter(value: Any, flag: str) -> str:
 
 
 @kind("str")
-def quote(value: Any, flag: str) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"none|[!-~]", value):
-        raise wrong(flag, value, "one ASCII character, or the word none")
-    return value
-
-
-@kind("str")
 def encoding(value: Any, flag: str) -> str:
     """Read an encoding, and return Python's own name for it."""
     with suppress(LookupError, TypeError, ValueError):
@@ -353,7 +374,7 @@ def pins(value: Any, flag: str) -> dict[str, str]:
     return _mapping([(path, known(aliases.get(pin, pin), flag)) for path, pin in found], flag)
 
 
-@kind("Pairs", is_repeatable=True, write=lambda items: ["=".join(item) for item in items])
+@kind("Pairs", is_repeatable=True)
 def expressions(value: Any, flag: str) -> tuple[tuple[str, str], ...]:
     """Read NAME=SQL pairs in order, since each may use the columns that earlier ones make."""
     return tuple((name.strip(), text(sql, flag)) for name, sql in pairs(value, flag, "NAME=SQL"))
@@ -372,24 +393,16 @@ def functions(value: Any, flag: str) -> tuple[Any, ...]:
     return tuple(item if callable(item) else str(item) for item in items)
 
 
-@kind("float")
-def weight(value: Any, flag: str) -> float:
-    with suppress(ValueError):
-        if 0 < (number := float(str(value).removesuffix("%"))) < math.inf:
-            return number
-    raise wrong(flag, value, "a weight above 0, such as 60 or 0.6")
-
-
 @kind(
     "Mapping[Any, float] | Names",
     is_repeatable=True,
-    write=lambda items: [f"{path}={number:g}" for path, number in items],
-    anchor=lambda items, anchored: tuple((anchored(path), number) for path, number in items),
+    write=lambda items: [f"{path}={share!r}".removesuffix(".0") for path, share in items],
+    anchor=lambda items, anchored: tuple((anchored(path), share) for path, share in items),
 )
 def weighted_sources(value: Any, flag: str) -> tuple[tuple[str, float], ...]:
     form = "SOURCE=WEIGHT, as in raw/web=60"
     found = value.items() if isinstance(value, Mapping) else pairs(value, flag, form, True)
-    return tuple((_source(place, flag)[0], weight(number, flag)) for place, number in found)
+    return tuple((_source(place, flag)[0], weight(share, flag)) for place, share in found)
 
 
 @kind("int | str")
@@ -398,8 +411,8 @@ def amount(value: Any, flag: str) -> int:
     spelt = re.sub(r"[,_ ]", "", str(value))
     if match := re.fullmatch(r"(?i)(\d*\.?\d+(?:e\+?\d\d?)?)(b|[kmgt]?|[kmgt]i?b)", spelt):
         unit = "g" if match[2].lower() == "b" else match[2]
-        if number := round(Fraction(match[1]) * parse_size(f"1{unit}", flag)):
-            return number
+        if found := round(Fraction(match[1]) * parse_size(f"1{unit}", flag)):
+            return found
     raise wrong(flag, value, "an amount such as 5000, 500k, 1.5M or 10B, or a size such as 5GB")
 
 
@@ -409,20 +422,6 @@ def _mapping(items: list[tuple[str, str]], flag: str) -> dict[str, str]:
         if mapping[key] != item:
             raise UsageError(f"{flag} gives {key} both {item} and {mapping[key]}.", "Keep one.")
     return mapping
-
-
-@kind("str")
-def compression(value: Any, flag: str) -> str:
-    if not re.fullmatch(r"auto|none|snappy|zstd(:([1-9]|1\d|2[0-2]))?", str(value)):
-        raise wrong(flag, value, "auto, zstd, zstd:LEVEL with a level from 1 to 22, snappy or none")
-    return str(value)
-
-
-@kind("int | str")
-def error_limit(value: Any, flag: str) -> str:
-    if not re.fullmatch(r"\d+|(\d{1,2}(\.\d*)?|\.\d+|100)%", str(value)):
-        raise wrong(flag, value, "a count such as 100, or a percentage such as 0.5%")
-    return str(value)
 
 
 @kind("int | float | str")

@@ -12,34 +12,31 @@ from typing import Any, Literal
 
 from reshard.model import option_kinds as kinds
 from reshard.model.actions import Actions
-from reshard.model.csv_options import CsvOptions
 from reshard.model.curation_options import CurationOptions
 from reshard.model.declarations import (
-    COMMANDS,
-    EVERY_COMMAND,
-    PLANNING,
-    READING,
-    Option,
-    Resource,
-    declared_in,
-    recorded_for,
-)
-from reshard.model.file_options import FileOptions
-from reshard.model.frozen import frozen
-from reshard.model.headings import (
     BAD_ROWS,
+    COMMANDS,
     CONTINUING,
     CURATION,
+    EVERY_COMMAND,
     FILES,
     JOB,
     MIXING,
     OUTPUT,
+    PLANNING,
+    READING,
     ROWS,
     RUNNING,
     SHARDS,
     TOKENS,
+    Option,
+    Resource,
+    declared_in,
     in_help_order,
+    recorded_for,
 )
+from reshard.model.file_options import CsvOptions, FileOptions
+from reshard.model.frozen import frozen
 from reshard.model.order_options import OrderOptions
 from reshard.model.token_options import TokenOptions
 from reshard.model.units import MIB
@@ -328,7 +325,7 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
 
         plain, reading = serial.to_plain(replace(self)), (JOB, SHARDS, FILES, BAD_ROWS)
         titles = [heading.title for heading in reading]
-        inherited = {o.field: plain[o.field] for o in declared_in(self) if o.heading in titles}
+        inherited = {o.field: plain[o.field] for o in declared_in(Options) if o.heading in titles}
         settings = ("ngram", "segments", "similarity", "text_column")
         inherited |= {name: plain[name] for name in settings}
         own = serial.from_plain(Options, inherited | source.options)

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import Resource, recorded_for
-from reshard.model.frozen import frozen
-from reshard.model.headings import (
+from reshard.model.declarations import (
     CONTINUING,
     MIXING,
     ORDERING,
+    Resource,
+    recorded_for,
 )
+from reshard.model.frozen import frozen
 
 
 @frozen

@@ -9,10 +9,7 @@ SEQ_LENGTHS = "seq_lengths"  # The lengths of the pieces of documents that make 
 ATTENTION_MASK = "attention_mask"  # It has 0 for each token that is padding.
 LABELS = "labels"
 IGNORED = -100  # The label of a token that is not trained on.
-LOSS_MASKS = (
-    "completion_mask",
-    "assistant_masks",
-)  # Each has 0 for a token that is not trained on.
+LOSS_MASKS = ("completion_mask", "assistant_masks")  # Each has 0 for such a token.
 LONGEST_ROW = 2**24  # It counts tokens. Rows are assembled in memory, with 32-bit offsets.
 
 

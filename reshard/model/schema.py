@@ -37,6 +37,10 @@ class DataType(msgspec.Struct, frozen=True, omit_defaults=True):
         return dict(self.fields)
 
     @property
+    def spelt_columns(self) -> dict[str, str]:
+        return {name: str(kind) for name, kind in self.fields}
+
+    @property
     def feature_name(self) -> str | None:
         return str(self.feature["_type"]) if self.feature else None
 
@@ -111,8 +115,6 @@ class Parsing:
 
     type: DataType  # The columns to parse, as the files name them.
     omits_columns: bool = False  # Whether the files have columns that `type` leaves out.
-    # For a path of JSON text, the plain type of nearly all its values, which is faster to parse.
-    usual_scalars: dict[str, str] = field(default_factory=dict)
 
 
 @frozen

@@ -5,7 +5,7 @@ from dataclasses import field, fields, replace
 
 from reshard.model.catalog import Catalog, SourceFile, SourceReading, StepSettings
 from reshard.model.columns import Columns
-from reshard.model.csv_options import CsvOptions
+from reshard.model.file_options import CsvOptions
 from reshard.model.frozen import frozen
 from reshard.model.loading import likely_cap
 from reshard.model.options import Options

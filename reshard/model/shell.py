@@ -2,11 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
-from reshard.model.declarations import declared_in
-from reshard.model.headings import in_help_order
+from reshard.model.declarations import declared_in, in_help_order
 from reshard.model.units import printable
 
 
@@ -25,22 +24,23 @@ def path(location: str) -> str:
     return f"./{location}" if location.startswith(("-", "~")) else location
 
 
-def flags_of(settings: Any) -> list[str]:
-    """Return the words that set the options which are not at their defaults."""
+def flags_of(settings: Any, spelt: Callable[[str], str] = str) -> list[str]:
+    """Return the words that set the options which are not at their defaults.
+
+    Each path among their values goes through `spelt`.
+    """
     words: list[str] = []
-    for option in in_help_order(declared_in(settings)):
+    owner: type = type(settings)
+    for option in in_help_order(declared_in(owner)):
         value = getattr(settings, option.field)
         if value == option.default:
             continue
-        if option.value:
-            words += _uses(option.flag, option.kind.write(value))
-        else:
+        if not option.value:
             words.append(option.flag if value else str(option.opposite_flag))
+            continue
+        for word in option.kind.write(option.kind.anchor(value, spelt)):
+            words += with_value(option.flag, word)
     return words
-
-
-def _uses(name: str, values: Iterable[str]) -> list[str]:
-    return [word for value in values for word in with_value(name, value)]
 
 
 def with_value(name: str, value: str) -> list[str]:

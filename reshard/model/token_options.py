@@ -3,11 +3,13 @@
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import PLANNING, Resource, recorded_for
-from reshard.model.frozen import frozen
-from reshard.model.headings import (
+from reshard.model.declarations import (
+    PLANNING,
     TOKENS,
+    Resource,
+    recorded_for,
 )
+from reshard.model.frozen import frozen
 
 
 @frozen

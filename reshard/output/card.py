@@ -22,9 +22,10 @@ MOST_LISTED_BYTES = 800_000
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_FastDumper: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(_FastDumper):  # type: ignore[misc]
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -32,7 +33,8 @@ class _Dumper(yaml.SafeDumper):
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
     """Quote any unusual text, so that a user's name stays on one line."""
     style = None if re.fullmatch(r"[A-Za-z][\w./-]*", text, re.ASCII) else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+    valid = text.encode(errors="backslashreplace").decode()  # YAML has no lone surrogates.
+    return dumper.represent_scalar("tag:yaml.org,2002:str", valid, style)
 
 
 _Dumper.add_representer(str, _represent_text)

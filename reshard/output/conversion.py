@@ -10,7 +10,7 @@ from reshard.model import serial
 from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.frozen import frozen
-from reshard.model.manifest import LOGS, TOKENIZER, Manifest
+from reshard.model.manifest import LOGS, Manifest
 from reshard.model.options import Inputs, Runtime
 from reshard.model.plan import Plan
 from reshard.model.record import JobRecord
@@ -18,9 +18,8 @@ from reshard.output import resume
 from reshard.output.accounts import doubtful_media, emptied_rows, manifest_of
 from reshard.output.folder import COMMIT, JOB, OutputFolder
 from reshard.output.identity import require_no_new_files, require_not_rewritten, require_unchanged
-from reshard.output.logs import stage_logs
-from reshard.output.rejected_rows import keep_rejected_rows
-from reshard.output.tokenizer_copy import copy_for, staged_template
+from reshard.output.logs import keep_rejected_rows, stage_logs
+from reshard.output.tokenizer_copy import copy_for, stage_copies
 from reshard.runtime.runner import JobRunner
 from reshard.steps.order import prepared_catalog
 from reshard.writer.space import require_space
@@ -118,9 +117,8 @@ class Conversion:
             plan, [o.shard for o in outcomes], self.record.versions, hashes, named
         )
         if tokenizer:
-            files[TOKENIZER] = tokenizer.stage(staging)
             manifest = replace(manifest, tokenizer=tokenizer.identity)
-            files |= staged_template(manifest, staging)
+            files |= stage_copies(tokenizer, manifest, staging.folder)
         reused = sum(outcome.is_reused for outcome in outcomes)
         warnings += [*emptied_rows(plan, outcomes), *doubtful_media(outcomes)]
         return Staged(plan, manifest, files, reused, tuple(warnings))

@@ -78,13 +78,16 @@ class OutputFolder:
         with self.store.lock(self.path(f"{WORK}/lock")):
             yield
 
+    def sizes(self) -> dict[str, int]:
+        """Return each file's size by its path in the folder. That of a broken link is -1."""
+        start = len(self.path(""))
+        return {e.path[start:]: e.size for e in self.store.walk(self.root) if not e.is_folder}
+
     def claim(self) -> Claim:
         """List the files that reshard wrote. Raise OutputError if the folder holds any other."""
-        entries = (entry for entry in self.store.walk(self.root) if not entry.is_folder)
-        names = [entry.path[len(self.path("")) :] for entry in entries]
-        visible = sorted(name for name in names if "/." not in f"/{name}")
+        visible = {name for name in self.sizes() if "/." not in f"/{name}"}
         claim = self._interrupted_claim() or self._finished_claim()
-        if foreign := sorted(set(visible) - set(claim.files)):
+        if foreign := sorted(visible - set(claim.files)):
             raise OutputError(
                 f"{self.shown} holds files that reshard did not write: {listed(foreign, 4)}.",
                 "Move them, or choose another --output. Not even --overwrite deletes them.",

@@ -1,16 +1,19 @@
-"""Joining the parts of a log, such as that of the rejected rows, into the output's one file."""
+"""Joining the parts of a log into one file: an output's logs, and that of `--keep-rejected`."""
 
 import base64
 import heapq
 import json
+import shutil
 from collections.abc import Generator, Iterable
 
 from reshard import storage
 from reshard.engine.passes import RAW_ROWS
+from reshard.errors import OutputError
+from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog
 from reshard.model.frozen import frozen
 from reshard.model.tasks import Report, Runner, task
-from reshard.storage.hashing import hash_stream
+from reshard.storage.hashing import hash_file, hash_stream
 
 
 @frozen
@@ -62,3 +65,22 @@ def lines_of(parts: tuple[str, ...], report: Report) -> Generator[bytes, None, N
                 *lines, rest = (rest + piece).split(b"\n")
                 yield from (line + b"\n" for line in lines)
                 report(0)
+
+
+def keep_rejected_rows(actions: Actions, catalog: Catalog, work: str, runner: Runner) -> None:
+    """Save the bad rows themselves, if that is asked for. They are joined in the folder `work`."""
+    if not (path := actions.keep_rejected):
+        return
+    store = storage.store_for(path)
+    staged, hashes = stage_logs([RAW_ROWS], catalog, work, runner)
+    may_be_lost = not actions.overwrite and (entry := store.stat(path)) and entry.size
+    if may_be_lost and hash_file(path, lambda _: None) != hashes.get(RAW_ROWS):
+        raise OutputError(
+            f"--keep-rejected {storage.show(path)} exists, and holds something else.",
+            "Run the same command with the name of a new file.",
+            path=storage.show(path),
+        )
+    with store.create(path) as scratch, open(scratch, "wb") as copy:
+        for joined in staged.values():
+            with storage.store_for(joined).open(joined) as rows:
+                shutil.copyfileobj(rows, copy)

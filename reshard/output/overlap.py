@@ -8,12 +8,14 @@ from itertools import accumulate
 from reshard import storage
 from reshard.discovery.patterns import card_pattern, is_pattern
 from reshard.errors import OutputError
+from reshard.model.actions import Actions
 from reshard.model.catalog import Listing
 from reshard.model.manifest import MANIFEST
-from reshard.model.options import Inputs
+from reshard.model.options import Inputs, Runtime
 from reshard.output.folder import OutputFolder
 
 _ELSEWHERE = "Choose another --output."
+_NEVER_WRITTEN = "Sources are never written to: choose a place outside it."
 _SAMPLES = (MANIFEST, "data/train-00000-of-00001.parquet")
 
 
@@ -23,7 +25,7 @@ def refuse_inside(folder: OutputFolder, inputs: Inputs) -> None:
         raise OutputError(f"The output {folder.shown} is a file, not a folder.", _ELSEWHERE)
     if source := _source_around(folder.root, inputs):
         message = f"The output {folder.shown} is, or lies inside, the source {source}."
-        raise OutputError(message, "Sources are never written to: choose an --output outside it.")
+        raise OutputError(message, _NEVER_WRITTEN)
 
 
 def refuse_holding(folder: OutputFolder, listing: Listing, inputs: Inputs) -> None:
@@ -38,49 +40,31 @@ def refuse_holding(folder: OutputFolder, listing: Listing, inputs: Inputs) -> No
             raise OutputError(message, _ELSEWHERE)
 
 
-def refuse_tmp_dir(tmp_dir: str | None, folder: OutputFolder, inputs: Inputs) -> None:
-    """Refuse a --tmp-dir whose files would be taken for a source's data or for strays in OUT."""
-    if not tmp_dir:
-        return
-    real, output = _real(tmp_dir), _real(folder.root)
-    is_visible = _within(real, output) and "/." not in real.removeprefix(output)
-    if source := _source_around(tmp_dir, inputs):
-        place = f"the source {source}"
-    elif is_visible:
-        place = f"the output {folder.shown}"
-    else:
-        return
-    message = f"--tmp-dir {storage.show(tmp_dir)} is, or lies inside, {place}."
-    raise OutputError(message, "Choose a folder outside it, or leave out --tmp-dir.")
+def refuse_other_places(
+    inputs: Inputs, runtime: Runtime, actions: Actions, output: OutputFolder | None = None
+) -> None:
+    """Refuse the other files that a command writes, where they would be read or published.
 
-
-def refuse_cache(cache: str, inputs: Inputs, output: OutputFolder | None = None) -> None:
-    """Refuse a cache whose files would be taken for a source's data, or be published."""
-    start, fix = f"--cache {storage.show(cache)} is, or lies inside,", "Choose a folder outside it."
-    if source := _source_around(cache, inputs):
-        raise OutputError(f"{start} the source {source}.", fix)
-    if output and _within(_real(cache), _real(output.root)):
-        raise OutputError(f"{start} the output {output.shown}.", fix)
-
-
-def refuse_plan_file(path: str, inputs: Inputs) -> None:
-    """Refuse a plan inside a source, where it would count as a new file and outdate itself."""
-    if source := _source_around(path, inputs):
-        message = f"The plan {storage.show(path)} would lie inside the source {source}."
-        raise OutputError(message, "Sources are never written to: choose an --output outside it.")
-
-
-def refuse_rejected_file(path: str, folder: OutputFolder, inputs: Inputs) -> None:
-    """Refuse a --keep-rejected file that would be published, or be read as data."""
-    start = f"--keep-rejected {storage.show(path)}"
-    if source := _source_around(path, inputs):
-        message = f"{start} is, or lies inside, the source {source}."
-        raise OutputError(message, "Sources are never written to: choose a file outside it.")
-    if _within(_real(path), _real(folder.root)):
-        message = f"{start} lies inside the output, which holds no value of a row that is left out."
-        raise OutputError(message, "Choose a file outside it.")
-    if (entry := storage.store_for(path).stat(path)) and entry.is_folder:
-        raise OutputError(f"{start} is a folder.", "Name a file.")
+    Temporary files may lie in a hidden folder of the output, since they are removed.
+    """
+    places = {
+        "The plan": actions.save_plan,
+        "--tmp-dir": runtime.tmp_dir,
+        "--cache": runtime.cache,
+        "--keep-rejected": actions.keep_rejected,
+    }
+    for what, path in ((what, path) for what, path in places.items() if path):
+        start = f"{what} {storage.show(path)} is, or lies inside,"
+        if source := _source_around(path, inputs):
+            raise OutputError(f"{start} the source {source}.", _NEVER_WRITTEN)
+        if output and _within(real := _real(path), root := _real(output.root)):
+            is_hidden = "/." in real.removeprefix(root)
+            if not (what == "--tmp-dir" and is_hidden):
+                fix = "An output can be published as it is, so choose a place outside it."
+                raise OutputError(f"{start} the output {output.shown}.", fix)
+    rejected = actions.keep_rejected
+    if rejected and (entry := storage.store_for(rejected).stat(rejected)) and entry.is_folder:
+        raise OutputError(f"--keep-rejected {storage.show(rejected)} is a folder.", "Name a file.")
 
 
 def _source_around(path: str, inputs: Inputs) -> str | None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from reshard import storage
 from reshard.errors import Finding, OutputError, PlanError, UsageError, redact
-from reshard.model import serial, stored_options
+from reshard.model import serial
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.in_memory import PLACE, InMemory, is_spooled
 from reshard.model.manifest import SHARD_PATH
-from reshard.model.migrations import FORMAT_VERSION, migrated_plan
+from reshard.model.migrations import FORMAT_VERSION, migrated_plan, stored_options, why_too_new
 from reshard.model.options import Inputs, Options
 from reshard.model.plan import Plan, SplitPlan
 from reshard.model.record import Stamp, source_changes, stamps_of, summary
@@ -58,7 +58,7 @@ def save_plan(plan: Plan, inputs: Inputs, path: str) -> None:
         splits=plan.splits,
         findings=plan.findings,
     )
-    plain = serial.to_plain(saved) | {"options": stored_options.stored(plan.options)}
+    plain = serial.to_plain(saved) | {"options": stored_options(plan.options)}
     for split in plain["splits"].values():
         for shard in split["shards"]:
             shard["rows"] = None if split["balanced"] else shard["stop"] - shard["start"]
@@ -99,7 +99,7 @@ def load_plan(location: str) -> SavedPlan:
     store, shown = storage.store_for(location), storage.show(location)
     try:
         plain = json.loads(store.read(store.resolve(location)))
-        if reason := stored_options.why_too_new(plain):
+        if reason := why_too_new(plain):
             message = f"{shown} {reason}."
             raise PlanError(message, "Upgrade reshard.", code="newer-format", path=shown)
         saved = serial.from_plain(SavedPlan, migrated_plan(plain))

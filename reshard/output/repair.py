@@ -31,7 +31,7 @@ from reshard.output.commit import place, require_movable
 from reshard.output.folder import REPAIR, STAMPS, OutputFolder
 from reshard.output.identity import record_of, versions
 from reshard.output.logs import stage_logs
-from reshard.output.tokenizer_copy import copy_for, staged_template
+from reshard.output.tokenizer_copy import copy_for, stage_copies
 from reshard.planner.sizes import even_edges
 from reshard.writer.staging import Staging
 from reshard.writer.tasks import write_shards
@@ -82,13 +82,11 @@ def repair(
     if wrong and not (list(logs) == lost and _may_reword_logs(folder, manifest, catalog, record)):
         raise _cannot_rebuild(manifest, catalog, wrong, [])
     staged, repaired = staged | logs, repaired.with_logs(hashes)
-    if TOKENIZER in damaged:
-        tokenizer, _ = copy_for(catalog, inputs)
-        if not tokenizer or tokenizer.identity != manifest.tokenizer:
-            raise _cannot_rebuild(manifest, catalog, [TOKENIZER], [TOKENIZER])
-        staged[TOKENIZER] = tokenizer.stage(staging)
-    if CHAT_TEMPLATE in damaged:
-        staged |= staged_template(manifest, staging)
+    tokenizer = copy_for(catalog, inputs)[0] if TOKENIZER in damaged else None
+    if TOKENIZER in damaged and not (tokenizer and tokenizer.identity == manifest.tokenizer):
+        raise _cannot_rebuild(manifest, catalog, [TOKENIZER], [TOKENIZER])
+    copies = stage_copies(tokenizer, manifest, staging.folder)
+    staged |= {name: path for name, path in copies.items() if name in damaged}
 
     # The manifest comes last. Until then a file with new bytes still counts as damaged, so a
     # repair that is killed here is simply done again.

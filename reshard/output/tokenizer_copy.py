@@ -17,7 +17,6 @@ from reshard.model.token_options import Tokenizer
 from reshard.output.folder import OutputFolder
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.tokenizer import finding, libraries
-from reshard.writer.staging import Staging
 
 
 @frozen
@@ -25,22 +24,15 @@ class Copy:
     identity: Tokenizer
     content: bytes
 
-    def stage(self, staging: Staging) -> str:
-        """Write it to the work folder, and return its path there."""
-        return _staged(staging, TOKENIZER, self.content)
 
-
-def staged_template(manifest: Manifest, staging: Staging) -> dict[str, str]:
-    """The manifest holds the chat template too, so its copy can always be written again."""
-    if not (template := manifest.chat_template):
-        return {}
-    return {CHAT_TEMPLATE: _staged(staging, CHAT_TEMPLATE, template.source.encode())}
-
-
-def _staged(staging: Staging, name: str, content: bytes) -> str:
-    path = storage.join(staging.folder, name)
-    storage.store_for(path).write(path, content)
-    return path
+def stage_copies(tokenizer: Copy | None, manifest: Manifest, folder: str) -> dict[str, str]:
+    """Write the copies to a work folder, and return their paths. The manifest has the template."""
+    contents = {TOKENIZER: tokenizer.content} if tokenizer else {}
+    if template := manifest.chat_template:
+        contents[CHAT_TEMPLATE] = template.source.encode()
+    for name, content in contents.items():
+        storage.store_for(folder).write(storage.join(folder, name), content)
+    return {name: storage.join(folder, name) for name in contents}
 
 
 def copy_for(catalog: Catalog, inputs: Inputs) -> tuple[Copy | None, list[Finding]]:

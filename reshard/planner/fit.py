@@ -162,23 +162,26 @@ def _shard_rows(split: SplitPlan, catalog: Catalog, options: Options) -> list[in
     return [int(rows) for rows in np.diff(np.rint(curve.before(edges)))]
 
 
-def _layout(files: list[int], footprint: loading.Footprint, options: Options) -> Layout:
+def rank_groups(files: list[int], options: Options) -> tuple[Ranks, ...]:
+    """Describe the ranks of the largest world size. `files` has the rows of each file."""
     loader = model.loaders(options)[-1]
     rows, steps = model.rows_per_rank(files, loader), model.steps_per_rank(files, loader)
     idle = model.idle_workers(len(files), loader, 0)
-    groups = pairwise(even_edges(loader.gpus, min(loader.gpus, RANK_GROUPS)))
+    return tuple(
+        Ranks(a, b - 1, _span(rows[a:b]), _span(steps[a:b]) if options.batch_size else None, idle)
+        for a, b in pairwise(even_edges(loader.gpus, min(loader.gpus, RANK_GROUPS)))
+    )
+
+
+def _layout(files: list[int], footprint: loading.Footprint, options: Options) -> Layout:
+    loader, ranks = model.loaders(options)[-1], rank_groups(files, options)
     return Layout(
         len(files),
-        tuple(
-            Ranks(
-                a, b - 1, _span(rows[a:b]), _span(steps[a:b]) if options.batch_size else None, idle
-            )
-            for a, b in groups
-        ),
+        ranks,
         model.step_range(files, replace(loader, batch_size=1)),
         model.step_range(files, loader) if options.batch_size else None,
         model.always_equal(files, options),
-        idle * loader.gpus,
+        ranks[0].idle_workers * loader.gpus,
         model.read_amplification(len(files), loader),
         model.node_memory(footprint, options),
         model.node_memory(footprint, options, loading.DEFAULT_OPEN_FILES),

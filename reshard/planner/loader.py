@@ -18,18 +18,24 @@ class Loader:
     workers: int = 1
     batch_size: int = 1
     drop_last: bool = False
-    # Rows are divided by `split_dataset_by_node`, or by accelerate with `dispatch_batches=False`,
-    # or with its default.
-    splitter: Literal["by-node", "accelerate", "dispatch"] = "by-node"
+    # Rows are divided by `split_dataset_by_node`, or by accelerate with `dispatch_batches=False`.
+    splitter: Literal["by-node", "accelerate"] = "by-node"
 
     def batches(self, rows: int) -> int:
         return rows // self.batch_size if self.drop_last else -(-rows // self.batch_size)
 
     def splits_files(self, count: int) -> bool:
         """Return whether each rank gets files of its own, and not some rows of every file."""
-        if self.splitter == "by-node":
-            return count % self.gpus == 0
-        return self.splitter == "accelerate" and count >= self.gpus
+        return count % self.gpus == 0 if self.splitter == "by-node" else count >= self.gpus
+
+    def worker_steps(self, rows: int, count: int, rank: int) -> int:
+        """Return the batches of a worker that reads so many rows. The job has `count` files."""
+        if self.splits_files(count):
+            return self.batches(rows)
+        if self.splitter == "by-node":  # It keeps one row in `gpus`.
+            return self.batches(len(range(rank, rows, self.gpus)))
+        # accelerate hands out whole batches, and pads or drops the last round.
+        return replace(self, batch_size=self.batch_size * self.gpus).batches(rows)
 
 
 def loaders(options: Options) -> list[Loader]:
@@ -43,9 +49,7 @@ def loaders(options: Options) -> list[Loader]:
 def files_read(count: int, loader: Loader, rank: int) -> list[range]:
     """For each of a rank's workers, return the positions of the files that it opens."""
     mine = range(count)
-    if loader.splitter == "dispatch":
-        mine = mine if rank == 0 else range(0)
-    elif loader.splits_files(count) and loader.splitter == "by-node":
+    if loader.splits_files(count) and loader.splitter == "by-node":
         mine = mine[rank :: loader.gpus]
     elif loader.splits_files(count):
         each, extra = divmod(count, loader.gpus)
@@ -59,7 +63,7 @@ def idle_workers(count: int, loader: Loader, rank: int) -> int:
 
 def read_amplification(count: int, loader: Loader) -> int:
     """Return how many times each byte is read in an epoch."""
-    return 1 if loader.splits_files(count) or loader.splitter == "dispatch" else loader.gpus
+    return 1 if loader.splits_files(count) else loader.gpus
 
 
 def rows_read(files: Sequence[int], loader: Loader, rank: int) -> list[int]:
@@ -68,21 +72,12 @@ def rows_read(files: Sequence[int], loader: Loader, rank: int) -> list[int]:
 
 
 def steps_per_rank(files: Sequence[int], loader: Loader) -> list[int]:
-    ranks = range(loader.gpus)
-    if loader.splits_files(len(files)):
-        return [sum(map(loader.batches, rows_read(files, loader, rank))) for rank in ranks]
-    read = rows_read(files, loader, 0)
-    if loader.splitter == "by-node":  # Each worker keeps one row in `gpus`.
-        return [
-            sum(loader.batches(len(range(rank, rows, loader.gpus))) for rows in read)
-            for rank in ranks
-        ]
-    # accelerate hands out whole batches, and pads or drops the last round.
-    round_of = replace(loader, batch_size=loader.batch_size * loader.gpus)
-    if loader.splitter == "accelerate":
-        return [sum(map(round_of.batches, read))] * loader.gpus
-    dealer = replace(loader, batch_size=loader.gpus)
-    return [dealer.batches(sum(map(loader.batches, read)))] * loader.gpus
+    steps, read = [], rows_read(files, loader, 0)
+    for rank in range(loader.gpus):
+        if loader.splits_files(len(files)):  # Otherwise all ranks read the same.
+            read = rows_read(files, loader, rank)
+        steps.append(sum(loader.worker_steps(rows, len(files), rank) for rows in read))
+    return steps
 
 
 def rows_per_rank(files: Sequence[int], loader: Loader) -> list[int]:
@@ -98,10 +93,6 @@ def step_range(files: Sequence[int], loader: Loader) -> tuple[int, int]:
     """
     count, ordered = len(files), sorted(files)
     padding = 0 if loader.drop_last else loader.batch_size - 1
-    if loader.splitter == "dispatch":
-        dealer = replace(loader, batch_size=loader.gpus)
-        low, high = step_range(files, replace(loader, gpus=1, splitter="by-node"))
-        return dealer.batches(low), dealer.batches(high)
     # A worker that reads x rows takes (x + offset) // unit steps.
     if loader.splits_files(count):
         unit, offsets = loader.batch_size, (padding, padding)

@@ -38,17 +38,10 @@ def oversized(sizing: Sizing, shards: Sequence[ShardPlan], options: Options) -> 
     if not over:
         return []
     largest = max(over, key=lambda shard: shard.bytes)
-    fix = f"Allow it with --max-shard-size {wording.size_at_least(largest.bytes)}"
+    cause, cure = "its rows are too large for smaller shards", "leave out large columns"
     if sizing.name == "train" and options.num_shards:
-        cause, fix = (
-            f"--num-shards {options.num_shards} is too few",
-            f"{fix}, or raise --num-shards.",
-        )
-    else:
-        cause, fix = (
-            "its rows are too large for smaller shards",
-            f"{fix}, or leave out large columns.",
-        )
+        cause, cure = f"--num-shards {options.num_shards} is too few", "raise --num-shards"
+    fix = f"Allow it with --max-shard-size {wording.size_at_least(largest.bytes)}, or {cure}."
     message = (
         f"{counted(len(over), 'shard')} of {sizing.name} will pass the size limit of "
         f"{show_size(sizing.cap)}, with up to {show_size(largest.bytes)}: {cause}."

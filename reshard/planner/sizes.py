@@ -61,9 +61,7 @@ def run_sizes(blocks: Sequence[Block]) -> tuple[Numbers, Numbers]:
 
 
 def even_edges(total: int, count: int) -> list[int]:
-    """Return the bounds of `count` ranges whose lengths differ by at most one, the longer ones
-    first.
-    """
+    """Return the bounds of `count` ranges that differ by at most one, the longer ones first."""
     each, extra = divmod(total, count)
     return [index * each + min(index, extra) for index in range(count + 1)]
 
@@ -129,7 +127,7 @@ class Cutter:
 
     def _shares(self, counts: Numbers, hold: bool) -> tuple[Numbers, Numbers]:
         each, extra = np.divmod(self.curve.units[-1], counts)
-        return each, extra * (not hold)
+        return each, np.zeros_like(extra) if hold else extra
 
     def _edge(self, index: Numbers, counts: Numbers, hold: bool) -> Numbers:
         each, extra = self._shares(counts, hold)

@@ -111,14 +111,8 @@ class Epoch:
         return order
 
     def _batch_counts(self, rank: int) -> list[int]:
-        loader = self.loader
-        read = [sum(self.files[shard] for shard in shards) for shards in self._shards[rank]]
-        if self._splits_files:
-            return [loader.batches(rows) for rows in read]
-        if loader.splitter == "by-node":
-            return [loader.batches(len(range(rank, rows, loader.gpus))) for rows in read]
-        each = loader.batch_size * loader.gpus
-        return [rows // each if loader.drop_last else -(-rows // each) for rows in read]
+        read = (sum(self.files[shard] for shard in shards) for shards in self._shards[rank])
+        return [self.loader.worker_steps(rows, len(self.files), rank) for rows in read]
 
     def _taken(self, steps: int, rank: int) -> list[int]:
         """Count each worker's batches in so many steps. Those that have any left take turns."""

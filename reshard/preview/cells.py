@@ -76,7 +76,7 @@ def _converted(value: Any, kind: DataType, is_whole: bool) -> Any:
             return _media_in_words(value, kind)
         return {k: _converted(value[k], child, is_whole) for k, child in kind.fields[:most]}
     if isinstance(value, list) and kind.item:
-        rest = ["…"] * (most is not None and len(value) > most)
+        rest = ["…"] if most and len(value) > most else []
         return [_converted(item, kind.item, is_whole) for item in value[:most]] + rest
     if isinstance(value, bytes):
         return base64.b64encode(value).decode() if is_whole else f"binary, {show_size(len(value))}"
@@ -128,10 +128,14 @@ def _tokens(row: dict[str, Any], decode: Decoder | None) -> Cell:
     if spell is not decode or not (marks := _trained(row)):
         return Cell(tuple(pieces), remark)
     stretches = tuple(_stretches(ids[a:b], marks[a:b], spell) for a, b in shown)
-    for index, own in enumerate(stretches):
-        texts = (text.join(TRAINED_MARKS) if is_trained else text for is_trained, text in own)
-        pieces[index] = cut("".join(texts), room)
+    pieces[: len(shown)] = (cut(marked(own), room) for own in stretches)
     return Cell(tuple(pieces), f"{remark}, {sum(marks):,} trained on", stretches=stretches)
+
+
+def marked(stretches: Sequence[Stretch]) -> str:
+    return "".join(
+        text.join(TRAINED_MARKS) if is_trained else text for is_trained, text in stretches
+    )
 
 
 def _trained(row: dict[str, Any]) -> list[bool]:

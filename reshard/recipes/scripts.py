@@ -28,30 +28,29 @@ RECIPES = {
 }
 
 
-def recipe_names(manifest: Manifest) -> list[str]:
-    """List the recipes that suit an output. `convert` prints the first."""
-    return [name for name in RECIPES if not _lack(name, manifest)]
+def recipes_for(manifest: Manifest, location: str) -> dict[str, str]:
+    """Write each recipe that suits an output. The first is always `stream`."""
+    values = _values(manifest, location)
+    return {
+        name: _templates().get_template(f"{name}.py.jinja").render(values).rstrip("\n")
+        for name in RECIPES
+        if not _lack(name, manifest)
+    }
 
 
-def recipe(manifest: Manifest, location: str) -> str:
-    """Write the most complete recipe in plain PyTorch that suits the output."""
+def fullest_recipe(manifest: Manifest, recipes: dict[str, str]) -> str:
+    """Choose the recipe in plain PyTorch that does the most."""
     # Other ids than these may be meant for any kind of model.
-    if (manifest.packing or manifest.chat_template) and not _lack("train", manifest):
-        return recipe_named("train", manifest, location)
-    name = "stream" if _lack("evaluate", manifest) else "evaluate"
-    return recipe_named(name, manifest, location)
-
-
-def trainer_recipe(manifest: Manifest, location: str) -> str | None:
-    return None if _lack("trainer", manifest) else recipe_named("trainer", manifest, location)
+    if (manifest.packing or manifest.chat_template) and "train" in recipes:
+        return recipes["train"]
+    return recipes.get("evaluate", recipes["stream"])
 
 
 def recipe_named(name: str, manifest: Manifest, location: str) -> str:
+    recipes = recipes_for(manifest, location)
     if lack := _lack(name, manifest):
-        names = ", ".join(recipe_names(manifest))
-        raise UsageError(f"The recipe {name} needs {lack}.", f"Choose from {names}.")
-    template = _templates().get_template(f"{name}.py.jinja")
-    return template.render(_values(manifest, location)).rstrip("\n")
+        raise UsageError(f"The recipe {name} needs {lack}.", f"Choose from {', '.join(recipes)}.")
+    return recipes[name]
 
 
 def _lack(name: str, manifest: Manifest) -> str | None:

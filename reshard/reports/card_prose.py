@@ -12,8 +12,9 @@ from reshard.model.manifest import DROPPED, REJECTS, TOKENIZER, Manifest
 from reshard.model.origins import Credit
 from reshard.model.schema import DataType
 from reshard.model.units import counted, listed, printable, show_size
-from reshard.recipes import RECIPES, recipe_named, recipe_names
+from reshard.recipes.scripts import RECIPES, recipes_for
 from reshard.reports import overview, rebuilding
+from reshard.reports.overview import percent, step_effect, step_name
 
 MOST_LINES = 20  # The card lists at most this many entries of one kind.
 MOST_COLUMNS = 200
@@ -69,10 +70,7 @@ def _name_from_sources(manifest: Manifest) -> str:
 
 
 def _introduction(manifest: Manifest) -> Lines:
-    tokens, shuffled = (
-        overview.total_tokens(manifest),
-        ("shuffled " if manifest.is_shuffled else ""),
-    )
+    tokens, shuffled = overview.total_tokens(manifest), "shuffled " if manifest.is_shuffled else ""
     size = counted(manifest.written_rows, "row") + (f" and {tokens:,} tokens" if tokens else "")
     lines = [f"{size}, in {shuffled}Parquet shards for {overview.job_in_words(manifest.options)}."]
     if tokenizer := manifest.tokenizer:
@@ -86,18 +84,11 @@ def _introduction(manifest: Manifest) -> Lines:
 
 
 def _splits(manifest: Manifest) -> Lines:
-    is_packed = bool(manifest.packing)
     rows = (
-        [
-            _code(name),
-            f"{split.rows:,}",
-            *([f"{split.tokens or 0:,}"] if is_packed else []),
-            f"{len(split.shards):,}",
-            show_size(sum(shard.bytes for shard in split.shards)),
-        ]
-        for name, split in manifest.splits.items()
+        (_code(name), s.rows, s.tokens, len(s.shards), show_size(sum(f.bytes for f in s.shards)))
+        for name, s in manifest.splits.items()
     )
-    return _table(["split", "rows", *(["tokens"] if is_packed else []), "shards", "size"], rows)
+    return _table(["split", "rows", "tokens", "shards", "size"], rows)
 
 
 def _columns(manifest: Manifest) -> Lines:
@@ -113,30 +104,15 @@ def _type(kind: DataType) -> str:
 
 
 def _sources(manifest: Manifest) -> Lines:
-    shares = overview.source_shares(manifest)
-    has_tokens = any(share.tokens for share in shares)
-    rows = [
-        [
-            _text(share.name),
-            f"{share.rows:,}",
-            *([f"{share.tokens:,}"] if has_tokens else []),
-            _text(overview.percent(share.share)),
-        ]
-        for share in shares[:MOST_LINES]
-    ]
-    counts = ["rows read", "tokens taken"] if has_tokens else ["rows read"]
-    table = _table(["source", *counts, f"share of {overview.share_basis(manifest)}"], rows)
+    shares, basis = overview.source_shares(manifest)
+    rows = ((_text(s.name), s.rows, s.tokens, _text(percent(s.share))) for s in shares[:MOST_LINES])
+    table = _table(["source", "rows read", "tokens taken", f"share of {basis}"], rows)
     return ["## Sources", "", *table, *_rest(len(shares) - MOST_LINES, "source")]
 
 
 def _steps(manifest: Manifest) -> Lines:
     rows = (
-        [
-            _text(overview.step_name(step)),
-            f"{step.rows_in:,}",
-            f"{step.rows_out:,}",
-            _text(overview.step_effect(step)),
-        ]
+        (_text(step_name(step)), step.rows_in, step.rows_out, _text(step_effect(step)))
         for step in overview.steps_of(manifest)
     )
     return ["## Steps", "", *_table(["step", "rows in", "rows out", "change"], rows, left=(0, 3))]
@@ -176,12 +152,17 @@ def _dropped(manifest: Manifest) -> Lines:
 
 
 def _training(manifest: Manifest) -> Lines:
-    first, *others = recipe_names(manifest)
-    lines = ["## Training", "", f"{RECIPES[first]}:", ""]
-    lines += _block(recipe_named(first, manifest, HERE), "python")
-    for name in others:
+    recipes = recipes_for(manifest, HERE)
+    lines = [
+        "## Training",
+        "",
+        f"{RECIPES['stream']}:",
+        "",
+        *_block(recipes.pop("stream"), "python"),
+    ]
+    for name, script in recipes.items():
         lines += ["", f"<details><summary>{RECIPES[name]}</summary>", ""]
-        lines += [*_block(recipe_named(name, manifest, HERE), "python"), "", "</details>"]
+        lines += [*_block(script, "python"), "", "</details>"]
     return lines
 
 
@@ -238,10 +219,17 @@ def _credits(manifest: Manifest) -> Lines:
     return lines
 
 
-def _table(headings: Lines, rows: Iterable[Lines], left: Sequence[int] = (0,)) -> Lines:
-    rule = "|".join("---" if index in left else "--:" for index in range(len(headings)))
-    head, *body = (f"| {' | '.join(cells)} |" for cells in (headings, *rows))
-    return [head, f"|{rule}|", *body]
+def _table(
+    headings: Lines, rows: Iterable[Sequence[str | int | None]], left: Sequence[int] = (0,)
+) -> Lines:
+    """A column that has only None is left out."""
+    columns, rules = [], []
+    for index, (heading, *cells) in enumerate(zip(headings, *rows, strict=True)):
+        if any(cell is not None for cell in cells):
+            columns.append([heading, *(f"{c:,}" if isinstance(c, int) else c or "" for c in cells)])
+            rules.append("---" if index in left else "--:")
+    head, *body = (f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
+    return [head, f"|{'|'.join(rules)}|", *body]
 
 
 def _rest(count: int, noun: str) -> Lines:
@@ -252,7 +240,11 @@ def _block(text: str, language: str) -> Lines:
     """Return a code block that no line of the text can end, or be taken for one of our marks in."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     lines = (printable(line.expandtabs(4)) for line in text.split("\n"))
-    return [fence + language, *(" " * line.startswith("<!--") + line for line in lines), fence]
+    return [
+        fence + language,
+        *(f" {line}" if line.startswith("<!--") else line for line in lines),
+        fence,
+    ]
 
 
 def _text(text: str) -> str:

@@ -3,30 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from reshard.model.frozen import frozen
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.planner import Fit, Layout, Ranks
 from reshard.planner.fit import ACCELERATE, BY_NODE, TRAINER
+from reshard.reports.parts import (
+    Bar,
+    Entry,
+    facts,
+    span,
+    table,
+)
 
-
-@frozen
-class Bar:
-    """Fills its cell: solid up to `least`, and shaded from there to `most`. Both are shares."""
-
-    least: float
-    most: float
-    style: str
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        solid, shaded = "#-" if options.ascii_only else "█░"
-        least, most = (
-            max(round(share * options.max_width), share > 0) for share in (self.least, self.most)
-        )
-        yield Text(solid * least + shaded * (most - least), self.style)
+_COLOURS = {"source": "cyan", "output": "green"}
 
 
 def draw_fit(fit: Fit) -> RenderableType:
@@ -61,25 +53,19 @@ def _unequal_splits(fit: Fit) -> Text:
 
 
 def _bars(layouts: list[tuple[str, Layout]], scale: int, fit: Fit) -> Table:
-    table = Table(box=None, pad_edge=False, expand=True, header_style="dim", collapse_padding=True)
-    table.add_column(overflow="fold")
-    table.add_column("rank", justify="right", overflow="fold")
-    table.add_column(ratio=1, overflow="crop")
-    table.add_column("rows", justify="right", overflow="fold")
-    if fit.batch_size:
-        table.add_column("steps", justify="right", overflow="fold")
-    table.add_column("workers", overflow="fold")
-    for label, layout in layouts:
-        for ranks in _merged(layout.ranks):
-            table.add_row(
-                Text(label if ranks.first == 0 else "", "bold"),
-                str(ranks.first) if ranks.first == ranks.last else f"{ranks.first}-{ranks.last}",
-                Bar(ranks.rows[0] / scale, ranks.rows[1] / scale, _colour(label)),
-                _span(ranks.rows),
-                *([_span(ranks.steps)] if ranks.steps else []),
-                _workers(ranks.idle_workers, fit.workers, layout.read_amplification),
-            )
-    return table
+    rows: list[list[Entry]] = [
+        [
+            Text(label if ranks.first == 0 else "", "bold"),
+            str(ranks.first) if ranks.first == ranks.last else f"{ranks.first}-{ranks.last}",
+            Bar(ranks.rows[0] / scale, ranks.rows[1] / scale, _COLOURS[label]),
+            span(ranks.rows),
+            span(ranks.steps) if ranks.steps else None,
+            _workers(ranks.idle_workers, fit.workers, layout.read_amplification),
+        ]
+        for label, layout in layouts
+        for ranks in _merged(layout.ranks)
+    ]
+    return table(["", "rank", "", "rows", "steps", "workers"], rows, is_tight=True)
 
 
 def _merged(groups: tuple[Ranks, ...]) -> tuple[Ranks, ...]:
@@ -96,14 +82,6 @@ def _widest(spans: list[tuple[int, int]]) -> tuple[int, int]:
     return min(low for low, _ in spans), max(high for _, high in spans)
 
 
-def _colour(label: str) -> str:
-    return "green" if label == "output" else "cyan"
-
-
-def _span(span: tuple[int, int]) -> str:
-    return f"{span[0]:,}" if span[0] == span[1] else f"{span[0]:,}-{span[1]:,}"
-
-
 def _workers(idle: int, workers: int, reads: int) -> Text:
     if idle:
         return Text(f"{idle:,} of {workers:,} idle", "red")
@@ -111,29 +89,23 @@ def _workers(idle: int, workers: int, reads: int) -> Text:
 
 
 def _summary(layouts: list[tuple[str, Layout]], fit: Fit) -> Table:
-    def each(values: list[str]) -> str:
-        if len(values) == 1:
-            return values[0]
-        return f"{values[0]} for the source, {values[1]} for the output"
-
-    last = layouts[-1][1]
-    memory = each([show_size(layout.memory_per_node) for _, layout in layouts])
+    last, memory = layouts[-1][1], show_size(fit.before.memory_per_node)
+    if fit.after:
+        memory += f" for the source, {show_size(fit.after.memory_per_node)} for the output"
     memory += f", per {fit.gpus_per_node:,}-GPU node"
     if last.memory_with_default_shuffle > last.memory_per_node:
         memory += (
             f" ({show_size(last.memory_with_default_shuffle)} if shuffle() is called without "
             "max_buffer_input_shards=1)"
         )
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True, overflow="crop")
-    table.add_column(overflow="fold")
-    table.add_row("Files", Text("\n".join(_readers(*each, fit) for each in layouts)))
-    over = last.memory_per_node > fit.memory_limit
-    table.add_row("Loader memory", Text(memory, "red" if over else ""))
-    table.add_row("Equal steps", _equal_steps(last, fit))
+    pairs = [
+        ("Files", Text("\n".join(_readers(*each, fit) for each in layouts))),
+        ("Loader memory", Text(memory, "red" if last.memory_per_node > fit.memory_limit else "")),
+        ("Equal steps", _equal_steps(last, fit)),
+    ]
     if fit.unequal_splits:
-        table.add_row("Other splits", _unequal_splits(fit))
-    return table
+        pairs.append(("Other splits", _unequal_splits(fit)))
+    return facts(pairs)
 
 
 def _readers(label: str, layout: Layout, fit: Fit) -> str:
@@ -141,7 +113,8 @@ def _readers(label: str, layout: Layout, fit: Fit) -> str:
     ranks = {1: "one rank", 2: "both ranks"}.get(count, f"all {count:,} ranks")
     if layout is fit.before and fit.is_media_folder:
         return f"The source's media files stream as 1 shard, read by {ranks}."
-    return f"The {label} has {layout.files:,}, {'each ' * (layout.files > 1)}read by {ranks}."
+    each = "each " if layout.files > 1 else ""
+    return f"The {label} has {layout.files:,}, {each}read by {ranks}."
 
 
 def _guarantee(layout: Layout, fit: Fit) -> Text:

@@ -1,24 +1,72 @@
 """What a manifest says about an output, in the form in which `show` and the card present it."""
 
+import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable
 
-from reshard.model.history import StepCount
-from reshard.model.manifest import Manifest
+from reshard.model.frozen import frozen
+from reshard.model.history import EarlierJob, StepCount
+from reshard.model.manifest import SHARD_PATH, Manifest
 from reshard.model.options import Options
 from reshard.model.units import counted
-from reshard.reports.mix_shares import SourceShare as SourceShare
-from reshard.reports.mix_shares import mix_shares
 
 _ALWAYS_THERE = ("columns", "media", "check signatures")
 
 
-def source_shares(manifest: Manifest) -> tuple[SourceShare, ...]:
-    if mix := mix_shares(manifest):
-        return mix.sources
-    rows = [(_listed_as(source.name, manifest), source.rows) for source in manifest.sources]
-    return shares_of(rows, is_named=bool(manifest.options.sources))
+@frozen
+class SourceShare:
+    name: str
+    rows: int  # The rows that were read from it.
+    share: float  # From 0 to 1. In a mix it is the share of train, and otherwise of the rows read.
+    repeats: float | None = None  # How often a mix uses each of its rows, on average.
+    tokens: int | None = None  # Those that a mix took for train.
+
+
+def source_shares(manifest: Manifest) -> tuple[tuple[SourceShare, ...], str]:
+    """Return the sources' shares, and the words for what they have shares of.
+
+    If all the rows come from a mix, even through later conversions, they are that mix's.
+    """
+    jobs = manifest.jobs("")
+    for job in reversed(jobs):
+        if any(source["weight"] for source in job.options.get("sources", ())):
+            return _mix_shares(job, manifest, is_own=job is jobs[-1])
+        if not _read_one_output(job):
+            break
+    return _file_shares(manifest), "rows read"
+
+
+def _read_one_output(job: EarlierJob) -> bool:
+    folders = {posixpath.dirname(name) for name in job.sources}
+    names = (f"data/{posixpath.basename(name)}" for name in job.sources)
+    return len(folders) == 1 and all(map(SHARD_PATH.fullmatch, names))
+
+
+def _mix_shares(
+    job: EarlierJob, manifest: Manifest, is_own: bool
+) -> tuple[tuple[SourceShare, ...], str]:
+    """The shares are of tokens if possible."""
+    (figures,) = (step.figures for step in job.steps if step.step == "mix")
+    unit, sources = figures["unit"], figures["sources"]
+    tokens = [each["taken"] if unit == "tokens" else each.get("tokens") for each in sources]
+    total = sum(filter(None, tokens))
+
+    def rows_read(name: str) -> int:
+        """The mixes of earlier releases did not record this."""
+        return sum(f.rows for f in manifest.sources if is_own and f.name.startswith(f"{name}/"))
+
+    shares = tuple(
+        SourceShare(
+            each["name"],
+            each.get("read_rows") or rows_read(each["name"]),
+            own / total if total else each["share"],
+            each["repeats"],
+            own,
+        )
+        for each, own in zip(sources, tokens, strict=True)
+    )
+    basis = f"train's {'tokens' if total else unit}"
+    return shares, basis if is_own else f"{basis} when they were mixed"
 
 
 def _listed_as(name: str, manifest: Manifest) -> str:
@@ -29,15 +77,10 @@ def _listed_as(name: str, manifest: Manifest) -> str:
     return next((start for start in starts if name.startswith(start)), "") + "media files"
 
 
-def share_basis(manifest: Manifest) -> str:
-    """Say what the sources have shares of."""
-    return mix.basis if (mix := mix_shares(manifest)) else "rows read"
-
-
-def shares_of(files: Iterable[tuple[str, int]], is_named: bool = False) -> tuple[SourceShare, ...]:
-    """Add up the rows of named files, by the first part of their names in which they differ."""
-    parts = [(name.split("/"), rows) for name, rows in files]
-    depth, deepest = 1, 1 if is_named else max((len(names) for names, _ in parts), default=1)
+def _file_shares(manifest: Manifest) -> tuple[SourceShare, ...]:
+    """Add up the files' rows, by the first part of their names in which they differ."""
+    parts = [(_listed_as(file.name, manifest).split("/"), file.rows) for file in manifest.sources]
+    depth, deepest = 1, 1 if manifest.options.sources else max(len(names) for names, _ in parts)
     while depth < deepest and len({tuple(names[:depth]) for names, _ in parts}) == 1:
         depth += 1
     totals = Counter[str]()
@@ -66,10 +109,11 @@ def step_effect(step: StepCount) -> str:
     if step.step == "pack":
         effects.append(f"{counted(step.rows_in, 'row')} packed into {step.rows_out:,}")
     elif change < 0:
-        share = percent(-change / step.rows_in) + (
-            " of all sources" if "source" in step.figures else ""
+        share, whole = (
+            percent(-change / step.rows_in),
+            " of all sources" if "source" in step.figures else "",
         )
-        effects.append(f"{counted(-change, 'row')} taken out ({share})")
+        effects.append(f"{counted(-change, 'row')} taken out ({share}{whole})")
     elif change:
         effects.append(f"{counted(change, 'row')} added")
     if changed := step.figures.get("changed_rows"):

@@ -17,13 +17,12 @@ from reshard.model.drops import drop_counts
 from reshard.model.units import counted, printable, show_size
 from reshard.preview.cells import Cell, cut
 from reshard.reports import shown
-from reshard.reports.chart import Bar
 from reshard.reports.folding import folded
 from reshard.reports.keywords import with_keywords
 from reshard.reports.overview import percent, step_effect, step_name
+from reshard.reports.parts import Bar, flattened
 from reshard.reports.records import Report, ShowReport
 from reshard.reports.summaries import report
-from reshard.reports.terminal import flattened
 from reshard.version import __version__
 
 MOST_ROWS, MOST_COLUMNS = 200, 24

@@ -1,10 +1,11 @@
 """The fields of what the commands return. `to_json()` gives what `--json` prints."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reshard.errors import Finding
-from reshard.exporter.destination import ExportedSplit
 from reshard.model import serial
 from reshard.model.catalog import LeftOut
 from reshard.model.drops import DroppedRow
@@ -14,13 +15,15 @@ from reshard.model.manifest import Split
 from reshard.model.packing import Packing
 from reshard.planner import Fit
 from reshard.planner.stream import RankBatch
-from reshard.preview.at_step import ShownStep
-from reshard.preview.cells import Cell
-from reshard.preview.figures import Counts, Histogram
-from reshard.preview.profile import ColumnProfile
-from reshard.reports.job import Job
+from reshard.reports.job import Job, PackedRows
 from reshard.reports.overview import SourceShare
-from reshard.reports.packing import PackedRows
+
+if TYPE_CHECKING:  # Only the commands that make these import their modules.
+    from reshard.exporter.destination import ExportedSplit
+    from reshard.preview.at_step import ShownStep
+    from reshard.preview.cells import Cell
+    from reshard.preview.figures import Counts, Histogram
+    from reshard.preview.profile import ColumnProfile
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate
 
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -13,12 +13,21 @@ from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.preview.cells import TRAINED_MARKS, Cell, Stretch, cut, shortened
 from reshard.preview.figures import Counts
-from reshard.reports.at_step import at_step
-from reshard.reports.chart import Bar
-from reshard.reports.highlight import Highlight
-from reshard.reports.mix_shares import SourceShare
-from reshard.reports.overview import percent, step_effect, step_name
+from reshard.reports.dropped_rows import shown_dropped
+from reshard.reports.overview import SourceShare, percent, step_effect, step_name
+from reshard.reports.parts import (
+    GAP,
+    Bar,
+    Entry,
+    Highlight,
+    Parts,
+    code,
+    facts,
+    line,
+    table,
+)
 from reshard.reports.records import ShowReport
+from reshard.reports.rows import Clipped, at_step, stacked
 
 MOST_SOURCES, MOST_VALUES, MOST_COLUMNS = 4, 15, 30
 # The rows share about so many lines, which leaves room for the summary on a small screen.
@@ -26,24 +35,28 @@ ROW_LINES, ROW_LINES_OF_OUTPUT = 12, 9
 TYPES_LENGTH = 180  # A source's columns and types are listed up to so many characters.
 
 
-def shown(result: ShowReport, most: int | None = None) -> Iterator[RenderableType]:
+def shown(result: ShowReport, most: int | None = None) -> Parts:
     """`most` limits the lines that rows or counted values take."""
     if result.recipe:
-        yield from (Text(printable(line), no_wrap=True) for line in result.recipe.splitlines())
-        return
+        return code(result.recipe)
     if result.step:
-        yield from at_step(result, result.step, _Clipped)
-        return
-    title = Text(printable(f"{result.path}: {headline(result)}"), "bold")
-    body = _counts(result.counts, most) if result.counts else (_splits(result), _facts(result))
+        return at_step(result, result.step)
+    return _summary(result, most) if result.dropped is None else shown_dropped(result)
+
+
+def _summary(result: ShowReport, most: int | None) -> Parts:
+    title = line(f"{result.path}: {headline(result)}", "bold")
+    body = (
+        _counts(result.counts, most) if result.counts else (_splits(result), facts(_facts(result)))
+    )
     yield Highlight(title, *body)
     if result.html:
         yield Highlight(Text(f"Wrote the page {printable(result.html)}.", "bold green"))
     elif result.cells and any(cell.stretches for cell in result.cells[0].values()):
-        yield Highlight(Text(), *_marked_documents(result, most))
+        yield Highlight(GAP, *_marked_documents(result, most))
     elif result.cells:
         lines = ROW_LINES_OF_OUTPUT if result.is_output else ROW_LINES
-        yield Highlight(Text(), *_rows(result, min(most or lines, lines), most))
+        yield Highlight(GAP, *_rows(result, min(most or lines, lines), most))
 
 
 def headline(result: ShowReport) -> str:
@@ -51,9 +64,8 @@ def headline(result: ShowReport) -> str:
     rows = amount(sum(split.rows for split in splits), any(split.is_estimate for split in splits))
     tokens = f" and {counted(result.tokens, 'token')}" if result.tokens else ""
     files = counted(sum(split.files for split in splits), "shard" if result.is_output else "file")
-    return f"{rows} row{'s' * (rows != '1')}{tokens} in {files}" + (
-        ", shuffled" if result.is_shuffled else ""
-    )
+    noun, order = "row" if rows == "1" else "rows", ", shuffled" if result.is_shuffled else ""
+    return f"{rows} {noun}{tokens} in {files}{order}"
 
 
 def amount(count: int, is_estimate: bool) -> str:
@@ -80,20 +92,12 @@ def value_in_words(value: object) -> str:
 
 
 def _splits(result: ShowReport) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("split", overflow="fold")
-    files, tokens = (
-        "shards" if result.is_output else "files",
-        (["tokens"] if result.packing else []),
+    rows = (
+        (name, amount(s.rows, s.is_estimate), s.tokens, s.files, show_size(s.bytes))
+        for name, s in result.splits.items()
     )
-    for heading in ("rows", *tokens, files, "on disk"):
-        table.add_column(heading, justify="right")
-    for name, split in result.splits.items():
-        rows, counts = amount(split.rows, split.is_estimate), [f"{split.tokens or 0:,}"]
-        table.add_row(
-            Text(name), rows, *counts[: len(tokens)], f"{split.files:,}", show_size(split.bytes)
-        )
-    return table
+    files = "shards" if result.is_output else "files"
+    return table(["split", "rows", "tokens", files, "on disk"], rows)
 
 
 def _share(source: SourceShare) -> str:
@@ -101,58 +105,25 @@ def _share(source: SourceShare) -> str:
     return f"{cut(source.name, 40)} {percent(source.share)}{tokens}"
 
 
-def _facts(result: ShowReport) -> Table:
-    facts = []
+def _facts(result: ShowReport) -> Iterator[tuple[str, str]]:
     if job := result.job:
         steps = f": {counted(job.steps_per_epoch, 'step')} an epoch" if job.steps_per_epoch else ""
-        facts.append(("Fits", job.description + steps))
+        yield "Fits", job.description + steps
     if sources := list(map(_share, result.sources)):
-        facts.append(
-            ("Sources", f"{listed(sources, MOST_SOURCES)} (shares of {result.share_basis})")
-        )
+        yield "Sources", f"{listed(sources, MOST_SOURCES)} (shares of {result.share_basis})"
     effects = [f"{step_name(s)}: {step_effect(s)}" for s in result.steps if step_effect(s)]
     if effects:
-        facts.append(("Steps", f"{counted(result.steps[0].rows_in, 'row')} read"))
-        facts += [("", effect) for effect in effects]
+        yield "Steps", f"{counted(result.steps[0].rows_in, 'row')} read"
+        yield from (("", effect) for effect in effects)
     if not result.is_output:
         columns = [f"{cut(name, 40)} ({cut(kind, 40)})" for name, kind in result.schema.items()]
         count = sum(end <= TYPES_LENGTH for end in accumulate(len(c) + 2 for c in columns))
-        facts.append(("Columns", listed(columns, count)))
+        yield "Columns", listed(columns, count)
     if any(split.is_estimate for split in result.splits.values()):
-        facts.append(("Sample", "Only a sample was read. `reshard scan` gives exact figures."))
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, text in facts:
-        table.add_row(label, Text(printable(text)))
-    return table
+        yield "Sample", "Only a sample was read. `reshard scan` gives exact figures."
 
 
-@frozen
-class _Clipped:
-    """A cell that is cut to so many lines, with a mark between its documents."""
-
-    cell: Cell
-    lines: int
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        mark, more = (" | ", "...") if options.ascii_only else (" ┃ ", "…")
-        remark, pieces = (f" ({self.cell.remark})" if self.cell.remark else ""), self.cell.pieces
-        room = max(1, options.max_width * self.lines - len(remark))
-        while True:  # Wrapping wastes some room, so the text shrinks until it fits.
-            most = max(36, (room - len(mark) * (len(pieces) - 1)) // len(pieces))
-            parts = (Text(cut(printable(piece), most).replace("…", more)) for piece in pieces)
-            text = Text(mark, "bold magenta").join(parts)
-            if len(text) > room:
-                text = text[: max(0, room - len(more))] + more
-            lines = text.append(remark, "dim").wrap(console, options.max_width, overflow="fold")
-            if len(lines) <= self.lines or room <= 8:
-                break
-            room -= 4
-        yield from lines
-
-
-def _rows(result: ShowReport, all_lines: int, most: int | None) -> Iterator[RenderableType]:
+def _rows(result: ShowReport, all_lines: int, most: int | None) -> Parts:
     """Short values go side by side. Otherwise each value has lines of its own."""
     rows = result.cells
     names = list(rows[0])[:MOST_COLUMNS]
@@ -165,12 +136,8 @@ def _rows(result: ShowReport, all_lines: int, most: int | None) -> Iterator[Rend
         rows, names, widths = rows[: max(1, most // len(names))], names[:most], widths[:most]
     yield Text(rows_title(result, len(rows)), "bold")
     if is_narrow:
-        table = Table(box=None, pad_edge=False, header_style="dim")
-        for name in names:
-            table.add_column(Text(printable(cut(name, 24))), overflow="fold")
-        for row in rows:
-            table.add_row(*(Text(printable(" | ".join(row[n].pieces))) for n in names))
-        yield table
+        values = ([" | ".join(row[name].pieces) for name in names] for row in rows)
+        yield table([cut(name, 24) for name in names], values, text_columns=len(names))
     else:
         yield _stacked(rows, names, widths, all_lines)
     if rest := len(rows[0]) - len(names):
@@ -210,21 +177,21 @@ def _marks(options: ConsoleOptions) -> tuple[str, str]:
     return ("[[", "]]") if options.ascii_only else TRAINED_MARKS
 
 
-def _marked_documents(result: ShowReport, most: int | None) -> Iterator[RenderableType]:
+def _marked_documents(result: ShowReport, most: int | None) -> Parts:
     """As many documents are printed as there are rows, or a shortened one if room is scarce."""
     documents = [(row, own) for row in result.cells for own in row[INPUT_IDS].stretches]
     documents = documents[: 1 if most else len(result.cells)]
     yield _Legend(rows_title(result, len(documents), "document"))
-    table = Table.grid(padding=(0, 1), expand=True)
-    table.add_column(style="dim", justify="right")
-    table.add_column(ratio=1)
+    grid = Table.grid(padding=(0, 1), expand=True)
+    grid.add_column(style="dim", justify="right")
+    grid.add_column(ratio=1)
     for index, (row, stretches) in enumerate(documents):
-        table.add_row(str(index), _Marked(stretches, most and 20 * (most + 3)))
+        grid.add_row(str(index), _Marked(stretches, most and 20 * (most + 3)))
         others = [name for name in row if name not in (INPUT_IDS, SEQ_LENGTHS, LABELS, *LOSS_MASKS)]
         for name in others[:MOST_COLUMNS]:
             value = cut(f"{cut(name, 24)}: {' '.join(row[name].pieces)}", 72)
-            table.add_row("", Text(printable(value), "cyan"))
-    yield table
+            grid.add_row("", line(value, "cyan"))
+    yield grid
 
 
 def _stacked(
@@ -233,32 +200,22 @@ def _stacked(
     """The lines that are left over go to the columns with the longest values."""
     long = [name for name, width in zip(names, widths, strict=True) if width >= max(widths) / 3]
     lines = max(1, (all_lines // len(rows) - (len(names) - len(long))) // len(long))
-    table = Table.grid(padding=(0, 1), expand=True)
-    table.add_column(style="dim", justify="right")
-    table.add_column(style="cyan")
-    table.add_column(ratio=1)
-    for index, row in enumerate(rows):
-        for place, name in enumerate(names):
-            cell = _Clipped(row[name], lines if name in long else 1)
-            table.add_row("" if place else str(index), Text(printable(cut(name, 24))), cell)
-    return table
+    return stacked(
+        (str(index), [(name, Clipped(row[name], lines if name in long else 1)) for name in names])
+        for index, row in enumerate(rows)
+    )
 
 
-def _counts(counts: Counts, most: int | None) -> Iterator[RenderableType]:
-    values, column = counts.values[:MOST_VALUES][:most], printable(counts.column)
-    yield Text(f"{counted(len(counts.values), 'value')} of {column}, in {counts_basis(counts)}")
-    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
-    table.add_column(Text(column), max_width=36, overflow="fold")
-    for split in counts.rows:
-        table.add_column(Text(split), justify="right", no_wrap=True)
-    table.add_column(ratio=1, overflow="crop")
-    first = next(iter(counts.rows))
+def _counts(counts: Counts, most: int | None) -> Parts:
+    values, column = counts.values[:MOST_VALUES][:most], counts.column
+    yield line(f"{counted(len(counts.values), 'value')} of {column}, in {counts_basis(counts)}")
+    first, rows = next(iter(counts.rows)), list[list[Entry]]()
     largest = max((each.shares[first] for each in values), default=0) or 1
     for each in values:
         name = cut(printable(re.sub(r"\s", " ", value_in_words(each.value))), 36)
         cells = (f"{each.counts[s]:,} {percent(each.shares[s]):>6}" for s in counts.rows)
         share = each.shares[first] / largest
-        table.add_row(Text(name), *cells, Bar(share, share, "cyan"))
-    yield table
+        rows.append([name, *cells, Bar(share, share, "cyan")])
+    yield table([column, *counts.rows, ""], rows, text_width=36)
     if rest := len(counts.values) - len(values):
         yield Text(f"and {counted(rest, 'rarer value')}, which --json lists", "dim")

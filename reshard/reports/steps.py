@@ -1,29 +1,47 @@
-"""A sentence for each thing that a step did to the rows."""
+"""What the steps did to the rows: a sentence for each, and tables of the drops and the mix."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
+from rich.text import Text
+
+from reshard.model.drops import CURATING, DropCount, drop_counts
 from reshard.model.history import StepCount
-from reshard.model.units import counted, show_size
-from reshard.reports.chats import chat_sentences
-from reshard.reports.drops import has_drop_table
+from reshard.model.units import counted, listed, show_size
+from reshard.reports.overview import percent
+from reshard.reports.parts import (
+    GAP,
+    Bar,
+    Entry,
+    Parts,
+    table,
+)
 
 _RESHAPING = ("map", "pack", "mix")  # Any other step can only take rows out.
 _DROPPING = ("dedup", "decontaminate")  # These list the rows in the log of dropped rows.
 
 
-def step_sentences(steps: Sequence[StepCount]) -> Iterator[str]:
-    """Leave out what the table of dropped rows says, if there is one."""
-    has_table = has_drop_table(steps)
+def step_sentences(steps: Sequence[StepCount], most: int | None = None) -> list[str]:
+    """Leave out what the table of dropped rows says, if there is one.
+
+    Where there is room for only `most`, the steps that take rows out come first.
+    """
+    has_table, sentences = has_drop_table(steps), list[tuple[bool, str]]()
     for step in steps:
         source = f" in the source {name}" if (name := step.figures.get("source")) else ""
-        is_in_table = has_table and "dropped" in step.figures
-        yield from (f"{sentence}{source}." for sentence in _sentences(step, is_in_table))
+        own = _sentences(step, is_in_table=has_table and "dropped" in step.figures)
+        sentences += ((step.rows_out >= step.rows_in, f"{each}{source}.") for each in own)
+    if not most or len(sentences) <= most + 1:
+        return [sentence for _, sentence in sentences]
+    first = [sentence for _, sentence in sorted(sentences, key=lambda pair: pair[0])[:most]]
+    return [*first, f"--verbose has {len(sentences) - most:,} more such lines."]
 
 
 def _sentences(step: StepCount, is_in_table: bool) -> Iterator[str]:
     figures, rows_in = step.figures, step.rows_in - step.rejected_rows
     if "chats" in figures:
-        yield from chat_sentences(figures)
+        yield from _chat_sentences(figures)
     if short := figures.get("short_rows"):
         yield f"--language keeps {counted(short, 'row')} with too little text to judge"
     if changed := figures.get("changed_rows"):
@@ -48,6 +66,20 @@ def _sentences(step: StepCount, is_in_table: bool) -> Iterator[str]:
         yield f"{subject} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
 
 
+def _chat_sentences(figures: dict[str, Any]) -> Iterator[str]:
+    forms = [f"{counted(rows, 'row')} of {form}" for form, rows in figures["chats"].items()]
+    if not forms:
+        return
+    share, lengths = percent(figures["trained_tokens"] / figures["tokens"]), figures["lengths"]
+    yield f"--chat finds {listed(forms)}, and trains on {share} of their tokens"
+    if ends := figures.get("plain_text_ends"):
+        yield f"Each plain text ends with `{' '.join(ends)}`"
+    yield (
+        f"Their lengths in tokens: median {lengths['median']:,}, 99th percentile "
+        f"{lengths['p99']:,}, maximum {lengths['max']:,}"
+    )
+
+
 def _delimiters(start: list[str] | None, end: list[str]) -> str:
     """`start` is None for a step that only appends a token."""
     ends = f"ends with {_spelt(end)}" if end else "gets no end token"
@@ -59,3 +91,63 @@ def _delimiters(start: list[str] | None, end: list[str]) -> str:
 
 def _spelt(tokens: list[str]) -> str:
     return " ".join(f"`{token}`" for token in tokens)
+
+
+def has_drop_table(steps: Sequence[StepCount]) -> bool:
+    """Return whether there is more to say than each step's sentence says."""
+    counts = drop_counts(steps)
+    return any(each.step in CURATING or each.source != counts[0].source for each in counts)
+
+
+def drop_table(steps: Sequence[StepCount], most: int | None = None) -> Parts:
+    if counts := drop_counts(steps):
+        rows: list[list[Entry]] = [
+            [c.reason, c.source or None, c.rows, percent(c.rows / c.of_rows), show_size(c.bytes)]
+            for c in _folded(counts, most or len(counts))
+        ]
+        share = "of its rows" if any(each.source for each in counts) else "share"
+        yield table(["dropped by", "from", "rows", share, "size"], rows, text_columns=2)
+
+
+def _folded(counts: list[DropCount], most: int) -> list[DropCount]:
+    """Join the smallest counts of each step and source into one, until few enough are left."""
+    ranked = sorted(counts, key=lambda each: -each.rows)
+    for kept in range(min(most, len(counts)), -1, -1):
+        groups: dict[tuple[str, str, str], list[DropCount]] = {}
+        for each in counts:
+            reason = each.reason if each in ranked[:kept] else ""
+            groups.setdefault((each.source, each.step, reason), []).append(each)
+        if len(groups) <= most:
+            break
+    return [_joined(own) if len(own) > 1 else own[0] for own in groups.values()]
+
+
+def _joined(counts: list[DropCount]) -> DropCount:
+    rows, size = sum(each.rows for each in counts), sum(each.bytes for each in counts)
+    reason = f"{len(counts)} rules of --{counts[0].step}"
+    return replace(counts[0], reason=reason, rows=rows, bytes=size)
+
+
+def mix_table(steps: Sequence[StepCount]) -> Parts:
+    """Draw what each source of a mix has, and what is taken of it."""
+    figures = {step.step: step.figures for step in steps}
+    if "mix" not in figures:
+        return
+    unit, sources = figures["mix"]["unit"], figures["mix"]["sources"]
+    spelt = show_size if unit == "bytes" else "{:,}".format
+    left = figures["after"]["left"] if "after" in figures else {}  # Rows after and before it.
+    rows: list[list[Entry]] = [
+        [
+            source["name"] or "all",
+            "{:,} of {:,}".format(*left[source["name"]]) if source["name"] in left else None,
+            spelt(source["available"]),
+            spelt(source["taken"]),
+            f"{source['repeats']:,.2f}",
+            f"{source['share']:.1%}",
+            Bar(source["share"], source["share"], "green"),
+        ]
+        for source in sources
+    ]
+    title = f"The mix of train, in {unit}" + (", from what --after leaves" if left else "")
+    headers = ["source", "rows left", "available", "taken", "uses of each row", "share", ""]
+    yield from (GAP, Text(title, "bold"), table(headers, rows, text_width=24))

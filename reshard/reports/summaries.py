@@ -1,25 +1,28 @@
 """What each command prints."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from reshard.discovery.splits import rule_in_words
 from reshard.model import shell
-from reshard.model.history import StepCount
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit, fit_sentences
-from reshard.reports.dropped_rows import shown_dropped
-from reshard.reports.drops import BRIEF_LINES, drop_table, has_drop_table
-from reshard.reports.exported import exported
-from reshard.reports.highlight import FEWEST_ROWS, Highlight
-from reshard.reports.mix import draw_mix
-from reshard.reports.packing import PackedRows
-from reshard.reports.profile import draw_profile
+from reshard.reports.job import PackedRows
+from reshard.reports.parts import (
+    FEWEST_ROWS,
+    GAP,
+    Entry,
+    Highlight,
+    Parts,
+    code,
+    line,
+    span,
+    table,
+)
 from reshard.reports.records import (
     CacheReport,
     ConvertReport,
@@ -32,15 +35,12 @@ from reshard.reports.records import (
     ShowReport,
     VerifyReport,
 )
-from reshard.reports.shown import shown
-from reshard.reports.steps import step_sentences
-from reshard.reports.tables import plain_table
+from reshard.reports.steps import drop_table, has_drop_table, mix_table, step_sentences
 
 MOST_COLUMNS = 30
+BRIEF_DROPS = 6  # `convert` has room for about so many lines of the table of dropped rows.
 
-Parts = Iterator[RenderableType]
-
-_GAP = Text()
+_SPLIT_HEADERS = ("split", "rows", "tokens", "shards", "per shard")
 _CHECKED = {
     "structure": "each shard's size, row count and columns",
     "bytes": "each shard's size, row count, columns and hash",
@@ -57,9 +57,11 @@ def report(result: Report, most: int | None = None) -> Parts:
     if isinstance(result, ConvertReport):
         return _convert(result)
     if isinstance(result, ShowReport):
-        return shown(result, most) if result.dropped is None else shown_dropped(result)
+        from reshard.reports.shown import shown  # No other command needs its imports.
+
+        return shown(result, most)
     if isinstance(result, ExportReport):
-        return exported(result)
+        return _export(result)
     if isinstance(result, CacheReport):
         return _cache(result)
     assert isinstance(result, VerifyReport)
@@ -73,26 +75,29 @@ def is_script(result: Report) -> bool:
 def brief_reports(result: ConvertReport) -> Iterator[list[RenderableType]]:
     """Yield what `convert` prints without --verbose, in ever shorter forms."""
     outcome, fit = Highlight(*_converted(result)), list(fit_sentences(result.loader))
-    yield [outcome, *fit, *_mix(result.steps)]
+    yield [outcome, *fit, *_reuse(result), *mix_table(result.steps)]
+    yield [outcome, *fit, *_reuse(result)]
     yield [outcome, *fit]
-    for most in (12, 8, FEWEST_ROWS):
-        yield [outcome.shortened(most), *fit]
+    for most in (12, 8, 5, FEWEST_ROWS):
+        yield [Highlight(*_converted(result, most), most=most), *fit]
 
 
 def next_command(result: ConvertReport) -> Parts:
     name = "train" if "train" in result.recipe_names else result.recipe_names[0]
-    command = shell.command("reshard", "show", shell.path(result.output), "--recipe", name)
-    purpose = "trains on" if name == "train" else "loads"
+    purpose, command = "trains on" if name == "train" else "loads", _show(result, "--recipe", name)
     yield Text(f"For the Python that {purpose} it, run: {command}", "bold")
 
 
 def recipe(result: ConvertReport) -> Parts:
     """Give the lines that load what `convert` has written."""
     yield Text("Load it like this:", "bold")
-    yield from (Text(printable(line), no_wrap=True) for line in result.short_recipe.splitlines())
-    command = shell.command("reshard", "show", shell.path(result.output), "--recipe")
-    yield Text(f"# Other recipes: {', '.join(result.recipe_names[1:])}", "dim", no_wrap=True)
-    yield Text(f"# To print one, run: {command} NAME", "dim", no_wrap=True)
+    yield from code(result.short_recipe)
+    yield from code(f"# Other recipes: {', '.join(result.recipe_names[1:])}", "dim")
+    yield from code(f"# To print one, run: {_show(result, '--recipe', 'NAME')}", "dim")
+
+
+def _show(result: ConvertReport, *words: str) -> str:
+    return shell.command("reshard", "show", shell.path(result.output), *words)
 
 
 def _scan(result: ScanReport, most: int | None) -> Parts:
@@ -102,51 +107,48 @@ def _scan(result: ScanReport, most: int | None) -> Parts:
         f"Scanned {counted(sum(file.count for file in result.files), 'file')}{formats}", "bold"
     )
     yield Highlight(title, *_sources(result.splits, result.split_rule), *_omissions(result))
+    yield from _reuse(result)
     if result.profile:
-        yield Highlight(_GAP, draw_profile(result.profile, most))
+        from reshard.reports.profile import draw_profile  # `convert` does without its imports.
+
+        yield Highlight(GAP, draw_profile(result.profile, most))
     elif result.schema:
-        yield from (_GAP, *_schema(result.schema))
+        yield from (GAP, *_schema(result.schema))
     if result.loader:
-        yield from (_GAP, draw_fit(result.loader))
+        yield from (GAP, draw_fit(result.loader))
 
 
 def _plan(result: PlanReport) -> Parts:
     yield from (Text("The source", "bold"), *_sources(result.source_splits, result.split_rule))
-    yield from (*_mix(result.steps), _GAP)
+    yield from (*mix_table(result.steps), GAP)
     yield Highlight(Text("convert would write", "bold"), *_planned(result), *_omissions(result))
+    yield from _reuse(result)
     if seconds := result.seconds_to_save:
         yield Text(f"With --cache DIR, convert would not repeat these {seconds:,} seconds of work.")
-    yield from (_GAP, draw_fit(result.loader))
+    yield from (GAP, draw_fit(result.loader))
 
 
 def _planned(result: PlanReport) -> Parts:
-    rows = []
+    rows: list[list[Entry]] = []
     for name, split in result.splits.items():
         counts = [shard.rows for shard in split.shards if shard.rows]
         each = _rows(counts) if counts else f"{split.target_total:,} in total"
-        rows.append(
-            [
-                name,
-                f"{split.rows:,}",
-                f"{len(split.shards):,}",
-                each,
-                show_size(split.largest_shard_bytes),
-            ]
-        )
-    headers = ["split", "rows", "shards", "per shard", "largest, uncompressed"]
-    yield from _written(headers, rows, [s.tokens for s in result.splits.values()], result.packing)
+        size = show_size(split.largest_shard_bytes)
+        rows.append([name, split.rows, split.tokens, len(split.shards), each, size])
+    yield table([*_SPLIT_HEADERS, "largest, uncompressed"], rows)
+    yield from _packed(result.packing)
     if result.spill_bytes:
         yield Text(f"The shuffle needs about {show_size(result.spill_bytes)} of temporary files.")
 
 
 def _convert(result: ConvertReport) -> Parts:
     yield Highlight(*_converted(result))
-    yield from _mix(result.steps)
+    yield from (*_reuse(result), *mix_table(result.steps))
     if result.loader:
-        yield from (_GAP, draw_fit(result.loader))
+        yield from (GAP, draw_fit(result.loader))
 
 
-def _converted(result: ConvertReport) -> Parts:
+def _converted(result: ConvertReport, most: int | None = None) -> Parts:
     shards = counted(sum(len(split.shards) for split in result.splits.values()), "shard")
     rows, output = counted(result.written_rows, "row"), printable(result.output)
     if not result.loader:
@@ -157,36 +159,27 @@ def _converted(result: ConvertReport) -> Parts:
         )
         if result.reused_shards:
             yield Text(f"{result.reused_shards:,} of them were kept from an earlier run.")
-    table = []
+    splits: list[list[Entry]] = []
     for name, split in result.splits.items():
         counts = [shard.total or shard.rows for shard in split.shards]
-        each = _rows(counts) if split.shards[0].total is None else f"{_span(counts)} in total"
+        each = _rows(counts) if split.shards[0].total is None else f"{span(counts)} in total"
         size = show_size(sum(shard.bytes for shard in split.shards))
-        table.append([name, f"{split.rows:,}", f"{len(split.shards):,}", each, size])
-    headers = ["split", "rows", "shards", "per shard", "on disk"]
-    yield from _written(headers, table, [s.tokens for s in result.splits.values()], result.packing)
-    yield from _omissions(result)
+        splits.append([name, split.rows, split.tokens, len(split.shards), each, size])
+    yield table([*_SPLIT_HEADERS, "on disk"], splits)
+    yield from (*_packed(result.packing), *_omissions(result, most))
     if result.rejected_rows:
-        yield Text(
-            f"The bad rows are listed in {output}/{REJECTS}, and --keep-rejected saves them."
-        )
+        log = f"{output}/{REJECTS}"
+        yield Text(f"The bad rows are listed in {log}, and --keep-rejected saves them.")
     if has_drop_table(result.steps):
-        command = shell.command("reshard", "show", shell.path(result.output), "--dropped")
-        yield Text(f"To read the dropped rows, run `{command} --against SOURCE`.")
+        command = _show(result, "--dropped", "--against", "SOURCE")
+        yield Text(f"To read the dropped rows, run `{command}`.")
     elif result.duplicate_rows or result.contaminated_rows:
         yield Text(f"The dropped rows are listed in {output}/{DROPPED}.")
 
 
-def _written(
-    headers: list[str], rows: list[list[str]], tokens: list[int | None], packing: PackedRows | None
-) -> Parts:
-    """Draw the table of the output's splits, with the tokens and steps of packed rows."""
+def _packed(packing: PackedRows | None) -> Parts:
     if not packing:
-        yield plain_table(headers, rows)
         return
-    cells = ["" if count is None else f"{count:,}" for count in tokens]
-    rows = [[*row[:2], cell, *row[2:]] for row, cell in zip(rows, cells, strict=True)]
-    yield plain_table([*headers[:2], "tokens", *headers[2:]], rows)
     up_to = "up to " if packing.method == "best-fit" else ""
     if packing.tokens:
         fill = f", {packing.fill:.2%} full" if up_to else ""
@@ -208,48 +201,52 @@ def _verify(result: VerifyReport) -> Parts:
     if result.repaired:
         yield Text(f"Repaired {counted(len(result.repaired), 'file')}: {listed(result.repaired)}.")
     if not result.ok:
-        count = (
-            f" {counted(len(result.damaged), 'file')} damaged, missing or extra."
-            if result.damaged
-            else ""
-        )
-        yield Text(f"{output} failed verification.{count}", "bold red")
+        count = counted(len(result.damaged), "file")
+        damage = f" {count} damaged, missing or extra." if result.damaged else ""
+        yield Text(f"{output} failed verification.{damage}", "bold red")
         return
     yield Text(f"{output} is intact: {counted(result.rows, 'row')} in {shards}.", "bold green")
     values = ", and every value against the source" if result.compared_with_source else ""
     yield Text(f"Checked {_CHECKED[result.level]}{values}.")
 
 
-def _mix(steps: Sequence[StepCount]) -> Parts:
-    for step in (step for step in steps if step.step == "mix"):
-        yield from (_GAP, draw_mix(step.figures, steps))
+def _export(result: ExportReport) -> Parts:
+    title = f"Wrote {result.output} for {result.format}, with ids as {result.id_type}"
+    rows: list[list[Entry]] = [
+        [name, split.documents, split.tokens, len(split.files), show_size(split.bytes)]
+        for name, split in result.splits.items()
+    ]
+    headers = ["split", "documents", "tokens", "files", "on disk"]
+    yield Highlight(line(title, "bold green"), table(headers, rows))
+    yield Highlight(GAP, Text("Give the trainer these settings:", "bold"), *code(result.config))
 
 
 def _sources(splits: dict[str, ScannedSplit], rule: str) -> Parts:
-    rows = [
-        [name, f"{s.rows:,}", f"{s.files:,}", show_size(s.bytes), show_size(s.decoded_bytes)]
-        for name, s in splits.items()
+    rows: list[list[Entry]] = [
+        [name, split.rows, split.files, show_size(split.bytes), show_size(split.decoded_bytes)]
+        for name, split in splits.items()
     ]
     if rows:
-        yield plain_table(["split", "rows", "files", "on disk", "uncompressed"], rows)
-        yield Text(printable(rule_in_words(rule)), "dim")
+        yield table(["split", "rows", "files", "on disk", "uncompressed"], rows)
+        yield line(rule_in_words(rule), "dim")
 
 
-def _omissions(result: JobReport) -> Parts:
-    if left_out := result.left_out:
-        yield Text(
-            printable(f"Files left out: {listed([f'{f.name} ({f.reason})' for f in left_out], 5)}"),
-            "dim",
-        )
-    yield from (Text(printable(sentence)) for sentence in step_sentences(result.steps))
+def _omissions(result: JobReport, most: int | None = None) -> Parts:
+    """Say what the steps did, in `most` sentences and as many lines of a table."""
+    if files := [f"{file.name} ({file.reason})" for file in result.left_out]:
+        yield line(f"Files left out: {listed(files, 5)}", "dim")
+    yield from map(line, step_sentences(result.steps, most))
     if has_drop_table(result.steps):
-        most = BRIEF_LINES if isinstance(result, ConvertReport) else None
-        yield from drop_table(result.steps, most)
+        usual = BRIEF_DROPS if isinstance(result, ConvertReport) else None
+        yield from drop_table(result.steps, min(most, BRIEF_DROPS) if most else usual)
     if rejected := result.rejected_rows:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
+
+
+def _reuse(result: JobReport) -> Parts:
     if result.reuse:
-        cells = [[r.step, f"{r.reused_rows:,}", f"{r.computed_rows:,}"] for r in result.reuse]
-        yield from (_GAP, plain_table(["cache", "rows reused", "rows computed"], cells))
+        cells = [(each.step, each.reused_rows, each.computed_rows) for each in result.reuse]
+        yield from (GAP, table(["cache", "rows reused", "rows computed"], cells))
 
 
 def _cache(result: CacheReport) -> Parts:
@@ -262,7 +259,7 @@ def _cache(result: CacheReport) -> Parts:
         for each in result.steps
     ]
     if rows:
-        yield plain_table(["source", "step", "entries", "size", "last use"], rows)
+        yield table(["source", "step", "entries", "size", "last use"], rows)
 
 
 def _day(seconds: int | None) -> str:
@@ -270,22 +267,13 @@ def _day(seconds: int | None) -> str:
 
 
 def _schema(schema: dict[str, str]) -> Parts:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("column", overflow="fold", max_width=30)
-    table.add_column("type", overflow="fold")
-    for name, kind in list(schema.items())[:MOST_COLUMNS]:
-        table.add_row(
-            Text(printable(name)), Text(printable(kind if len(kind) < 300 else f"{kind[:300]}..."))
-        )
-    yield table
+    kinds = (kind if len(kind) < 300 else f"{kind[:300]}..." for kind in schema.values())
+    drawn = table(["column", "type"], list(zip(schema, kinds, strict=True))[:MOST_COLUMNS], 2)
+    drawn.columns[0].max_width = 30
+    yield drawn
     if len(schema) > MOST_COLUMNS:
         yield Text(f"and {len(schema) - MOST_COLUMNS:,} more, which --json lists", "dim")
 
 
 def _rows(counts: list[int]) -> str:
-    return "1 row" if max(counts) == 1 else f"{_span(counts)} rows"
-
-
-def _span(values: list[int]) -> str:
-    low, high = min(values), max(values)
-    return f"{low:,}" if low == high else f"{low:,}-{high:,}"
+    return "1 row" if max(counts) == 1 else f"{span(counts)} rows"

@@ -14,15 +14,15 @@ from itertools import groupby
 from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from reshard.errors import Finding
 from reshard.model.units import counted, printable
 from reshard.reports.folding import Fold, folded, unfolded
-from reshard.reports.highlight import Highlight
 from reshard.reports.keywords import with_keywords
+from reshard.reports.parts import GAP, Highlight, flattened
 from reshard.reports.wrapping import wrapped
 
 ERRORS_ON_A_SCREEN = 3  # This many of one kind are shown. A file or a pipe gets every error.
@@ -30,7 +30,6 @@ WIDEST = 100
 MOST_LINES = 30  # For a `convert` without --verbose. Only warnings may make it print more.
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
-_GAP = Text()
 
 
 def show(
@@ -74,18 +73,18 @@ def show(
             for most in range(out.height, 0, -1)
         )
         report = next((each for each in shorter if _fits(out, [*_outcome(each), *tally])), report)
-    outcome, rest = _outcome(report), [*lines, *recipe, *([_GAP, *ending] if ending else [])]
-    if outcome and not _fits(out, [*report, *([_GAP] if rest else []), *rest]):
+    outcome, rest = _outcome(report), [*lines, *recipe, *([GAP, *ending] if ending else [])]
+    if outcome and not _fits(out, [*report, *([GAP] if rest else []), *rest]):
         details = [part for part in report if not isinstance(part, Highlight)]
         if not _fits(out, [*outcome, *tally]):
-            outcome = [*outcome[1:], _GAP, outcome[0]]
+            outcome = [*outcome[1:], GAP, outcome[0]]
         sections = [(out, recipe), (out, details), (notices, lines), (out, [*outcome, *tally])]
     else:
         sections = [(out, report), (notices, lines), (out, [*recipe, *ending])]
     filled = [(console, parts) for console, parts in sections if parts]
     for index, (console, parts) in enumerate(filled):
         if index:
-            _print(console, [_GAP])
+            _print(console, [GAP])
         _print(console, _single_spaced(flattened(parts)))
 
 
@@ -105,12 +104,12 @@ def _brief(
 
     def is_short(report: Sequence[RenderableType], shown: Sequence[Fold]) -> bool:
         # A screen that is too short for all of it also gets a line that says what is above.
-        return _height(out, [*report, _GAP, *lines_of(shown), _GAP, *ending]) < MOST_LINES - 1
+        return _height(out, [*report, GAP, *lines_of(shown), GAP, *ending]) < MOST_LINES - 1
 
     fullest, *shorter = reports
     for report, kept in [(fullest, notes), *((each, bare) for each in (fullest, *shorter))]:
         if is_short(report, [*kept, *others]):
-            break
+            return report, lines_of([*kept, *others])
     while kept and not is_short(report, kept):  # No note makes way for a warning.
         kept = kept[:-1]
     return report, lines_of([*kept, *others])
@@ -146,11 +145,6 @@ def _sentences(parts: Sequence[RenderableType], has_rows: bool) -> Iterator[Text
             yield from (cell for cell in part.columns[-1].cells if isinstance(cell, Text))
 
 
-def flattened(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
-    for part in parts:
-        yield from flattened(part.renderables) if isinstance(part, Group) else [part]
-
-
 def _outcome(report: Sequence[RenderableType]) -> list[RenderableType]:
     return [part for part in report if isinstance(part, Highlight)]
 
@@ -159,7 +153,7 @@ def _single_spaced(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
     """Leave out the empty lines that moving the outcome has left at an end or in a pair."""
     runs = [list(run) for is_gap, run in groupby(parts, _is_gap) if not is_gap]
     for index, run in enumerate(runs):
-        yield from ([_GAP] if index > 0 else []) + run
+        yield from ([GAP] if index > 0 else []) + run
 
 
 def _is_gap(part: RenderableType) -> bool:

@@ -77,6 +77,8 @@ def test_saving_replaces_a_plan_and_no_other_file(saved):
     before = published(raw)
     with pytest.raises(reshard.OutputError, match="not a saved plan"):
         reshard.plan(raw / "b.jsonl", output=raw / "a.jsonl", target_gpus=5)
-    with pytest.raises(reshard.OutputError, match="inside the source"):
+    with pytest.raises(reshard.OutputError, match="inside, the source"):
         reshard.plan(raw, output=raw / "plan.json", target_gpus=5)
+    with pytest.raises(reshard.OutputError, match="inside, the source"):
+        reshard.plan(raw, tmp_dir=raw / "tmp", target_gpus=5)
     assert published(raw) == before

@@ -1,6 +1,7 @@
 """What is on a screen of 80 columns and 24 lines when a command ends."""
 
 import fcntl
+import json
 import os
 import pty
 import re
@@ -59,6 +60,20 @@ def test_a_conversion_prints_at_most_30_lines_and_ends_with_the_next_command(tmp
     assert any(line.startswith("Wrote ") for line in lines[-23:])
     assert any(line.startswith("--validation moves") for line in lines)
     assert ("The mix of train, in rows" in lines) == (sources == 2)
+
+
+def test_many_steps_and_a_cache_still_take_30_lines(tmp_path, out, quick, capsys):
+    sources = {}
+    for n in range(40):
+        write_rows(tmp_path / f"{n}.jsonl", [*documents(9, start=9 * n)] * 2)
+        sources[f"s{n}"] = {"path": f"{n}.jsonl", "weight": 1, "where": f"id > {9 * n}"}
+    (spec := tmp_path / "job.yaml").write_text(json.dumps({"sources": sources, "dedup": "id"}))
+    result = reshard.convert(spec=spec, output=out, target_gpus=3, cache=tmp_path / "cache")
+    terminal.show(result, result.findings, failed=False)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 30 and "--where leaves out 2 rows in the source s0." in lines
+    terminal.show(result, result.findings, failed=False, verbose=True)
+    assert capsys.readouterr().out.count("--where leaves out 2 rows") == 40
 
 
 @pytest.mark.parametrize("columns", [8, 200])

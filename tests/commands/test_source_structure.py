@@ -1,6 +1,9 @@
 """Rules for the source that no linter checks."""
 
 import ast
+import re
+import subprocess
+import sys
 from collections import defaultdict
 from dataclasses import FrozenInstanceError, dataclass, field, replace
 from graphlib import TopologicalSorter
@@ -55,3 +58,9 @@ def test_a_frozen_class_behaves_as_a_frozen_dataclass(decorator):
     assert one(1, "a") != (1, "a")
     with pytest.raises(FrozenInstanceError):
         one(1, "a").size = 2
+
+
+def test_convert_imports_no_module_that_only_other_commands_use():
+    program = "import sys, reshard.api.converting, reshard.reports.summaries; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "reshard.writer" in loaded and not re.findall("preview|verifier|exporter", loaded)

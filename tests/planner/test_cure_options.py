@@ -11,7 +11,7 @@ from reshard.api.arguments import convert_command
 from reshard.model.options import Inputs, Options, Source
 from reshard.model.units import GIB, MIB
 from reshard.planner import diagnose, make_plan
-from reshard.planner.cure import curing
+from reshard.planner.diagnosis import curing
 
 convert_raw = partial(convert_command, Inputs((Source("raw"),)))
 

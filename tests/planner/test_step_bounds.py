@@ -23,7 +23,7 @@ loaders = st.builds(
     st.integers(1, 3),
     st.integers(1, 5),
     st.booleans(),
-    st.sampled_from(["by-node", "by-node", "accelerate", "dispatch"]),
+    st.sampled_from(["by-node", "by-node", "accelerate"]),
 )
 
 

@@ -1,16 +1,12 @@
 """The loader model's predictions equal what `datasets`, DataLoader and accelerate do."""
 
-import json
 import random
-from dataclasses import replace
-from pathlib import Path
 
 import datasets
 import pytest
 from accelerate.data_loader import prepare_data_loader
 from datasets.distributed import split_dataset_by_node
 from support.layouts import write_layout
-from support.loopback_ranks import run_ranks
 from torch.utils.data import DataLoader, get_worker_info
 
 from reshard.planner import loader as model
@@ -89,21 +85,6 @@ def test_shuffled_epochs_stay_within_the_predicted_bounds(tmp_path, seed):
     fewest, most = model.step_range(files, loader)
     assert fewest <= min(steps) <= max(steps) <= most
     assert max(steps) - min(steps) <= model.most_apart(files, loader)
-
-
-@pytest.mark.slow
-def test_ranks_that_accelerate_feeds_from_rank_0_take_the_predicted_steps(tmp_path):
-    layouts = [random_layout(seed, "dispatch") for seed in range(8)]
-    cases = [
-        (str(write_layout(tmp_path / str(index), files)), it.workers, it.batch_size, it.drop_last)
-        for index, (files, it) in enumerate(layouts)
-    ]
-    job = run_ranks(Path(__file__).with_name("dispatch_job.py"), json.dumps(cases), cwd=tmp_path)
-    assert job.returncode == 0, job.stderr
-
-    ranks = [json.loads((tmp_path / f"steps-{rank}.json").read_text()) for rank in (0, 1)]
-    predicted = [model.steps_per_rank(files, replace(it, gpus=2)) for files, it in layouts]
-    assert [list(steps) for steps in zip(*ranks, strict=True)] == predicted
 
 
 def test_shards_within_one_row_of_each_other_can_still_give_unequal_steps(tmp_path):
