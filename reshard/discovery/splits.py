@@ -14,6 +14,7 @@ _GROUPS = (
     ("validation", "valid", "val", "dev"),
 )
 _SPLIT_OF = {word + end: own[0] for own in _GROUPS for word in own for end in ("", "set", "data")}
+_ANY_SPLIT = re.compile("|".join(word for own in _GROUPS for word in own))
 # Anything but a Latin letter ends a word, so `train1` and `valid_0` count and `trainer` does not.
 _WORD = re.compile(r"[a-z\u00df-\u024f\u0300-\u036f]+")
 _LAST_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z](?![A-Za-z]))")  # It starts a word too: `testA`.
@@ -93,6 +94,8 @@ def _set(file: Candidate, split: str | None) -> None:
 
 
 def splits_in(name: str) -> frozenset[str]:
+    if not _ANY_SPLIT.search(name.lower()):  # This is enough for most names, and far quicker.
+        return frozenset()
     words = _WORD.findall(_LAST_CAPITAL.sub(" ", name).lower())
     return frozenset(_SPLIT_OF[word] for word in words if word in _SPLIT_OF)
 

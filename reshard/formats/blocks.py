@@ -29,10 +29,9 @@ def size_runs_of(sizes: Ints, run_bytes: int) -> tuple[tuple[int, int], ...]:
 
 def sized(block: Block, sizes: Ints, options: Options) -> Block:
     """Return the block, holding rows of these sizes."""
-    runs = size_runs_of(sizes, size_run_bytes(options))
-    return block._replace(
-        rows=len(sizes), bytes=int(sizes.sum()), size_runs=runs if len(runs) > 1 else ()
-    )
+    total, run_bytes = int(sizes.sum()), size_run_bytes(options)
+    runs = size_runs_of(sizes, run_bytes) if total > run_bytes else ()
+    return block._replace(rows=len(sizes), bytes=total, size_runs=runs if len(runs) > 1 else ())
 
 
 def append(blocks: list[Block], block: Block, options: Options) -> None:

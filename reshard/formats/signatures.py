@@ -9,6 +9,7 @@ from reshard.model.formats import FORMATS, Format
 from reshard.model.units import KIB
 from reshard.storage.compression import CutShort, Garbled, codec_of, inflated
 
+_SIGNED = [(each, re.compile(each.signature).match) for each in FORMATS.values() if each.signature]
 CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 # Prose may start with a bracket too, so under a name such as `a.txt` JSON must show a first key.
 SURELY_JSON = re.compile(rb'[\s\x1e]*(\[\s*)?\{\s*"([^"\\\n]|\\.)*"\s*:')
@@ -16,8 +17,10 @@ SURELY_JSON = re.compile(rb'[\s\x1e]*(\[\s*)?\{\s*"([^"\\\n]|\\.)*"\s*:')
 
 def signed(head: bytes, is_text: bool) -> Format | None:
     """The text or binary format whose signature the head has."""
-    records = (record for record in FORMATS.values() if record.is_text == is_text)
-    return next((r for r in records if r.signature and re.match(r.signature, head)), None)
+    for record, matches in _SIGNED:
+        if record.is_text == is_text and matches(head):
+            return record
+    return None
 
 
 def has_signature(entry: storage.Entry) -> bool:

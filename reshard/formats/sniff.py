@@ -43,6 +43,7 @@ _OTHER_FORMATS = {
     rb"\x89PNG|\xff\xd8\xff|GIF8": "an image",
     rb"RIFF|fLaC|OggS|ID3": "a media file",
 }
+_OTHER_FORMAT = re.compile(b"|".join(b"(%b)" % pattern for pattern in _OTHER_FORMATS))
 _HTML = re.compile(rb"(?i)<(!doctype|html|head|body|\?xml|!--|error|h1|title)")
 
 
@@ -86,10 +87,8 @@ def identify(file: SourceFile, scanning: Scanning) -> SourceFile:
         problem = "is a spreadsheet or another zip archive, under another name or in an archive"
         fix = "Save a spreadsheet as CSV. Give a zip archive by itself, and name it NAME.zip."
         raise damage(file, "unsupported-format", problem, fix)
-    if not is_plain or head.startswith(b'{"'):
-        for pattern, name in _OTHER_FORMATS.items():
-            if re.match(pattern, head):
-                raise _unsupported(file, name)
+    if not is_plain and (other := _OTHER_FORMAT.match(head)):
+        raise _unsupported(file, list(_OTHER_FORMATS.values())[other.groups().index(other[0])])
     return _identify_text(file, head, scanning)
 
 

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from reshard.columnar.arrays import Ints
 from reshard.formats.streams import PADDING
-from reshard.model.units import KIB, MIB
+from reshard.model.units import MIB
 
 MAX_RECORD_BYTES = 256 * MIB
 # Objects, lists and keys in one record. Each takes up to 200 bytes once it is parsed.
 MAX_RECORD_PARTS = 2_000_000
 
+_SAMPLED_LINES, _LONG_LINE = 64, 700
 NEWLINE, RETURN, OPEN, CLOSE = b"\n\r{}"
 
 
@@ -76,29 +77,30 @@ def joined(records: list[bytes], lines: Ints, braced: NDArray[np.bool_]) -> Chun
 
 def split_lines(data: bytes, line: int, is_last: bool = True) -> Chunk:
     """Return the whole lines of JSON Lines, from the number `line` on, without the blank ones."""
-    codes, breaks = np.frombuffer(data, np.uint8), _line_breaks(data)
+    codes, edges = np.frombuffer(data, np.uint8), _line_edges(data)
     is_open = is_last and data[-1:] not in (b"", b"\n")
     if is_open:
-        breaks = np.append(breaks, len(data))
-    edges = np.concatenate([[0], breaks + 1])
-    starts, ends = edges[:-1], breaks - (codes.take(breaks - 1, mode="clip") == RETURN)
-    braced = (codes[starts] == OPEN) & (codes[ends - 1] == CLOSE)
-    lines, size = np.arange(line, line + len(breaks)), min(edges.item(-1), len(data))
-    chunk = Chunk(data, starts, ends, lines, braced, size, len(breaks))
+        edges = np.append(edges, len(data) + 1)
+    starts, ends = edges[:-1], edges[1:] - 1
+    lines, size = np.arange(line, line + len(ends)), min(edges.item(-1), len(data))
+    ends -= codes.take(ends - 1, mode="clip") == RETURN
+    braced = (codes.take(starts) == OPEN) & (codes.take(ends - 1) == CLOSE)
+    chunk = Chunk(data, starts, ends, lines, braced, size, len(ends))
     if not braced.all():
         _look_again(chunk)
     chunk.unterminated = is_open and len(chunk) > 0 and chunk.lines[-1] == lines[-1]
     return chunk
 
 
-def _line_breaks(data: bytes) -> Ints:
-    """Between long lines, searching is twice as fast as comparing every byte."""
-    if data.count(NEWLINE, 0, 8 * KIB) > 12:
-        return np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
-    breaks, at, find = [], -1, data.find
-    while (at := find(NEWLINE, at + 1)) >= 0:
-        breaks.append(at)
-    return np.array(breaks, np.int64)
+def _line_edges(data: bytes) -> Ints:
+    """Return 0, and where each line break ends."""
+    edges, find = [0], data.find
+    # Between long lines, searching is twice as fast as comparing every byte.
+    while edge := find(NEWLINE, edges[-1]) + 1:
+        edges.append(edge)
+        if len(edges) == _SAMPLED_LINES and edge < _SAMPLED_LINES * _LONG_LINE:
+            return np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE) + 1)
+    return np.array(edges, np.int64)
 
 
 def _look_again(chunk: Chunk) -> None:

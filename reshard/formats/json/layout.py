@@ -1,7 +1,9 @@
 """How the objects in a JSON file are laid out."""
 
+import io
 import json
 import re
+from itertools import islice
 
 from reshard.formats.json.values import top_level_of
 
@@ -22,11 +24,11 @@ def holds_values(array: bytes, is_field: bool) -> bool:
 def layout_of(head: bytes) -> str:
     """`lines`, `array` or `documents`, from the start of a file."""
     # Parsing is most of a small file's cost, and lines that are each braced cannot be one value.
-    lines = head.split(b"\n", _SAMPLED)[:-1]
-    is_plain = all(line[:1] == b"{" and line.endswith((b"}", b"}\r")) for line in lines)
+    lines = [line for line in islice(io.BytesIO(head), _SAMPLED) if line.endswith(b"\n")]
+    is_plain = all(line[:1] == b"{" and line.endswith((b"}\n", b"}\r\n")) for line in lines)
     if is_plain and lines[1:] and top_level_of(lines[0]) is not None:
         return "lines"
-    text = (b"\n".join(lines[:2]) if is_plain and lines[1:] else head).decode(errors="replace")
+    text = (b"".join(lines[:2]) if is_plain and lines[1:] else head).decode(errors="replace")
     spans = _leading_values(text, 2 if is_plain else _SAMPLED)
     if text.startswith("["):
         rest = text[spans[0][1] :].lstrip() if spans else ""

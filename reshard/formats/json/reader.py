@@ -30,9 +30,9 @@ from reshard.formats.text_blocks import LineTooLong
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.tasks import Report
-from reshard.model.units import KIB, MIB
+from reshard.model.units import KIB
 
-GUESS_BYTES = MIB  # A guess parses this much of a task's files, and then one row of each.
+GUESS_BYTES = 256 * KIB  # A guess parses this much of a task's files, and then one row of each.
 
 _SMALLER_ROWS = (
     "If the rows are in a list under one key, add --field KEY. Otherwise save it with one row on "
