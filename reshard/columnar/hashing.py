@@ -21,23 +21,19 @@ class Fingerprint:
     def __init__(self) -> None:
         self._streams: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._counts: dict[str, int] = defaultdict(int)
-        self._columns: list[tuple[str, str, int]] = []
 
-    def update(self, batch: pa.RecordBatch) -> None:
-        """Add a batch to the hash. Every batch must have the same schema."""
+    def update(self, batch: pa.RecordBatch, first: int = 0) -> None:
+        """Add a batch to the hash. It may hold only some columns, from the index `first` on."""
         if not (rows := batch.num_rows):
             return
-        if not self._columns:
-            widths = map(arrays.fixed_bytes, batch.schema.types)
-            self._columns = [(str(i), f"{i}/values", width) for i, width in enumerate(widths)]
-        for (node, values, width), column in zip(self._columns, batch.columns, strict=True):
+        for index, column in enumerate(batch.columns, first):
             # This equals `_add` but is faster, which matters with thousands of columns.
-            if width and not column.null_count:
-                self._counts[node] += rows
+            if (width := arrays.fixed_bytes(column.type)) and not column.null_count:
+                self._counts[str(index)] += rows
                 data = column.buffers()[1].slice(column.offset * width, rows * width)
-                self._streams[values].update(data)
+                self._streams[f"{index}/values"].update(data)
             else:
-                self._add(node, column)
+                self._add(str(index), column)
 
     def hexdigest(self) -> str:
         parts = [f"{node}={count}" for node, count in self._counts.items()]

@@ -3,17 +3,17 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
+from reshard.model.frozen import frozen
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS
 
 
-@dataclass(frozen=True)
+@frozen
 class Tokens:
     """A series of pieces, each of which is a document or a part of one. No piece is empty."""
 

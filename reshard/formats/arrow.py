@@ -4,7 +4,6 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +28,7 @@ from reshard.formats.base import (
     open_source,
 )
 from reshard.formats.pandas_metadata import RangeIndex, range_index
+from reshard.formats.patched import patched
 from reshard.formats.refusals import refuse_unknown_type, refuse_wide_integers, telling_bad_values
 from reshard.formats.schemas import describe_type, with_leaves
 from reshard.formats.wide_integers import as_binary, is_wide_integer_error, message_as_binary
@@ -93,31 +93,6 @@ class _Inflating(io.RawIOBase):
         return b"".join(self._cursor.take(self.tell(), self.tell() + size))
 
 
-class _Patched(io.RawIOBase):
-    """A file in which the bytes from `start` on are read from `patch` instead."""
-
-    def __init__(self, source: pa.NativeFile, start: int, patch: bytes) -> None:
-        self._source, self._start, self._patch = source, start, patch
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return int(self._source.tell())
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        return int(self._source.seek(offset, whence))
-
-    def read(self, size: int = -1, /) -> Any:
-        at, data = self.tell() - self._start, self._source.read_buffer(size)
-        low, high = max(at, 0), min(at + len(data), len(self._patch))
-        if low >= high:
-            return data
-        changed = bytearray(data)
-        changed[low - at : high - at] = self._patch[low:high]
-        return changed
-
-
 def _open_bytes(file: SourceFile, stack: ExitStack) -> pa.NativeFile:
     if not file.codec:
         return stack.enter_context(open_for_arrow(file, mapped=True))
@@ -141,7 +116,7 @@ def _open_ipc(file: SourceFile, options: Options, stack: ExitStack) -> Ipc:
         head = source.read(8)
         patch, wide = message_as_binary(head + source.read(int.from_bytes(head[4:], "little")))
     refuse_wide_integers(file, wide, Columns(options))
-    return Ipc(file, pa.PythonFile(_Patched(_open_bytes(file, stack), start, patch), mode="r"))
+    return Ipc(file, patched(_open_bytes(file, stack), {start: patch}))
 
 
 @contextmanager

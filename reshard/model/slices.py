@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, groupby, islice
 from typing import TypeVar
 
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.formats import format_named
+from reshard.model.frozen import frozen
 from reshard.model.plan import ShardPlan
 from reshard.model.units import MIB
 
@@ -45,7 +45,7 @@ def in_tasks(files: Iterable[FilePart], enough: int) -> Iterator[tuple[FilePart,
     return in_groups(file_parts(files, enough), lambda part: part[1].bytes, enough, MOST_FILES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """Some of one file's blocks, in order."""
 
@@ -101,8 +101,11 @@ class Order:
     def _filled(self) -> Iterator[FilePart]:
         return enumerate(run.file for run in self.runs(range(len(self.blocks))))
 
-    def waste(self, position: int) -> int:
-        """Return the bytes that a reader decodes and discards to start at this position."""
+    def waste(self, position: int, may_skip: bool = False) -> int:
+        """Return the bytes that a reader decodes and discards to start at this position.
+
+        With `may_skip`, the reader passes over the earlier pages of a row group where it can.
+        """
         index = min(bisect_right(self.edges, position), len(self.blocks)) - 1
         owner = self._owners[index]
         file = self._files[owner]
@@ -110,7 +113,15 @@ class Order:
             return 0
         first = bisect_left(self._owners, owner) if file.is_stream else index
         share = (position - self.edges[index]) / max(1, self.edges[index + 1] - self.edges[index])
-        return self._bytes[index] - self._bytes[first] + int(share * self.blocks[index].bytes)
+        block = self.blocks[index]
+        skipped = block.skippable if may_skip and can_enter(file, block) else 0
+        return self._bytes[index] - self._bytes[first] + int(share * max(0, block.bytes - skipped))
+
+
+def can_enter(file: SourceFile, block: Block) -> bool:
+    """Return whether a row's number in the block also tells its place in a Parquet row group."""
+    is_whole = block.rows == block.records and not block.offsets
+    return is_whole and bool(block.skippable) and not (file.segment or file.parts)
 
 
 def _run(file: SourceFile, origins: Iterator[int]) -> Run:

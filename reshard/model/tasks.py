@@ -1,11 +1,11 @@
 """Units of work, and the events that an executor reports about them."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from reshard.errors import Finding
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.units import MIB
 
 A = TypeVar("A")
@@ -16,7 +16,7 @@ R = TypeVar("R")
 Report = Callable[[int], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """A call of `function(argument, report)`, as JSON. It is safe to run twice."""
 
@@ -49,7 +49,7 @@ def task(
 # The classes below are events. Their `task` is an index into the list given to `Executor.run`.
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """The task is running. The first one starts its stall clock, and each one resets it."""
 
@@ -58,13 +58,13 @@ class Progress:
     notice: str = ""  # A sentence for the user, which says why the task is waiting.
 
 
-@dataclass(frozen=True)
+@frozen
 class Done:
     task: int
     result: Any
 
 
-@dataclass(frozen=True)
+@frozen
 class Failed:
     """The task raised. Running it again would not help."""
 
@@ -74,7 +74,7 @@ class Failed:
     traceback: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Died:
     """The task's process or machine went away. It may be run again."""
 
@@ -82,7 +82,7 @@ class Died:
     cause: str  # These words follow "its worker", such as "was killed by SIGKILL".
 
 
-@dataclass(frozen=True)
+@frozen
 class Waiting:
     """Nothing has happened. `task`, if set, went back to a queue, so its stall clock stops."""
 

@@ -20,6 +20,7 @@ from reshard.formats.sniff import identify
 from reshard.model import serial
 from reshard.model.catalog import LocalCopy, SourceFile
 from reshard.model.formats import format_named, has_compression_suffix, suggested_format
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.selection import for_reading
 from reshard.model.tasks import Report, task
@@ -31,7 +32,7 @@ ROOM = 4  # Stored rows, a shuffle's files and the shards may each need as much 
 PIECES_AHEAD = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyTask:
     file: SourceFile
     options: Options

@@ -4,7 +4,6 @@ pyarrow copies such values three times, makes two levels for every number and ha
 Where no value is null, a page is simple enough to lay out directly.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
@@ -18,6 +17,7 @@ from reshard.formats.parquet import footer as f
 from reshard.formats.parquet import thrift
 from reshard.formats.parquet.handle import Leaf
 from reshard.formats.parquet.pages import checksum
+from reshard.model.frozen import frozen
 from reshard.model.units import KIB, MIB
 from reshard.writer.splicing import Bytes, ColumnChunk
 
@@ -34,7 +34,7 @@ _NUMBERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class BulkLeaf:
     """A column of text or of lists of numbers, either at the top level or inside structs."""
 

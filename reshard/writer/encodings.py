@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.types import to_schema
 from reshard.formats.parquet.handle import Leaf, leaf_arrays, leaves_of
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType
 from reshard.model.units import KIB
@@ -44,7 +44,7 @@ def media_leaves(kind: DataType, inside: bool = False) -> Iterator[bool]:
         yield inside and kind.name.endswith("binary")
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     settings: dict[str, Any]  # These are the arguments for a ParquetWriter.
     bulk: list[BulkLeaf]  # These leaves are encoded without pyarrow wherever they have no nulls.

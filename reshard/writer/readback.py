@@ -1,7 +1,6 @@
 """Reading a shard back before it counts."""
 
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -37,16 +36,6 @@ class BadCopy(Exception):
     """
 
 
-@dataclass
-class _Found:
-    whole: Fingerprint
-    encoded: Fingerprint
-    rows: int = 0
-    bytes: int = 0
-    tokens: int = 0
-    doubts: Doubts = field(default_factory=Doubts)
-
-
 def read_back(
     path: str,
     name: str,
@@ -61,7 +50,13 @@ def read_back(
         if written.digest not in (None, digest):
             raise _mismatch(name, "has other bytes than those written")
         try:
-            found = _decode(data, name, written, writer, report)
+            found = _Decoder(data, name, written, writer)
+            for index, size in enumerate(written.group_bytes):
+                if size is None:
+                    found.add_copy(index)
+                else:
+                    found.add_encoded(index, size)
+                report(0)
         except Exception as error:
             if not is_decode_error(error) and not isinstance(error, (EOFError, ThriftError)):
                 raise
@@ -85,51 +80,59 @@ def _opened(data: pa.Buffer, footer: Footer, is_spliced: bool) -> pq.ParquetFile
     return open_parquet(pa.BufferReader(data), footer, checksums=not is_ours)
 
 
-def _decode(
-    data: pa.Buffer,
-    name: str,
-    written: Written,
-    writer: ShardWriter,
-    report: Report,
-) -> _Found:
-    source = pa.BufferReader(data)
-    footer = Footer.read(source)
-    parquet = _opened(data, footer, written.digest is not None)
-    metadata = parquet.metadata
-    if not parquet.schema_arrow.equals(writer.schema):
-        raise pa.ArrowInvalid("its schema changed")
-    has_ids = any(column.name == INPUT_IDS and is_list(column.type) for column in writer.schema)
-    whole = Fingerprint()
-    found = _Found(whole, Fingerprint() if written.has_copies else whole)
-    for index, known_size in enumerate(written.group_bytes):
-        group = metadata.row_group(index)
-        rows, size, is_copy = group.num_rows, known_size or 0, known_size is None
-        at_once = batch_rows(rows, (size or group.total_byte_size) // 2, metadata.num_columns)
-        # The size of a copy is only an estimate, so it may hold far more than the cap.
-        read = partial(group_batches, source, footer) if is_copy else batches
-        for batch in read(parquet, index, at_once):
-            for cell in media_cells(batch, writer.media):
-                if is_copy and _is_unfit(cell):
-                    raise BadCopy
-                found.doubts.see(cell, lambda row: f"{name}, row {found.rows + row:,}")
-            found.rows += batch.num_rows
-            if has_ids:
-                found.tokens += int(list_lengths(batch.column(INPUT_IDS)).sum())
-            whole.update(batch)
-            if is_copy:
-                _check_copy(batch, group, writer)
-                size += int(row_sizes(batch).sum())
-                if size > writer.cap and rows > 1:
-                    raise BadCopy
-            elif found.encoded is not whole:
-                found.encoded.update(batch)
-        found.bytes += size
-        report(0)
-    return found
+class _Decoder:
+    """Decodes a shard, and adds up what its row groups hold."""
+
+    def __init__(self, data: pa.Buffer, name: str, written: Written, writer: ShardWriter) -> None:
+        self._source, self._name, self._writer = pa.BufferReader(data), name, writer
+        self._footer = Footer.read(self._source)
+        self._parquet = _opened(data, self._footer, written.digest is not None)
+        if not self._parquet.schema_arrow.equals(writer.schema):
+            raise pa.ArrowInvalid("its schema changed")
+        self.whole = Fingerprint()
+        self.encoded = Fingerprint() if written.has_copies else self.whole
+        self.rows = self.bytes = self.tokens = 0
+        self.doubts = Doubts()
+
+    def add_encoded(self, index: int, size: int) -> None:
+        """Decode a row group that was encoded from `size` bytes of rows."""
+        rows = self._footer.metadata.row_group(index).num_rows
+        at_once = batch_rows(rows, size // 2 // len(self._writer.bands))
+        for first_column, leaves in self._writer.bands:
+            row = self.rows
+            for batch in batches(self._parquet, index, at_once, leaves):
+                self._add(batch, row, first_column)
+                if self.encoded is not self.whole:
+                    self.encoded.update(batch, first_column)
+                row += batch.num_rows
+        self.rows, self.bytes = row, self.bytes + size
+
+    def add_copy(self, index: int) -> None:
+        """Decode a copied row group. Its size was an estimate, so it may be far over the cap."""
+        group, writer, size = self._footer.metadata.row_group(index), self._writer, 0
+        at_once = batch_rows(group.num_rows, group.total_byte_size // 2, group.num_columns)
+        for batch in group_batches(self._source, self._footer, self._parquet, index, at_once):
+            _check_copy(batch, group, writer)
+            self._add(batch, self.rows)
+            self.rows, size = self.rows + batch.num_rows, size + int(row_sizes(batch).sum())
+            if size > writer.cap and group.num_rows > 1:
+                raise BadCopy
+        self.bytes += size
+
+    def _add(self, batch: pa.RecordBatch, first_row: int, first_column: int = 0) -> None:
+        names = batch.schema.names
+        media = {name: kind for name, kind in self._writer.media.items() if name in names}
+        for cell in media_cells(batch, media):
+            self.doubts.see(cell, lambda row: f"{self._name}, row {first_row + row:,}")
+        if INPUT_IDS in names and is_list((ids := batch.column(INPUT_IDS)).type):
+            self.tokens += int(list_lengths(ids).sum())
+        self.whole.update(batch, first_column)
 
 
 def _check_copy(batch: pa.RecordBatch, group: pq.RowGroupMetaData, writer: ShardWriter) -> None:
     batch.validate(full=True)
+    if any(map(_is_unfit, media_cells(batch, writer.media))):
+        raise BadCopy
     for index in writer.nans.find(batch, in_lists=True):
         if (statistics := group.column(index).statistics) and statistics.has_min_max:
             raise BadCopy

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import groupby
 from operator import or_
 from typing import TypeAlias
 
@@ -25,6 +26,7 @@ from reshard.writer.raw import raw_group
 from reshard.writer.splicing import RawGroup, Splicer
 
 SINK_BYTES = 256 * KIB  # Headers and small chunks are gathered into one write.
+BAND_LEAVES = 100
 
 Piece: TypeAlias = pa.RecordBatch | RawGroup
 _Group: TypeAlias = pa.Table | RawGroup
@@ -43,6 +45,10 @@ class Written:
     nan_leaves: list[set[int]] = field(default_factory=list)
     digest: str | None = None  # The hash of a spliced file's bytes, as they were in memory.
 
+    def add_encoded(self, group: pa.Table) -> None:
+        for batch in group.to_batches():
+            self.encoded.update(batch)
+
     @property
     def has_copies(self) -> bool:
         return None in self.group_bytes
@@ -55,6 +61,20 @@ class ShardWriter:
         self.nans = NanFinder(self._encodings.leaves)
         self.media = {name: kind for name, kind in schema.fields if holds_media(kind)}
         self.cap, self._target = group_cap(options, schema), group_target(options, schema)
+
+    @cached_property
+    def bands(self) -> list[tuple[int, list[int]]]:
+        """Return runs of columns to decode together: the first one's index, and all their leaves.
+
+        pyarrow takes 200 KB for each open leaf, and is slow once they outgrow the CPU cache.
+        """
+        bands: list[tuple[int, list[int]]] = []
+        columns = groupby(self._encodings.leaves, lambda leaf: leaf.column)
+        for index, (_, leaves) in enumerate(columns):
+            if not bands or len(bands[-1][1]) >= BAND_LEAVES:
+                bands.append((index, []))
+            bands[-1][1].extend(leaf.index for leaf in leaves)
+        return bands
 
     @cached_property
     def template(self) -> Footer:
@@ -99,6 +119,10 @@ class ShardWriter:
     ) -> Iterator[_Group]:
         for group, size in self._cut(pieces, written):
             written.group_bytes.append(size)
+            if isinstance(group, pa.Table):
+                # With many columns, each further piece would cost more than joining them does.
+                group = group.combine_chunks() if self.bands[1:] else group
+                written.add_encoded(group)
             yield group
             report(0)
 
@@ -114,7 +138,6 @@ class ShardWriter:
             else:
                 written.rows += piece.num_rows
                 written.null_rows += _null_rows(piece)
-                written.encoded.update(piece)
                 yield from grouper.add(piece)
         yield from grouper.flush()
 

@@ -9,7 +9,7 @@ from reshard.engine.step import SelectStep
 from reshard.formats.parquet.reader import opened, read_block
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.plan import ShardPlan
-from reshard.model.slices import Run, overlapping
+from reshard.model.slices import Run, can_enter, overlapping
 from reshard.model.tasks import Report
 from reshard.model.units import KIB
 from reshard.writer.copier import GroupCopier
@@ -35,6 +35,7 @@ class SourceRows:
         self._needed: set[tuple[int, int]] = set()  # Each is the index of a run and of a block.
         self._copies: set[tuple[int, int]] = set()
         self.copying: set[ShardPlan] = set()
+        self._start = shards[0].start
         self._choose(shards, may_copy)
 
     def _choose(self, shards: list[ShardPlan], may_copy: bool) -> None:
@@ -82,13 +83,23 @@ class SourceRows:
         return block.weight if self._weighted else block.rows
 
     def items(self) -> Items:
-        for has_copies, own in groupby(self._runs(), lambda pair: any(pair[1])):
-            if has_copies:
+        for is_direct, own in groupby(self._runs(), lambda pair: self._is_direct(*pair)):
+            if is_direct:
                 for run, copies in own:
-                    yield from self._with_copies(run, copies)
+                    yield from self._from_row_groups(run, copies)
             else:
                 runs = (run for run, _ in own)
                 yield from self._placed(self._pipeline.across(runs, self._weighted))
+
+    def _is_direct(self, run: Run, copies: list[bool]) -> bool:
+        """Return whether some row group of the run is copied, or entered in the middle."""
+        return any(copies) or self._unwanted_rows(run, 0) > 0
+
+    def _unwanted_rows(self, run: Run, index: int) -> int:
+        """Return how many rows of a block lie before the first shard, and need not be decoded."""
+        if self._weighted or not can_enter(run.file, run.file.blocks[index]):
+            return 0
+        return max(0, self._start - run.origins[index])
 
     def _runs(self) -> Iterator[tuple[Run, list[bool]]]:
         """Yield the blocks that are needed, and whether to copy each."""
@@ -96,17 +107,17 @@ class SourceRows:
             if kept := [b for b in range(len(run.origins)) if (r, b) in self._needed]:
                 yield run.only(kept), [(r, b) in self._copies for b in kept]
 
-    def _with_copies(self, run: Run, copies: list[bool]) -> Items:
+    def _from_row_groups(self, run: Run, copies: list[bool]) -> Items:
         with opened(run.file, self._request.selection.options) as handle:
             matches = self._copier.matches(handle)
             for index, block in enumerate(run.file.blocks):
                 if matches and copies[index] and (group := self._copier.copy(handle, block)):
                     yield Copied(group, run.origins[index], self._span(block))
                 else:
-                    batches = read_block(run.file, handle, block)
-                    yield from self._placed(
-                        self._pipeline.numbered(run.only([index]), self._weighted, batches)
-                    )
+                    start = self._unwanted_rows(run, index)
+                    batches = read_block(run.file, handle, block, start)
+                    rest = Run(run.file.but(blocks=(block,)), (run.origins[index] + start,))
+                    yield from self._placed(self._pipeline.numbered(rest, self._weighted, batches))
 
     def _placed(self, parts: Iterator[tuple[Rows, int]]) -> Iterator[Placed]:
         for part, origin in parts:

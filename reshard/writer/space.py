@@ -1,13 +1,13 @@
 """Checking for free space before anything is written."""
 
 import os
-from dataclasses import dataclass
 from itertools import islice
 
 from reshard import storage
 from reshard.engine.pipeline import Pipeline
 from reshard.errors import OutputError
 from reshard.model.catalog import SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.plan import Plan
 from reshard.model.selection import Selection, selection_for
 from reshard.model.tasks import Report, Runner, task
@@ -21,7 +21,7 @@ BLOCK = 4 * KIB
 SHARD_OVERHEAD = 2 * BLOCK  # The part-filled disk blocks of a shard and of its receipt.
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampling:
     files: tuple[SourceFile, ...]
     selection: Selection

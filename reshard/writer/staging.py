@@ -1,12 +1,11 @@
 """Where shards wait in the work folder, and the tasks and receipts that go with them."""
 
-from dataclasses import dataclass
-
 from reshard import storage
 from reshard.columnar.media_cells import Doubts
 from reshard.errors import DataError
 from reshard.exchange.spill import Bucket
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Shard
 from reshard.model.plan import ShardPlan
 from reshard.model.selection import Selection
@@ -15,7 +14,7 @@ from reshard.model.slices import Run
 SPILL_PREFIX = "reshard-spill-"
 
 
-@dataclass(frozen=True)
+@frozen
 class Staging:
     """The folders in which a job works until its shards are moved into the output."""
 
@@ -52,7 +51,7 @@ def _stem(path: str) -> str:
     return path.removeprefix("data/").removesuffix(".parquet")
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     shard: Shard
     null_rows: int  # The shard's rows in which every column is null.
@@ -61,7 +60,7 @@ class Outcome:
     is_in_place: bool = False  # An interrupted commit has moved it already.
 
 
-@dataclass(frozen=True)
+@frozen
 class PlacedBucket:
     """A bucket of a shuffle, with the split's rows, or weight, before it and up to its end."""
 
@@ -70,7 +69,7 @@ class PlacedBucket:
     stop: int
 
 
-@dataclass(frozen=True)
+@frozen
 class WriteTask:
     """Consecutive shards, from runs of source blocks or else from the buckets of a shuffle."""
 

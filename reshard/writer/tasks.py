@@ -72,7 +72,8 @@ def _from_sources(whole: WriteTask, files: Sequence[SourceFile], width: int) -> 
 
     def waste(position: int) -> int:
         # At a cut inside a block, the task before it has also fetched what it read ahead.
-        return (size := order.waste(position)) and size + READ_AHEAD_BYTES * is_remote
+        size = order.waste(position, may_skip=not weighted)
+        return size + READ_AHEAD_BYTES if size and is_remote else size
 
     # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
     for shards in (_grouped if is_remote else _fastest)(whole.shards, cache(waste), width):

@@ -1,7 +1,6 @@
 """An open Parquet file, read in small batches however large its row groups are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,12 +8,13 @@ import pyarrow.parquet as pq
 from reshard.columnar import arrays
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.parquet.footer import Footer
+from reshard.model.frozen import frozen
 from reshard.model.units import MIB
 
 MOST_BATCH_ROWS = 65_536
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaf:
     """A Parquet column: one of the plain types in a top-level Arrow column."""
 

@@ -19,6 +19,7 @@ from reshard.formats.parquet.footer import Footer
 from reshard.formats.parquet.handle import Leaf, batches, leaf_arrays, leaves_of, open_parquet
 from reshard.formats.parquet.pages import encoding_of, page_headers, values_in
 from reshard.formats.parquet.thrift import Struct
+from reshard.model.frozen import frozen
 from reshard.model.units import KIB, MIB
 
 SAFE_BYTES = 48 * MIB  # The most that one read may decode.
@@ -28,7 +29,7 @@ PIECE_ROWS = (16, 128)
 UNKNOWN = 2**62
 
 
-@dataclass(frozen=True)
+@frozen
 class Pace:
     """How to read one row group."""
 

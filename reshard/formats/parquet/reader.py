@@ -30,7 +30,8 @@ from reshard.formats.parquet.handle import Leaf, batch_rows, leaves_of, open_par
 from reshard.formats.parquet.logical_types import with_logical_types
 from reshard.formats.parquet.pacing import pace_of, paced_batches
 from reshard.formats.parquet.sizes import Sizer
-from reshard.formats.parquet.thrift import ThriftError
+from reshard.formats.parquet.skipping import has_pages_to_skip, without_earlier_pages
+from reshard.formats.parquet.thrift import Struct, ThriftError
 from reshard.formats.parquet.unpacking import unpacked
 from reshard.formats.refusals import refuse_unknown_type, refuse_wide_integers, telling_bad_values
 from reshard.formats.rejects import Reject
@@ -40,6 +41,9 @@ from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.options import Options
 from reshard.model.schema import HUGE_ROW, DataType
+from reshard.model.units import MIB
+
+LEAST_SKIPPED = 8 * MIB  # The scan looks at the pages of a column chunk only if it is larger.
 
 
 class Opened:
@@ -48,6 +52,7 @@ class Opened:
     def __init__(self, file: SourceFile, source: pa.NativeFile, options: Options) -> None:
         self.source, self.footer, columns = source, Footer.read(source), Columns(options)
         self._file, self._settings = file, dict[str, Any]()
+        self.is_local = not (storage.is_remote(file.path) or storage.is_in_archive(file.path))
         try:
             self._open(self.footer.around(0)[0])
         except pa.ArrowNotImplementedError as error:
@@ -97,10 +102,10 @@ class Opened:
         size = max(group.total_byte_size, block.bytes * group.num_rows // max(1, block.rows))
         return batch_rows(group.num_rows, size, len(self.leaves))
 
-    def read(self, block: Block) -> Iterator[pa.RecordBatch]:
-        """Read the block's rows and no others, since damage may follow them."""
-        left = block.records
-        for batch in self._batches(block):
+    def read(self, block: Block, start: int = 0) -> Iterator[pa.RecordBatch]:
+        """Read the block's rows from `start` on, and no others, since damage may follow them."""
+        left = block.records - start
+        for batch in self._batches(block, start):
             with telling_bad_values(self._file, batch):
                 batch.validate(full=True)
             left -= batch.num_rows
@@ -108,29 +113,37 @@ class Opened:
         if left > 0:
             raise pa.ArrowInvalid(f"it ends {left:,} rows before the footer says")
 
-    def _batches(self, block: Block) -> Iterator[pa.RecordBatch]:
-        """Where our own decompression fails, pyarrow goes on, so that it alone judges damage."""
+    def _batches(self, block: Block, start: int) -> Iterator[pa.RecordBatch]:
+        """Where our own version of the file fails, pyarrow goes on, so it alone judges damage."""
         # A file with none of the chosen columns still has rows.
         leaves = self.leaves or self.all_leaves[:1]
         indices, rows = [leaf.index for leaf in leaves], block.records
         group = self.move_to(block.start)
-        source, footer = self.source, self._part
-        is_local = not (storage.is_remote(path := self._file.path) or storage.is_in_archive(path))
-        pace = pace_of(source, footer, group, leaves, self.batch_rows(block), is_local)
-        done = 0
-        if pace.huge_leaves and (
-            plain := unpacked(source, footer, group, indices, pace.huge_leaves)
-        ):
+        source, footer, version = self.source, self._part, None
+        pace = pace_of(source, footer, group, leaves, self.batch_rows(block), self.is_local)
+        if pace.huge_leaves:
+            version = unpacked(source, footer, group, indices, pace.huge_leaves)
+        elif start and block.skippable:
+            version = without_earlier_pages(source, footer, group, indices, start)
+        if version:
             with suppress(pa.ArrowException, OSError):
-                parquet = open_parquet(*plain, **self._settings)
-                for batch in paced_batches(parquet, 0, pace, indices, rows):
-                    done += batch.num_rows
+                parquet = open_parquet(*version, **self._settings)
+                for batch in _from_row(start, paced_batches(parquet, 0, pace, indices, rows)):
+                    start += batch.num_rows
                     yield batch
-        if done < rows:
-            for batch in paced_batches(self.parquet, group, pace, indices, rows):
-                if done < batch.num_rows:
-                    yield batch.slice(done) if done else batch
-                done = max(0, done - batch.num_rows)
+        if start < rows:
+            yield from _from_row(start, paced_batches(self.parquet, group, pace, indices, rows))
+
+    def can_skip(self, leaf: Leaf, meta: Struct) -> bool:
+        """Return whether a chunk can be entered at any page. Remotely, each costs a request."""
+        return self.is_local and has_pages_to_skip(self.source, self._part, leaf.index, meta)
+
+
+def _from_row(start: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if start < batch.num_rows:
+            yield batch.slice(start) if start else batch
+        start = max(0, start - batch.num_rows)
 
 
 def _without_wide_integers(footer: Footer) -> tuple[Footer, WideColumns]:
@@ -176,8 +189,8 @@ def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
         sizer, first = Sizer(handle.source, handle.footer), 0
         for index, group in enumerate(groups):
             if rows := group[f.GROUP_ROWS]:
-                size = _describe_group(handle, sizer, index, scanning.options, found)
-                block = Block(index, index + 1, first, rows, rows, size)
+                size, skippable = _describe_group(handle, sizer, index, scanning.options, found)
+                block = Block(index, index + 1, first, rows, rows, size, skippable=skippable)
                 is_deep = scanning.depth == "deep"
                 found.blocks += _decoded(handle, block, scanning, found) if is_deep else [block]
                 first += rows
@@ -202,10 +215,11 @@ def _has_sound_footer(handle: Opened) -> bool:
 
 def _describe_group(
     handle: Opened, sizer: Sizer, index: int, options: Options, found: Description
-) -> int:
-    """Return the row group's decoded bytes, and add what its columns show to `found`."""
+) -> tuple[int, int]:
+    """Return the group's `bytes` and `skippable`, and add what its columns show to `found`."""
     group = handle.footer.groups[index]
-    chunks, columns, total = f.chunks_of(group), Columns(options), 0
+    chunks, columns = f.chunks_of(group), Columns(options)
+    total = skippable = 0
     if handle.index and columns.is_kept(columns.renamed(handle.index.name)):
         total += 8 * group[f.GROUP_ROWS]
     for leaf in handle.leaves:
@@ -217,7 +231,10 @@ def _describe_group(
                 raise
             size = meta[f.UNCOMPRESSED]
         found.column_bytes[leaf.column] += size
-        total += size * columns.is_kept(columns.renamed(leaf.column))
+        if columns.is_kept(columns.renamed(leaf.column)):
+            total += size
+            if size > LEAST_SKIPPED and handle.can_skip(leaf, meta):
+                skippable += size
         if len(leaf.path) > 1:
             found.largest_nested_chunk = max(found.largest_nested_chunk, size)
         if leaf.path[-1] == "bytes" and meta.get(f.STATISTICS, {}).get(f.NULL_COUNT, 1):
@@ -227,7 +244,7 @@ def _describe_group(
             found.external_media |= may_be_media or _holds_media(found.type, leaf)
         if size // group[f.GROUP_ROWS] > HUGE_ROW and found.type:
             found.type = _with_large_text(found.type, leaf.column)
-    return total
+    return total, skippable
 
 
 def _holds_media(kind: DataType | None, leaf: Leaf) -> bool:
@@ -272,13 +289,14 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
             yield from read_block(file, handle, block)
 
 
-def read_block(file: SourceFile, handle: Opened, block: Block) -> Iterator[Batch]:
+def read_block(file: SourceFile, handle: Opened, block: Block, start: int = 0) -> Iterator[Batch]:
+    """Read the block's rows, but for the first `start` of them."""
     if block.start == block.stop:
         yield Batch(block, pa.record_batch([]), np.arange(0), [_lost_rows(block)])
         return
-    row = block.first
+    row = block.first + start
     try:
-        for rows in handle.read(block):
+        for rows in handle.read(block, start):
             positions = np.arange(row, row + rows.num_rows)
             if handle.index and handle.adds_index:
                 rows = handle.index.added_to(rows, positions)
