@@ -18,9 +18,9 @@ Work = Callable[[Block], int]  # How much work a block is, in bytes.
 FilePart = tuple[int, SourceFile]  # A file's position in its split, and the file with some blocks.
 
 
-def task_bytes(total: int) -> int:
+def task_bytes(total: int, least: int = 64 * MIB) -> int:
     """Return a task's share of so many bytes. As a power of two, it rarely moves with a file."""
-    return min(max(1 << (total // 512).bit_length(), 64 * MIB), 128 * MIB)
+    return min(max(1 << (total // 128).bit_length(), least), 128 * MIB)
 
 
 def _bytes_in(block: Block) -> int:

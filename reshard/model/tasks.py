@@ -1,7 +1,12 @@
 """Units of work, and the events that an executor reports about them."""
 
+import importlib
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol, TypeVar
+from functools import cache
+from inspect import signature
+from typing import Any, Protocol, TypeVar, get_type_hints
+
+from typing_extensions import TypeVarTuple, Unpack
 
 from reshard.errors import Finding
 from reshard.model import serial
@@ -9,6 +14,7 @@ from reshard.model.frozen import frozen
 from reshard.model.units import MIB
 
 A = TypeVar("A")
+Ts = TypeVarTuple("Ts")
 R = TypeVar("R")
 
 # Called by a running task with the bytes it has got through since the last call. Zero is a sign
@@ -44,6 +50,34 @@ def task(
     """Make a task. `function` must be at its module's top level, where workers find it by name."""
     name = f"{function.__module__}:{function.__name__}"
     return Task(name, serial.to_plain(argument), label, size, memory, stack_path, entry=entry)
+
+
+def task_of(
+    function: Callable[[Unpack[Ts], Report], object],
+    arguments: tuple[Unpack[Ts]],
+    label: str,
+    size: int = 0,
+    memory: int = 256 * MIB,
+) -> Task:
+    """Make a task whose function takes one or more arguments before its `report`."""
+    name = f"{function.__module__}:{function.__name__}"
+    plain = serial.to_plain(arguments)
+    return Task(name, plain if len(plain) > 1 else plain[0], label, size, memory)
+
+
+def call(name: str, argument: Any, report: Report) -> Any:
+    """Call a task's function, with its JSON argument turned into the types that it declares."""
+    function, kinds = _resolved(name)
+    values = argument if len(kinds) > 1 else [argument]
+    return function(*map(serial.from_plain, kinds, values), report)
+
+
+@cache
+def _resolved(name: str) -> tuple[Callable[..., Any], list[Any]]:
+    module, _, attribute = name.partition(":")
+    function = getattr(importlib.import_module(module), attribute)
+    hints, names = get_type_hints(function), list(signature(function).parameters)
+    return function, [hints[name] for name in names[:-1]]
 
 
 # The classes below are events. Their `task` is an index into the list given to `Executor.run`.

@@ -1,19 +1,15 @@
 """The one way in which every executor runs a task."""
 
-import functools
-import importlib
 import threading
 import time
 import traceback
-import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from reshard.caching.receipts import write_receipt
 from reshard.errors import ReshardError, WorkerError, redact
 from reshard.model import notices, serial
-from reshard.model.tasks import Done, Failed, Progress, Task
+from reshard.model.tasks import Done, Failed, Progress, Task, call
 from reshard.runtime import stacks
 from reshard.storage.failures import explain
 
@@ -25,12 +21,10 @@ def run_task(index: int, task: Task, emit: Callable[[Progress], None]) -> Done |
     """Run a task in this process. `emit` is called from any thread, but by one at a time."""
     emit(Progress(index))
     try:
-        function, argument_type = _resolve(task.function)
         with _watching(task, emit) as watched_emit:
-            argument = serial.from_plain(argument_type, task.argument)
             report = _Throttle(index, watched_emit)
             with notices.sent_to(report.send_notice):
-                result = function(argument, report)
+                result = call(task.function, task.argument, report)
                 plain = serial.to_plain(result)
                 if task.entry:
                     write_receipt(task.entry, plain, getattr(result, "hashes", None))
@@ -55,13 +49,6 @@ def _watching(task: Task, emit: Callable[[Progress], None]) -> Iterator[Callable
             emit(progress)
 
         yield emit_and_restart
-
-
-@functools.cache
-def _resolve(name: str) -> tuple[Callable[..., Any], Any]:
-    module, _, attribute = name.partition(":")
-    function = getattr(importlib.import_module(module), attribute)
-    return function, next(iter(typing.get_type_hints(function).values()))
 
 
 def _explained(error: Exception, task: Task) -> ReshardError:
