@@ -28,7 +28,7 @@ from reshard.output.accounts import oversized
 from reshard.output.commit import commit, require_movable
 from reshard.output.conversion import Conversion, Staged
 from reshard.output.folder import JOB, OutputFolder
-from reshard.output.identity import record_of
+from reshard.output.identity import local_snapshot, record_of
 from reshard.output.plan_file import SavedPlan, load_plan
 from reshard.planner import describe_fit, make_plan
 from reshard.recipes.scripts import fullest_recipe, recipes_for
@@ -60,21 +60,24 @@ def _into_folder(call: Call, saved: SavedPlan | None) -> ConvertResult:
     location.refuse_unloadable(folder)
     overlap.refuse_inside(folder, call.inputs)
     overlap.refuse_other_places(call.inputs, call.runtime, call.actions, folder)
-    listing = None if has_data_in_memory(call) else _listing(call, saved, folder)
+    found = None if has_data_in_memory(call) else _sources(call, saved, folder)
     with folder.locked():
-        if not listing:
+        if not found:
             folder.claim()  # A stream is not used up for an output that cannot take it.
         with spooled(call, folder) as call:
-            return _convert(call, saved, listing or _listing(call, saved, folder), folder)
+            return _convert(call, saved, folder, *(found or _sources(call, saved, folder)))
 
 
-def _listing(call: Call, saved: SavedPlan | None, folder: OutputFolder) -> Listing:
+def _sources(
+    call: Call, saved: SavedPlan | None, folder: OutputFolder
+) -> tuple[Listing, int | None]:
+    snapshot = local_snapshot(call.inputs)
     with _naming_release_of_output(call, folder):
         listing = discover(call.inputs, call.options)
     overlap.refuse_holding(folder, listing, call.inputs)
     if saved:
         saved.require_sources(listing)
-    return listing
+    return listing, snapshot
 
 
 @contextmanager
@@ -105,7 +108,11 @@ def _with_plan(call: Call, saved: SavedPlan) -> Call:
 
 
 def _convert(
-    call: Call, saved: SavedPlan | None, listing: Listing, folder: OutputFolder
+    call: Call,
+    saved: SavedPlan | None,
+    folder: OutputFolder,
+    listing: Listing,
+    snapshot: int | None,
 ) -> ConvertResult:
     record, overwrite = record_of(listing, call.options), call.actions.overwrite
     folder.claim()
@@ -124,7 +131,15 @@ def _convert(
     ):
         decide = partial(_decide, call, saved, folder)
         job = Conversion(
-            folder, call.inputs, listing, record, call.runtime, call.actions, runner, decide
+            folder,
+            call.inputs,
+            listing,
+            snapshot,
+            record,
+            call.runtime,
+            call.actions,
+            runner,
+            decide,
         )
         staged = job.stage(may_guess=not call.actions.strict)
         judge([*staged.findings, *oversized(staged.manifest)], call.actions.strict, kind=PlanError)

@@ -90,7 +90,7 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
     return result
 
 
-def _opened(call: Call) -> Output | SampledSource:
+def _opened(call: Call) -> Previewed:
     if len(call.inputs.sources) == 1:
         folder = OutputFolder(call.inputs.sources[0].location)
         if manifest := manifest_at(folder.root):
@@ -224,7 +224,7 @@ def _python_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
             yield dict(zip(batch.schema.names, row, strict=True))
 
 
-def _write_page(result: ShowResult, target: str, data: Output | SampledSource) -> None:
+def _write_page(result: ShowResult, target: str, data: Previewed) -> None:
     if isinstance(data, Output):
         paths = [data.folder.path(name) for name in files_of(data.manifest)]
     else:

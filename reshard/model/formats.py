@@ -1,6 +1,5 @@
 """The formats that can be read: one record for each, which names the module that reads it."""
 
-import re
 from typing import Literal
 
 from reshard.model.frozen import frozen
@@ -97,35 +96,34 @@ FORMAT_CHOICES = {
 _BY_SUFFIX = {suffix: record for record in reversed(_RECORDS) for suffix in record.suffixes}
 _NO_FORMAT = Format("", "")
 
-_SUFFIXES = "|".join(suffix for record in _RECORDS for suffix in record.suffixes)
-_ENDING = re.compile(rf"(?i)(?:\.({_SUFFIXES}))?(?:\.({'|'.join(COMPRESSION_SUFFIXES)}))?\Z")
-_LONGEST_ENDING = len(".parquet.zstd")
-
 
 def format_named(name: str) -> Format:
     """Return the record of a format. The name is empty for a file that is empty or unreadable."""
     return FORMATS.get(name, _NO_FORMAT)
 
 
-def _ending(file_name: str) -> re.Match[str]:
-    match = _ENDING.search(file_name, max(0, len(file_name) - _LONGEST_ENDING))
-    assert match  # Both suffixes are optional.
-    return match
+def _split_suffixes(file_name: str) -> tuple[str, Format | None, bool]:
+    """Return a name's stem, the format that it suggests, and whether it is compressed."""
+    stem, dot, suffix = file_name.rpartition(".")
+    if is_compressed := bool(dot) and suffix.lower() in COMPRESSION_SUFFIXES:
+        file_name = stem
+        stem, dot, suffix = file_name.rpartition(".")
+    record = _BY_SUFFIX.get(suffix.lower()) if dot else None
+    return stem if record else file_name, record, is_compressed
 
 
 def suggested_format(file_name: str) -> Format | None:
     """Return the format that a name such as `a.jsonl.gz` suggests. The content may differ."""
-    suffix = (_ending(file_name)[1] or "").lower()
-    return _BY_SUFFIX.get(suffix)
+    return _split_suffixes(file_name)[1]
 
 
 def has_compression_suffix(file_name: str) -> bool:
-    return _ending(file_name)[2] is not None
+    return _split_suffixes(file_name)[2]
 
 
 def without_data_suffixes(file_name: str) -> str:
     """Remove the suffixes of a format and a compression, so that `a.jsonl.gz` gives `a`."""
-    return file_name[: _ending(file_name).start()]
+    return _split_suffixes(file_name)[0]
 
 
 def has_data_suffix(file_name: str) -> bool:

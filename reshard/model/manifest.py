@@ -152,7 +152,7 @@ class Manifest:
 
     def encode(self) -> bytes:
         plain = serial.to_plain(self) | {"options": stored_options(self.options)}
-        return json.dumps(serial.sealed(plain), indent=1).encode() + b"\n"
+        return serial.indented(serial.sealed(plain))
 
 
 def _without_patterns(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import xxhash
 
 T = TypeVar("T")
 
+_SORTING = json.JSONEncoder(separators=(",", ":"), sort_keys=True, default=str)
+
 
 def to_plain(value: object) -> Any:
     return msgspec.to_builtins(value)
@@ -32,14 +34,19 @@ def decode(kind: type[T], data: bytes) -> T:
 
 def digest(value: object) -> str:
     """Return a hash of `value` that does not depend on the order of keys."""
-    text = json.dumps(to_plain(value), separators=(",", ":"), sort_keys=True, default=str)
-    return xxhash.xxh3_128_hexdigest(text.encode())
+    return xxhash.xxh3_128_hexdigest(_SORTING.encode(to_plain(value)).encode())
 
 
-def sealed(value: object) -> dict[str, Any]:
-    """Return the JSON form of `value`, with a digest that shows any later edit."""
-    plain = to_plain(value)
+def sealed(plain: dict[str, Any]) -> dict[str, Any]:
+    """Add a digest that shows any later edit."""
     return {**plain, "digest": digest(plain)}
+
+
+def indented(plain: object) -> bytes:
+    try:
+        return msgspec.json.format(json.dumps(plain).encode(), indent=1) + b"\n"
+    except msgspec.DecodeError:  # Only the slower encoder takes a lone surrogate or NaN.
+        return json.dumps(plain, indent=1).encode() + b"\n"
 
 
 def is_intact(plain: dict[str, Any]) -> bool:

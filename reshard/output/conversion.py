@@ -43,6 +43,7 @@ class Conversion:
     folder: OutputFolder
     inputs: Inputs
     listing: Listing
+    snapshot: int | None  # Of the sources, from before they were listed.
     record: JobRecord
     runtime: Runtime
     actions: Actions
@@ -60,7 +61,7 @@ class Conversion:
                     self._require_same_sources()
             raise
         self._require_same_sources()
-        require_no_new_files(self.inputs, self.record)
+        require_no_new_files(self.inputs, self.record, self.snapshot)
         return staged
 
     def _require_same_sources(self) -> None:

@@ -1,12 +1,15 @@
 """Recording what identifies a job, and checking that its sources do not change while it runs."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 
+import pyarrow as pa
+
 from reshard import storage
-from reshard.discovery import discover
-from reshard.errors import DataError
+from reshard.discovery import discover, snapshot
+from reshard.errors import DataError, ReshardError
 from reshard.model import serial
 from reshard.model.catalog import Listing, Member, SourceFile
 from reshard.model.options import Inputs, Options
@@ -17,8 +20,8 @@ from reshard.version import __version__
 
 def versions(options: Options) -> dict[str, str]:
     """Return the version of each package that could change the output's bytes."""
-    libraries = ["pyarrow", *(name for step in every_step(options) for name in step.libraries)]
-    return {"reshard": __version__, **{name: version(name) for name in libraries}}
+    others = {name: version(name) for step in every_step(options) for name in step.libraries}
+    return {"reshard": __version__, "pyarrow": pa.__version__, **others}
 
 
 def record_of(listing: Listing, options: Options) -> JobRecord:
@@ -57,9 +60,24 @@ def require_not_rewritten(listing: Listing, record: JobRecord) -> None:
         )
 
 
-def require_no_new_files(inputs: Inputs, record: JobRecord) -> None:
-    """Refuse a folder that grew during the run, since the output would lack its last files."""
-    if any(storage.is_remote(source.location) for source in inputs.sources):
+def local_snapshot(inputs: Inputs) -> int | None:
+    """Return a number that changes when any file of the sources does, if all are on a disk."""
+    if not _has_remote_source(inputs):
+        with suppress(ReshardError):  # Listing the sources reports it.
+            return snapshot(inputs)
+    return None
+
+
+def _has_remote_source(inputs: Inputs) -> bool:
+    return any(storage.is_remote(source.location) for source in inputs.sources)
+
+
+def require_no_new_files(inputs: Inputs, record: JobRecord, before: int | None) -> None:
+    """Refuse a folder that grew during the run, since the output would lack its last files.
+
+    `before` is the snapshot from before the sources were listed.
+    """
+    if _has_remote_source(inputs) or (before is not None and before == local_snapshot(inputs)):
         return
     if changes := source_changes(record.sources, stamps_of(discover(inputs, record.options))):
         raise DataError(

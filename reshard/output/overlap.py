@@ -2,6 +2,7 @@
 
 import glob
 import os
+import stat
 from functools import cache
 from itertools import accumulate
 
@@ -34,8 +35,7 @@ def refuse_holding(folder: OutputFolder, listing: Listing, inputs: Inputs) -> No
     benchmarks = (storage.store_for(place).resolve(place) for place in inputs.benchmarks)
     for path in (*(file.path for file in listing.files if not file.content_hash), *benchmarks):
         # Resolving is slow, and one result serves all the files of a folder that are not links.
-        is_plain_file = os.path.isfile(path) and not os.path.islink(path)
-        if _within(resolved(os.path.dirname(path) if is_plain_file else path), real):
+        if _within(resolved(os.path.dirname(path) if _is_plain_file(path) else path), real):
             message = f"The output {folder.shown} holds the source {storage.show(path)}."
             raise OutputError(message, _ELSEWHERE)
 
@@ -90,6 +90,13 @@ def _would_match(pattern: str, folder: str) -> bool:
     wanted = card_pattern(glob.escape(real) + pattern[len(root) :])
     paths = (storage.join(folder, sample).split("/") for sample in _SAMPLES)
     return any(wanted.fullmatch(p) for steps in paths for p in accumulate(steps, "{}/{}".format))
+
+
+def _is_plain_file(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _real(path: str) -> str:

@@ -62,7 +62,7 @@ def save_plan(plan: Plan, inputs: Inputs, path: str) -> None:
     for split in plain["splits"].values():
         for shard in split["shards"]:
             shard["rows"] = None if split["balanced"] else shard["stop"] - shard["start"]
-    store.write(path, json.dumps(serial.sealed(plain), indent=1).encode() + b"\n")
+    store.write(path, serial.indented(serial.sealed(plain)))
 
 
 def _stored_inputs(inputs: Inputs) -> Inputs:

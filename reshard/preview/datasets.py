@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -14,7 +14,6 @@ from reshard.formats.parquet.own_shards import read_shard
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.manifest import Manifest
 from reshard.model.options import Options, options_of
-from reshard.model.schema import DataType
 from reshard.model.selection import selection_for
 from reshard.model.tasks import Event, Task
 from reshard.model.units import MIB
@@ -29,24 +28,6 @@ T = TypeVar("T")
 
 SAMPLE_BYTES = 32 * MIB  # About so much of a dataset is read for a sample, over all its splits.
 FEWEST_FILES, MOST_FILES = 4, 256  # A sample has so many files of each split, if there are any.
-
-
-class Previewed(Protocol):
-    @property
-    def schema(self) -> DataType: ...
-
-    @property
-    def rows(self) -> dict[str, int]:
-        """The rows of each split. For a large source they are an estimate."""
-
-    def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
-        """Yield the first `count` rows of a split."""
-
-    def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Yield the first rows of some files from all over a split. A small split comes whole."""
-
-    def for_counting(self, split: str, column: str) -> Iterator[pa.RecordBatch]:
-        """Yield one column: all of it in an output, and the sample of it in a source."""
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
@@ -75,6 +56,7 @@ class Output:
         self.rows = {name: split.rows for name, split in manifest.splits.items()}
 
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
+        """Yield the first `count` rows of a split."""
         if not count:
             return
         for shard in self.manifest.splits[split].shards:
@@ -84,6 +66,7 @@ class Output:
                     return
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yield the first rows of some files from all over a split. A small split comes whole."""
         shards, budget = self.manifest.splits[split].shards, SAMPLE_BYTES // len(self.rows)
         size = sum(shard.decoded_bytes for shard in shards)
         chosen = _spread_within(shards, size, budget)
@@ -92,6 +75,7 @@ class Output:
             yield from _up_to_bytes(read_shard(self.folder.root, shard, columns), share)
 
     def for_counting(self, split: str, column: str) -> Iterator[pa.RecordBatch]:
+        """Yield all of one column. A source gives only its sample."""
         for shard in self.manifest.splits[split].shards:
             yield from read_shard(self.folder.root, shard, [column])
 
@@ -190,3 +174,8 @@ class SampledSource:
 
     def for_counting(self, split: str, column: str) -> Iterator[pa.RecordBatch]:
         return self.sample(split, [column])
+
+
+Previewed = (
+    Output | SampledSource
+)  # Both have `schema`, `rows` by split, and the same ways to read.

@@ -130,7 +130,7 @@ def older(raw, out, monkeypatch):
 
     with monkeypatch.context() as patch, in_process():
         patch.setattr(pq, "ParquetWriter", Older)
-        patch.setattr("reshard.output.identity.version", lambda _: "1.0")
+        patch.setattr("pyarrow.__version__", "1.0")
         reshard.convert(raw, output=out, target_gpus=2, shuffle=True)
     return out
 
