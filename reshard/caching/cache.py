@@ -10,7 +10,6 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TypeVar
 
@@ -22,6 +21,7 @@ from reshard.caching.receipts import Receipt, are_whole, note_use, read_receipt,
 from reshard.caching.versions import are_known, own_code
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.history import Reuse
 from reshard.model.tasks import Runner, Task, task
 
@@ -35,7 +35,7 @@ def entry_of(path: str) -> str:
     return _WRITER.sub(r"\1", path)
 
 
-@dataclass(frozen=True)
+@frozen
 class Folders:
     work: str | None = None  # For the job's own files. Every worker sees it.
     results: str | None = None  # For the job's own entries that have no files, if it can resume.

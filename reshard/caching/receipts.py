@@ -4,20 +4,22 @@ The receipt is written last, and nothing is synced to the disk. So an entry coun
 receipt and all of its files still have their hashes.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import field
 from time import time
-from typing import Any
+from typing import Any, BinaryIO
 
 from reshard import storage
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.tasks import Report
 from reshard.storage.hashing import hash_file
 
 RECEIPT, LAST_USE = ".receipt", ".used"
 
 
-@dataclass(frozen=True)
+@frozen
 class Receipt:
     result: Any
     hashes: dict[str, str] = field(default_factory=dict)  # By the path of each file.
@@ -52,3 +54,10 @@ def last_use(entry: str) -> int:
     with suppress(FileNotFoundError, ValueError):
         return int(storage.store_for(entry).read(entry + LAST_USE))
     return 0
+
+
+@contextmanager
+def new_file(path: str) -> Iterator[BinaryIO]:
+    """Open a working file, which appears under its path when the block ends well."""
+    with storage.store_for(path).create(path, sync=False) as scratch, open(scratch, "wb") as file:
+        yield file

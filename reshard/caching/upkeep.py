@@ -4,12 +4,12 @@ import re
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 
 from reshard import storage
 from reshard.caching import jobs, layout
 from reshard.caching.receipts import RECEIPT, last_use
 from reshard.model import serial
+from reshard.model.frozen import frozen
 
 # These are the files that jobs write. The second kind is left by a write that was killed.
 _OURS = re.compile(
@@ -18,7 +18,7 @@ _OURS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredEntry:
     source_key: str
     source: str  # The folder of the files that it was made from.

@@ -1,37 +1,91 @@
 """Reading just a few columns of a split, for a task that looks at values and changes no row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import TypeVar, get_type_hints
 
-from reshard.engine.pipeline import Pipeline, step_from
+from typing_extensions import TypeVarTuple, Unpack
+
+from reshard.engine.pipeline import Pipeline
 from reshard.engine.rows import Rows
-from reshard.engine.step import ColumnReading
-from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.engine.sharing import Share, by_blocks
+from reshard.engine.step import Dataset
+from reshard.model.catalog import Block, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.options import Needs
-from reshard.model.schema import DataType
+from reshard.model.schema import struct
 from reshard.model.selection import Selection, only_for_reading, selection_for
-from reshard.model.tasks import Report
+from reshard.model.tasks import Report, Task, task_of
 from reshard.model.units import MIB
 
+R = TypeVar("R")
+Ts = TypeVarTuple("Ts")
 _PLACES = 16  # A sample has a run of rows from each of so many places.
 _MOST_BLOCKS = 64  # The longest such run.
 _STREAM_BYTES = 32 * MIB  # A file that can be read only from its start is sampled so far.
 
 
-def rows_of(reading: ColumnReading, report: Report) -> Iterator[Rows]:
-    pipeline = Pipeline(reading.selection, report)
-    for file in reading.files:
-        for rows in pipeline.rows(file, file.blocks):
-            yield rows
-            report(rows.block.bytes * len(rows) // max(1, rows.block.rows))
+@frozen
+class ColumnReading:
+    """Some columns of some files, for one task to read."""
+
+    files: tuple[SourceFile, ...]  # Each has only the blocks to read.
+    selection: Selection
+
+    def task(
+        self,
+        function: Callable[["ColumnReading", Unpack[Ts], Report], object],
+        *settings: Unpack[Ts],
+    ) -> Task:
+        share = Share(dict(enumerate(self.files)))
+        return task_of(function, (self, *settings), share.label, share.bytes)
+
+    def rows(self, report: Report) -> Iterator[Rows]:
+        pipeline = Pipeline(self.selection, report)
+        for file in self.files:
+            for rows in pipeline.rows(file, file.blocks):
+                yield rows
+                report(rows.block.bytes * len(rows) // max(1, rows.block.rows))
 
 
-def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
+def readings_of(
+    data: Dataset, split: str, columns: Iterable[str], files: Sequence[SourceFile] | None = None
+) -> list[ColumnReading]:
+    """Divide the reading of these columns into tasks. Without `files` it covers the split."""
+    selection = _only_columns(data, split, columns)
+    shares = by_blocks(dict(enumerate(data.catalog.splits[split] if files is None else files)))
+    return [ColumnReading(tuple(share.files.values()), selection) for share in shares]
+
+
+def sample_reading(
+    data: Dataset, split: str, columns: Iterable[str], sample: Iterable[SourceFile]
+) -> ColumnReading:
+    return ColumnReading(tuple(sample), _only_columns(data, split, columns))
+
+
+def survey(
+    data: Dataset,
+    stage: str,
+    readings: Sequence[ColumnReading],
+    function: Callable[[ColumnReading, Unpack[Ts], Report], R],
+    *settings: Unpack[Ts],
+) -> list[R]:
+    """Return what the function gives for each reading and these settings. Workers run it."""
+    tasks = []
+    for reading in readings:
+        made = reading.task(function, *settings)
+        entry = data.cache.shared_entry(stage, [made.function, made.argument], reading.files)
+        tasks.append(replace(made, entry=entry))
+    return data.cache.results(stage, tasks, get_type_hints(function)["return"])
+
+
+def _only_columns(data: Dataset, split: str, names: Iterable[str]) -> Selection:
     """Select these columns as the steps so far leave them, without the rows that are bad.
 
     Where no step has a say in them, the other columns are not read at all.
     """
+    catalog, columns = data.catalog, struct({name: data.columns.columns[name] for name in names})
     selection = replace(
         selection_for(catalog, split),
         options=replace(catalog.options, on_error="skip"),
@@ -43,13 +97,12 @@ def only_columns(catalog: Catalog, split: str, columns: DataType) -> Selection:
         },
     )
     selection = only_for_reading(selection)
-    steps = [step_from(settings) for settings in catalog.steps]
-    if any(
-        f.steps_done or f.segment or any(s.affects(f) for s in steps) for f in catalog.splits[split]
-    ):
+    files = catalog.splits[split]
+    if any(f.steps_done or f.segment or any(s.affects(f) for s in data.steps) for f in files):
         return selection
-    names = tuple(columns.columns)
-    options = replace(selection.options, columns=names, drop_columns=(), needs=Needs())
+    options = replace(
+        selection.options, columns=tuple(columns.columns), drop_columns=(), needs=Needs()
+    )
     return replace(
         selection, options=options, schemas=replace(selection.schemas, read=columns), steps=()
     )

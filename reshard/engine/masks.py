@@ -5,10 +5,11 @@ go through the exchange by their numbers, and each bucket becomes one mask and o
 `_dropped.log`. From then on the step only looks rows up in the masks, and changes no value.
 """
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar
@@ -21,26 +22,24 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.engine.drop_counts import DropTally, drop_figures
 from reshard.engine.numbering import Numbering
-from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.segments import read_shared
+from reshard.engine.rows import Context, Mask, Rows, numbered
+from reshard.engine.segments import read_shared, write_shared
 from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
 from reshard.errors import Finding, StorageError
 from reshard.exchange import levels, spill
-from reshard.exchange.spill import Bucket, Spilled, Target
+from reshard.exchange.spill import Bucket, Spilled
 from reshard.exchange.spill_file import DAMAGED
 from reshard.model import serial
 from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.manifest import DROPPED
-from reshard.model.schema import DataType, struct
 from reshard.model.selection import only_for_reading, selection_for
 from reshard.model.slices import Order
-from reshard.model.tasks import Report, Task, task
-from reshard.model.units import MIB
+from reshard.model.tasks import Report, Task, task_of
 from reshard.storage.hashing import hash_file
 
 MASK_ROWS = 2**17  # One mask has a bit for each of so many rows.
-# The rows of these exchanges are small, and sorting a buffer takes several times its size.
-_BUFFER_BYTES = 8 * MIB
+_MOST_MASKS = 256  # A task keeps so many, for rows whose numbers are in no order.
 LINE = "line"  # The field of a dropped row that holds its line of the log.
 
 
@@ -64,28 +63,45 @@ class Search:
     def __init__(self, data: Dataset, folder: str, stage: str) -> None:
         self.data, self.runner, self.stage = data, data.cache.runner, stage
         self.folder = folder  # It is removed when the search has ended.
-        self.numbering = Numbering(data.catalog, storage.join(folder, "sizes"))
+        self.numbering = Numbering(data, storage.join(folder, "sizes"))
         self.figures: dict[str, Any] = {}  # For the step's entry in the manifest.
         self.findings: list[Finding] = []
 
     def exchange(
-        self, name: str, edges: Sequence[int], row_type: DataType, size: int
-    ) -> levels.Exchange:
-        folder = storage.join(self.folder, name)
-        return levels.Exchange(folder, edges, row_type, size, 256 * MIB, self.stage, _BUFFER_BYTES)
-
-    def collect(
-        self, tasks: Sequence[Callable[[Target], Task]], row_type: DataType
+        self, name: str, senders: Sequence[Task], edges: Sequence[int], size: int
     ) -> list[Bucket]:
-        """Run tasks that scatter the `dropped` rows, and return one bucket for each mask."""
+        folder = storage.join(self.folder, name)
+        return levels.Exchange(folder, edges, size, self.stage).run(senders, self.runner)
+
+    def collect(self, senders: Sequence[Task]) -> list[Bucket]:
+        """Run tasks that yield the `dropped` rows, and return one bucket for each mask."""
         rows = self.data.catalog.rows("train")
-        exchange = self.exchange("dropped", [*range(0, rows, MASK_ROWS), rows], row_type, 64 * rows)
-        return exchange.run(tasks, self.runner)
+        return self.exchange("dropped", senders, [*range(0, rows, MASK_ROWS), rows], 64 * rows)
 
 
-def dropped_type(*others: str) -> DataType:
-    """Return the type of a dropped row: its line of the log, and any other fields of text."""
-    return struct(dict.fromkeys([LINE, *others], DataType("large_string")))
+class Masks:
+    """Files with a bit for each of some consecutive numbers. Their paths start alike."""
+
+    def __init__(self, path: str, bits_in_file: int) -> None:
+        self._path, self._size = path, bits_in_file
+        self._read = lru_cache(_MOST_MASKS)(lambda index: read_shared(f"{path}.{index}"))
+
+    def write(self, index: int, parts: Iterable[Ints]) -> str:
+        """Write the file in which the bits of these numbers are set, and return its path."""
+        bits, path = np.zeros(self._size, np.bool_), f"{self._path}.{index}"
+        for numbers in parts:
+            bits[numbers % self._size] = True
+        write_shared(path, np.packbits(bits, bitorder="little").tobytes())
+        return path
+
+    def has(self, numbers: Ints) -> Mask:
+        """Return whether the bit of each number is set. A negative number has none."""
+        is_set = np.zeros(len(numbers), np.bool_)
+        files, places = np.divmod(numbers, self._size)
+        for index in np.unique(files[files >= 0]).tolist():
+            bits, own = np.frombuffer(self._read(index), np.uint8), places[files == index]
+            is_set[files == index] = (bits[own >> 3] >> (own & 7)) & 1
+        return is_set
 
 
 def dropped(numbers: Ints, sizes: Ints, **fields: pa.Array) -> Spilled:
@@ -93,20 +109,18 @@ def dropped(numbers: Ints, sizes: Ints, **fields: pa.Array) -> Spilled:
     return Spilled(pa.StructArray.from_arrays(list(fields.values()), list(fields)), numbers, sizes)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class MaskingStep(SelectStep):
     """A step whose choice of rows is costly, and is therefore made once and stored as masks."""
 
     is_costly = True
     reason: ClassVar[str] = "dropped"  # What the log calls the rows that it drops.
 
+    _: KW_ONLY
     path: str = ""  # The path of each mask starts with this.
     key: str = ""  # A block that loses rows has its first row's number in `offsets` under this.
     # The path does not show a change to a file whose version is unknown, so later keys need this.
     hash_of_masks: str = ""
-
-    def row_type(self) -> DataType:
-        return dropped_type()
 
     def search(self, search: Search) -> list[Bucket]:
         """Find the rows to drop, and return what `search.collect` makes of them."""
@@ -154,28 +168,13 @@ class MaskingStep(SelectStep):
         )
 
     def rows_searched(self, catalog: Catalog) -> int:
-        return catalog.rows("train")
+        return sum(map(catalog.rows, catalog.splits))
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        @lru_cache(1)
-        def mask(index: int) -> Mask:
-            bits = np.frombuffer(read_shared(f"{self.path}.{index}"), np.uint8)
-            return np.unpackbits(bits).view(np.bool_)
-
-        block, start = None, None
-        for rows in batches:
-            if rows.block is not block:
-                block, start = rows.block, dict(rows.block.offsets).get(self.key)
-            if start is None or not len(rows):
-                yield rows
-                continue
-            stop = start + len(rows)
-            parts = [
-                mask(low // MASK_ROWS)[max(0, start - low) : stop - low]
-                for low in range(start - start % MASK_ROWS, stop, MASK_ROWS)
-            ]
-            start = stop
-            yield rows.only(~np.concatenate(parts))
+        masks = Masks(self.path, MASK_ROWS)
+        for rows, numbers in numbered(batches, self.key):
+            loses_rows = self.key in dict(rows.block.offsets)
+            yield rows.only(~masks.has(numbers)) if loses_rows else rows
 
 
 def _tally(catalog: Catalog, reason: str, drops: _Drops) -> DropTally:
@@ -208,23 +207,14 @@ def _new_drops(step: MaskingStep, data: Dataset, own: str, path: str) -> _Drops:
     return drops
 
 
-@dataclass(frozen=True)
-class MaskTask:
-    path: str
-    bucket: Bucket
-    row_type: DataType
-    start: int  # The number of the mask's first row.
-    blocks: tuple[int, ...]  # The number of the first row of each block that the mask touches.
-
-
 def _searched(step: MaskingStep, search: Search, path: str) -> _Drops:
     blocks = Order(search.data.catalog.splits["train"]).edges[:-1]
     tasks = []
     for index, bucket in enumerate(step.search(search)):
         start = index * MASK_ROWS
         own = blocks[bisect_right(blocks, start) - 1 : bisect_left(blocks, start + MASK_ROWS)]
-        request = MaskTask(f"{path}.{index}", bucket, step.row_type(), start, tuple(own))
-        tasks.append(task(write_mask, request, f"the mask from row {start:,} of train", 0))
+        label = f"the mask from row {start:,} of train"
+        tasks.append(task_of(write_mask, (path, index, bucket, own), label))
     rows, sizes = Counter[int](), Counter[int]()
     whole = _Drops(path=path, figures=search.figures, findings=search.findings)
     for part in search.runner.run(step.name, tasks, _Drops):
@@ -235,29 +225,24 @@ def _searched(step: MaskingStep, search: Search, path: str) -> _Drops:
     return replace(whole, rows=dict(rows), bytes=dict(sizes), all_bytes=search.numbering.sizes())
 
 
-def write_mask(request: MaskTask, report: Report) -> _Drops:
-    """Write one mask, and the lines of the log for its rows."""
-    if not (found := spill.gather(request.bucket, request.row_type, report)):
-        # A block that loses rows under another mask may still reach into this one.
-        return _Drops(hashes=_stored(request.path, np.zeros(MASK_ROWS, np.bool_)))
-    mask, order = np.zeros(MASK_ROWS, np.bool_), np.argsort(found.places)
-    mask[found.places - request.start] = True
-    log = f"{request.path}{DROPPED}"
-    drops = _Drops(hashes=_stored(request.path, mask), log=[log])
-    lines = arrays.bytes_of(found.rows.field(LINE).take(arrays.from_numpy(order)))
-    storage.store_for(log).write(log, lines.tobytes(), sync=False)
-    drops.hashes[log] = hash_file(log, lambda _: report(0))
-    edges = [*np.searchsorted(found.places[order], request.blocks).tolist(), len(order)]
-    for block, (low, high) in zip(request.blocks, pairwise(edges), strict=True):
-        if high > low:
-            drops.rows[block] = high - low
-            drops.bytes[block] = int(found.weights[order[low:high]].sum())
+def write_mask(path: str, index: int, bucket: Bucket, blocks: list[int], report: Report) -> _Drops:
+    """Write one mask and its part of the log. `blocks` has the first row of each that it touches.
+
+    An empty mask is written too, since a block that loses rows under another may reach into it.
+    """
+    parts = list(spill.in_parts(bucket, sys.maxsize, report))
+    mask, drops = Masks(path, MASK_ROWS).write(index, (part.places for part in parts)), _Drops()
+    for rows, places, weights in parts:  # There is at most one.
+        order, drops.log = np.argsort(places), [mask + DROPPED]
+        lines = arrays.bytes_of(rows.field(LINE).take(arrays.from_numpy(order)))
+        storage.store_for(mask).write(mask + DROPPED, lines.tobytes(), sync=False)
+        edges = [*np.searchsorted(places[order], blocks).tolist(), len(order)]
+        for block, (low, high) in zip(blocks, pairwise(edges), strict=True):
+            if high > low:
+                drops.rows[block] = high - low
+                drops.bytes[block] = int(weights[order[low:high]].sum())
+    drops.hashes = {each: hash_file(each, lambda _: report(0)) for each in (mask, *drops.log)}
     return drops
-
-
-def _stored(path: str, mask: Mask) -> dict[str, str]:
-    storage.store_for(path).write(path, serial.seal_bytes(np.packbits(mask).tobytes()), sync=False)
-    return {path: hash_file(path, lambda _: None)}
 
 
 def _masked(files: Sequence[SourceFile], key: str, drops: _Drops) -> list[SourceFile]:

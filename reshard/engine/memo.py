@@ -21,18 +21,18 @@ from reshard import storage
 from reshard.caching import layout
 from reshard.caching.cache import Cache, entry_of
 from reshard.caching.dependencies import Conditions, Observer, still_hold
-from reshard.caching.receipts import RECEIPT, note_use, read_receipt, write_receipt
+from reshard.caching.receipts import RECEIPT, new_file, note_use, read_receipt, write_receipt
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Fingerprint
 from reshard.columnar.key_hashes import key_hashes
-from reshard.engine.pipeline import settings_of
 from reshard.engine.rows import Memo, Rows
 from reshard.engine.segments import batch_at, write_batch
-from reshard.engine.step import Step
+from reshard.engine.step import Step, settings_of
 from reshard.errors import Finding, StorageError
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
+from reshard.model.frozen import frozen
 
 _RESULTS = ".results"
 _HASH = np.dtype("S16")
@@ -55,7 +55,7 @@ class MemoIndex:
     conditions: Conditions = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoTask:
     earlier: tuple[str, ...]  # The entries that may have results for the task's rows.
     entries: dict[str, str]  # The entry to write for each folder of source files.
@@ -274,9 +274,8 @@ class KeptResults(Memo):
             return
         entry = self._request.entries[layout.folder_of(rows.file)]
         if entry not in self._written:
-            enter = self._stack.enter_context
-            scratch = enter(storage.store_for(entry).create(entry + _RESULTS, sync=False))
-            self._written[entry] = enter(open(scratch, "wb")), MemoIndex()  # noqa: SIM115
+            file = self._stack.enter_context(new_file(entry + _RESULTS))
+            self._written[entry] = file, MemoIndex()
         file, index = self._written[entry]
         start = file.tell()
         write_batch(file, batch)

@@ -2,70 +2,68 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import field, replace
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
+from typing_extensions import TypeVarTuple, Unpack
 
 from reshard import storage
 from reshard.caching.cache import Cache
-from reshard.caching.receipts import note_use, write_receipt
-from reshard.columnar import arrays
+from reshard.caching.receipts import new_file, note_use, write_receipt
 from reshard.columnar.arrays import Ints
-from reshard.engine.pipeline import Pipeline, step_from
+from reshard.engine.pipeline import Pipeline
 from reshard.engine.rows import Rows
-from reshard.engine.segments import batch_at, read_shared, write_batch
-from reshard.engine.sharing import TASK_BYTES
-from reshard.engine.step import Step
+from reshard.engine.segments import batch_at, read_shared, write_batch, write_shared
+from reshard.engine.step import Dataset, Step, step_from
 from reshard.errors import StorageError
 from reshard.exchange import levels
+from reshard.exchange.spill import int64_of
 from reshard.exchange.spill_file import DAMAGED
 from reshard.model import serial
-from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.model.catalog import Block, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.selection import Selection, only_for_reading, selection_for
 from reshard.model.slices import MOST_FILES, Order, Run, in_groups, label_of, size_of
-from reshard.model.tasks import Report
+from reshard.model.tasks import Report, Task, task_of
 from reshard.model.units import MIB
 from reshard.storage.hashing import hash_file
 
 _ROW_COST = 48  # A row, however short, is about as much work as so many bytes.
-_RUN_WORK = 16 * MIB  # A file is divided by its own blocks alone, so its runs can be kept.
-_FEW_TASKS = 16  # Each task opens its files anew, so only a large dataset gets more tasks.
+_RUN_WORK = 16 * MIB  # Under --cache, a file is divided by its own blocks alone, into such runs.
 
 
 SIZE = "size"
+Ts = TypeVarTuple("Ts")
 
 _Found = Iterator[tuple[int, pa.RecordBatch]]  # Each batch comes with the index of its block.
 
 
-@dataclass(frozen=True)
+@frozen
 class KeptColumns:
     """The entry for what a step makes of the rows of one run."""
 
     entry: str
     path: str
-    spans: tuple[
-        tuple[int, int, int], ...
-    ] = ()  # Once it is written, each batch's block and bytes.
+    # Once it is written, it has each batch's block, and its start and stop in the file.
+    spans: tuple[tuple[int, int, int], ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Stretch:
     """The consecutive blocks of one split that one task reads."""
 
     runs: tuple[Run, ...]
     selection: Selection
     sizes_path: str  # Where the task leaves the bytes that it saw in each block.
+    first: int  # The number of the split's first row.
     kept: dict[int, KeptColumns] = field(default_factory=dict)  # By the index of the run.
 
-    @property
-    def label(self) -> str:
-        return label_of(self.runs)
-
-    @property
-    def bytes(self) -> int:
-        return size_of(self.runs)
+    def task(
+        self, function: Callable[["Stretch", Unpack[Ts], Report], object], *settings: Unpack[Ts]
+    ) -> Task:
+        return task_of(function, (self, *settings), label_of(self.runs), size_of(self.runs))
 
     def read(
         self,
@@ -86,16 +84,15 @@ class Stretch:
                 found = _read_back(kept) if kept.spans else _stored(found, kept, report)
             numbers = list(run.origins)
             for block, batch in found:
-                yield batch, numbers[block] + np.arange(len(batch))
+                yield batch, self.first + numbers[block] + np.arange(len(batch))
                 numbers[block] += len(batch)
                 totals[run.origins[block]] += int(sizes_in(batch).sum())
                 report(run.file.blocks[block].bytes * len(batch) // run.file.blocks[block].rows)
-        store = storage.store_for(self.sizes_path)
-        store.write(self.sizes_path, serial.seal(dict(totals)), sync=False)
+        write_shared(self.sizes_path, serial.encode(dict(totals)))
 
 
 def sizes_in(batch: pa.RecordBatch) -> Ints:
-    return arrays.bytes_of(batch[SIZE]).view(np.int64)
+    return int64_of(batch[SIZE])
 
 
 def _looked_at(
@@ -108,8 +105,8 @@ def _looked_at(
 
 
 def _stored(found: _Found, kept: KeptColumns, report: Report) -> _Found:
-    store, spans = storage.store_for(kept.path), []
-    with store.create(kept.path, sync=False) as scratch, open(scratch, "wb") as file:
+    spans = []
+    with new_file(kept.path) as file:
         for block, batch in found:
             start = file.tell()
             write_batch(file, batch)
@@ -124,21 +121,36 @@ def _read_back(kept: KeptColumns) -> _Found:
 
 
 class Numbering:
-    """It cuts splits into stretches by their content, so a resumed job gets the same ones."""
+    """It numbers train's rows from 0, and those of the other splits before that, below 0.
 
-    def __init__(self, catalog: Catalog, folder: str) -> None:
-        self._catalog, self._path = catalog, partial(storage.join, folder)
+    It cuts splits into stretches by their content, so a resumed job gets the same ones.
+    """
+
+    def __init__(self, data: Dataset, folder: str) -> None:
+        self._catalog, self._cache, self._folder = data.catalog, data.cache, folder
+        self.splits = sorted(data.catalog.splits, key=lambda name: name == "train")
+        self.rows = sum(map(data.catalog.rows, self.splits))
+        self.first = data.catalog.rows("train") - self.rows
         self._sizes_paths: list[str] = []
 
-    def stretches(self, split: str) -> list[Stretch]:
+    def of_train(self) -> list[Stretch]:
+        return self._stretches("train", 0)
+
+    def of_all_splits(self, step: Step) -> list[Stretch]:
+        """Under --cache, tasks keep what the step makes of each run, or read that in its place."""
+        starts = accumulate(map(self._catalog.rows, self.splits), initial=self.first)
+        found = [each for own in map(self._stretches, self.splits, starts) for each in own]
+        return _with_kept_columns(found, step, self._cache) if self._cache.folders.shared else found
+
+    def _stretches(self, split: str, first: int) -> list[Stretch]:
         catalog = self._catalog
-        work = catalog.bytes(split) + _ROW_COST * catalog.rows(split)
-        each = max(levels.task_bytes(work), min(work // _FEW_TASKS, TASK_BYTES))
-        runs = Order(catalog.splits[split]).in_runs(_work_in, _RUN_WORK)
+        each = levels.task_bytes(catalog.bytes(split) + _ROW_COST * catalog.rows(split))
+        run_work = _RUN_WORK if self._cache.folders.shared else each
+        runs = Order(catalog.splits[split]).in_runs(_work_in, run_work)
         batches = in_groups(runs, lambda run: sum(map(_work_in, run.file.blocks)), each, MOST_FILES)
         selection = only_for_reading(replace(selection_for(catalog, split), weight=None))
         found = [
-            Stretch(runs, selection, self._path(f"{split}-{index}"))
+            Stretch(runs, selection, storage.join(self._folder, f"{split}-{index}"), first)
             for index, runs in enumerate(batches)
         ]
         if split == "train":
@@ -158,38 +170,28 @@ def _work_in(block: Block) -> int:
     return block.bytes + _ROW_COST * block.rows
 
 
-def with_kept_columns(stretches: list[Stretch], step: Step, cache: Cache) -> list[Stretch]:
-    """Have the tasks keep what a step makes of each run, or read that in place of its rows."""
-    if not cache.folders.shared:
-        return stretches
-    entries = [
-        [cache.shared_entry(step.name, _content(step, each, run), [run.file]) for run in each.runs]
-        for each in stretches
-    ]
-    receipts = iter(cache.find(step.name, [entry for own in entries for entry in own]))
-    changed = []
-    for stretch, own in zip(stretches, entries, strict=True):
-        kept = {}
-        for index, (run, entry, receipt) in enumerate(
-            zip(stretch.runs, own, receipts, strict=False)
-        ):
-            rows = run.file.rows
-            cache.count_rows(step.name, rows if receipt else 0, 0 if receipt else rows)
-            if entry and receipt:
-                (path,) = receipt.hashes
-                kept[index] = KeptColumns(entry, path, tuple(map(tuple, receipt.result)))
-            elif entry:
-                kept[index] = KeptColumns(entry, cache.files_of(entry))
-        changed.append(replace(stretch, kept=kept))
-    return changed
+def _with_kept_columns(stretches: list[Stretch], step: Step, cache: Cache) -> list[Stretch]:
+    kept: list[dict[int, KeptColumns]] = [{} for _ in stretches]
+    places = [(n, index) for n, each in enumerate(stretches) for index in range(len(each.runs))]
+    runs = [(each.selection, run.file) for each in stretches for run in each.runs]
+    entries = [cache.shared_entry(step.name, _content(step, *run), [run[1]]) for run in runs]
+    receipts = cache.find(step.name, entries)
+    for (n, index), (_, file), entry, receipt in zip(places, runs, entries, receipts, strict=True):
+        cache.count_rows(step.name, file.rows if receipt else 0, 0 if receipt else file.rows)
+        if entry and receipt:
+            (path,) = receipt.hashes
+            kept[n][index] = KeptColumns(entry, path, tuple(map(tuple, receipt.result)))
+        elif entry:
+            kept[n][index] = KeptColumns(entry, cache.files_of(entry))
+    return [replace(each, kept=own) for each, own in zip(stretches, kept, strict=True)]
 
 
-def _content(step: Step, stretch: Stretch, run: Run) -> list[object]:
+def _content(step: Step, selection: Selection, file: SourceFile) -> list[object]:
     """A file's name counts only where a step that is yet to run on its rows may look at it."""
-    pending = map(step_from, stretch.selection.steps[run.file.steps_done :])
-    is_named = any(each.uses_origin and each.affects(run.file) for each in pending)
-    file = run.file if is_named else run.file.unnamed()
+    pending = map(step_from, selection.steps[file.steps_done :])
+    if not any(each.uses_origin and each.affects(file) for each in pending):
+        file = file.unnamed()
     if file.segment:  # Its version is a hash of its rows, wherever in a segment they lie.
         blocks = tuple(block._replace(start=0, stop=0) for block in file.blocks)
         file = file.but(segment=None, blocks=blocks)
-    return [step, stretch.selection, file]
+    return [step, selection, file]

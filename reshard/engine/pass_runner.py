@@ -1,24 +1,24 @@
 """Running the tasks of a pass, or finding their results in the cache."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from reshard import storage
 from reshard.caching.cache import Cache, Folders
 from reshard.engine.memo import EarlierResults
 from reshard.engine.passes import PassResult, PassTask, run_pass
-from reshard.engine.pipeline import step_from
-from reshard.engine.sharing import Share
-from reshard.engine.user_step import runs_user_code
+from reshard.engine.sharing import Share, by_blocks
+from reshard.engine.step import runs_user_code, step_from
 from reshard.formats.tiny_files import is_tiny
 from reshard.model import serial
 from reshard.model.catalog import Block, Catalog, SourceFile
-from reshard.model.selection import only_for_reading
+from reshard.model.frozen import frozen
+from reshard.model.selection import only_for_reading, selection_for
 from reshard.model.tasks import Runner, Task, task
 
 
-@dataclass(frozen=True)
+@frozen
 class Workspace:
     """Where a command keeps its work, and what that work is for."""
 
@@ -82,6 +82,12 @@ class PassRunner:
         self, stage: str, work: Work, catalog: Catalog, memos: Memos | None = None
     ) -> list[Finished]:
         return self.carry_out(stage, self.plan(stage, work, catalog), memos)
+
+    def measure(self, catalog: Catalog, split: str, files: list[SourceFile]) -> list[SourceFile]:
+        """Return the files with the rows and sizes that they give to a split."""
+        blank = PassTask((), selection_for(catalog, split), len(catalog.steps))
+        work = [(blank, share) for share in by_blocks(dict(enumerate(files)))]
+        return updated(files, self.run("count rows", work, catalog))
 
     def carry_out(
         self, stage: str, planned: Sequence[Planned], memos: Memos | None = None

@@ -10,14 +10,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from reshard import storage
+from reshard.caching.receipts import new_file
 from reshard.columnar.arrays import Ints, row_sizes
 from reshard.engine.memo import KeptResults, MemoTask, MemoUse
 from reshard.engine.narrow_reading import NarrowReader
-from reshard.engine.pipeline import Pipeline, StepContext
-from reshard.engine.rows import Rows
+from reshard.engine.paths import weights_at
+from reshard.engine.pipeline import Pipeline
+from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import write_frame
-from reshard.engine.weights import weights_at
 from reshard.errors import DataError
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.blocks import size_run_bytes, size_runs_of
@@ -25,6 +25,7 @@ from reshard.formats.media_files import member_name
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.selection import Selection
 from reshard.model.tasks import Report
@@ -34,7 +35,7 @@ READING = -1  # It stands for the readers, where a step's position in the pipeli
 RAW_ROWS = "_rejected_rows"  # The log for --keep-rejected, which never goes into the output.
 
 
-@dataclass(frozen=True)
+@frozen
 class PassTask:
     files: tuple[SourceFile, ...]  # Each has only the blocks to read.
     selection: Selection
@@ -98,7 +99,7 @@ class _Pass:
         self.result = PassResult([[] for _ in task.files], tallies)
         # Bad rows that are known already were judged when they were found.
         skipping = replace(task.selection, options=replace(task.selection.options, on_error="skip"))
-        self._pipeline.context = StepContext(skipping, report)
+        self._pipeline.context = Context(skipping, report)
         if task.first_new == READING:
             self._pipeline.context = _Recorder(self, READING, may_fail=False)
         only_counts = not task.is_stored and task.first_new != READING
@@ -121,9 +122,7 @@ class _Pass:
 
     def open(self, suffix: str) -> tuple[str, BinaryIO]:
         if (path := f"{self.task.path}{suffix}") not in self.written:
-            enter = self._open_files.enter_context
-            scratch = enter(storage.store_for(path).create(path, sync=False))
-            self.written[path] = enter(open(scratch, "wb"))  # noqa: SIM115 - the stack closes it
+            self.written[path] = self._open_files.enter_context(new_file(path))
         return path, self.written[path]
 
     def _input(self) -> Iterator[Rows]:
@@ -215,7 +214,7 @@ def _with_weights(block: Block, weights: Ints | None) -> Block:
     return block._replace(weight=block.weight + int(weights.sum()), heaviest=heaviest)
 
 
-class _Recorder(StepContext):
+class _Recorder(Context):
     """The context of a step that runs for the first time, which counts and logs what it drops."""
 
     def __init__(self, run: _Pass, index: int, may_fail: bool) -> None:

@@ -3,32 +3,25 @@
 Counting, writing, repairing and verifying all get their rows here, so they cannot disagree.
 """
 
-import importlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
-from typing import Any
 
 import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
-from reshard.columnar.json_rows import as_json_line
 from reshard.columnar.permutation import Shuffle
 from reshard.columnar.types import to_schema
+from reshard.engine.paths import weights_at
 from reshard.engine.reading import Conformer
-from reshard.engine.rows import Memo, Rows
+from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_segment
-from reshard.engine.step import LayoutStep, Step
-from reshard.engine.weights import weights_at
-from reshard.errors import DataError
+from reshard.engine.step import LayoutStep, step_from
 from reshard.formats import tiny_files
 from reshard.formats.base import Batch, Reading
 from reshard.formats.registry import line_reader_for, reader_for
-from reshard.formats.rejects import Reject
-from reshard.model import serial
-from reshard.model.catalog import Block, SourceFile, StepSettings
+from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.schema import struct
 from reshard.model.selection import Selection
@@ -36,52 +29,11 @@ from reshard.model.slices import Run
 from reshard.model.tasks import Report
 
 
-def settings_of(step: Step) -> StepSettings:
-    kind, libraries = f"{type(step).__module__}:{type(step).__name__}", step.libraries
-    return StepSettings(kind, serial.to_plain(step), tuple(map(version, libraries)))
-
-
-def step_from(settings: StepSettings) -> Step:
-    module, _, name = settings.kind.partition(":")
-    step: Step = serial.from_plain(getattr(importlib.import_module(module), name), settings.fields)
-    return step
-
-
-@dataclass
-class StepContext:
-    """The context for rows that were counted before, whose bad rows are known and logged."""
-
-    selection: Selection
-    report: Report
-    keeps_rejected: bool = False
-    summary: Any = None
-    memo: Memo = field(default_factory=Memo)
-
-    def of(self, source: str) -> "StepContext":
-        return StepContext(self.selection.of(source), self.report)
-
-    def log_dropped(self, lines: str) -> None:
-        """These rows were logged when they were counted."""
-
-    def reject(
-        self, rows: Rows, index: int, reason: str, detail: str = "", traceback: str | None = None
-    ) -> None:
-        data = as_json_line(rows.batch, index) if self.keeps_rejected else None
-        position = rows.position(index)
-        self.record(
-            rows.file, Reject(position, reason, data=data, detail=detail, traceback=traceback)
-        )
-
-    def record(self, file: SourceFile, reject: Reject) -> None:
-        if self.selection.of(file.source).options.on_error == "fail":
-            raise DataError.of([reject.finding(file)])
-
-
 class Pipeline:
     def __init__(self, selection: Selection, report: Report = lambda _: None) -> None:
         self.selection, self.steps = selection, [step_from(each) for each in selection.steps]
         self.schema = to_schema(selection.schemas.output)
-        self.context = StepContext(selection, report)
+        self.context = Context(selection, report)
         self._readers: dict[str, tuple[Reading, Conformer]] = {}
 
     def _reader(self, file: SourceFile) -> tuple[Reading, Conformer]:

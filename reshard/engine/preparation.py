@@ -12,14 +12,11 @@ from typing import Any
 
 from reshard import storage
 from reshard.engine import sharing
-from reshard.engine.dataset import PreparedDataset
 from reshard.engine.memo import EarlierResults
 from reshard.engine.pass_runner import Finished, Memos, PassRunner, Work, is_slow_to_read, updated
 from reshard.engine.passes import READING, PassTask, StepTally
-from reshard.engine.paths import type_at
-from reshard.engine.pipeline import settings_of
-from reshard.engine.step import Counting, Step, StepResult
-from reshard.engine.weights import can_weigh
+from reshard.engine.paths import can_weigh, type_at
+from reshard.engine.step import Counting, Dataset, Step, StepResult, settings_of
 from reshard.errors import DataError, WorkerError
 from reshard.model.catalog import Catalog, SourceFile
 from reshard.model.columns import Columns
@@ -40,15 +37,17 @@ def through_steps(
     """Return the catalog after the steps, with exact counts. Errors in the data are findings."""
     if not catalog.source_columns and errors_of(catalog):
         return catalog
-    engine = _Engine(PreparedDataset(options, inputs, catalog, catalog.schemas.read, passes), steps)
+    columns, is_scan = catalog.schemas.read, passes.space.is_for_scan
+    data = Dataset(options, inputs, catalog, columns, passes.cache, is_scan, passes.measure)
+    engine = _Engine(data, steps, passes)
     with suppress(_Unsound):
         engine.run()
     return engine.catalog
 
 
 class _Engine:
-    def __init__(self, data: PreparedDataset, steps: Sequence[Step]) -> None:
-        self._data, self._passes = data, data.passes
+    def __init__(self, data: Dataset, steps: Sequence[Step], passes: PassRunner) -> None:
+        self._data, self._passes = data, passes
         self._waiting = list(steps)  # The step that is being prepared, and those after it.
         self._counted = len(data.steps)  # The catalog's counts allow for so many of the steps.
         self._is_stale = False  # Whether the sizes of all files have to be measured again.

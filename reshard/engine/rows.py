@@ -1,8 +1,8 @@
 """The batches of rows that pass from step to step, and what a step may use as it works on them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +12,20 @@ from reshard import storage
 from reshard.caching.dependencies import Observer
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
+from reshard.columnar.json_rows import as_json_line
+from reshard.errors import DataError
+from reshard.formats.rejects import Reject
 from reshard.model.catalog import Block, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.selection import Selection
 from reshard.model.tasks import Report
 
 Mask = NDArray[np.bool_]
+R = TypeVar("R")
+E = TypeVar("E", bound=Exception)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """Consecutive rows of one block, as they pass from step to step."""
 
@@ -81,19 +87,18 @@ class Memo:
         return None
 
 
-class Context(Protocol):
-    """What a step may use while a worker runs it."""
+@dataclass
+class Context:
+    """What a step may use while a worker runs it.
+
+    This class serves rows that were counted before, whose bad rows are known and logged.
+    """
 
     selection: Selection
-    summary: Any  # A step may set it to JSON data, which a `Counting` hands to its `then`.
-    memo: Memo
-
-    @property
-    def report(self) -> Report:
-        """A function to call with 0 as a sign of life during long work."""
-
-    def of(self, source: str) -> "Context":
-        """Return the context for a step that one source has to itself."""
+    report: Report  # A step calls it with 0 as a sign of life during long work.
+    keeps_rejected: bool = False
+    summary: Any = None  # A step may set it to JSON data, which a `Counting` hands to its `then`.
+    memo: Memo = field(default_factory=Memo)
 
     def log_dropped(self, lines: str) -> None:
         """Add lines to the log of dropped rows."""
@@ -105,3 +110,57 @@ class Context(Protocol):
 
         The `reason` goes into the output's log, so only the `detail` may quote a value or a path.
         """
+        data = as_json_line(rows.batch, index) if self.keeps_rejected else None
+        reject = Reject(rows.position(index), reason, data=data, detail=detail, traceback=traceback)
+        self.record(rows.file, reject)
+
+    def reject_all(self, rows: Rows, is_bad: Mask, reason: str) -> None:
+        for index in np.flatnonzero(is_bad).tolist():
+            self.reject(rows, index, reason)
+
+    def reject_each(self, rows: Rows, faults: Mapping[int, Sequence[str]]) -> Mask:
+        """Reject rows by their indices, each with a reason and a detail. Return which rows stay."""
+        keep = np.ones(len(rows), np.bool_)
+        for index, (reason, detail) in sorted(faults.items()):
+            self.reject(rows, index, reason, detail)
+            keep[index] = False
+        return keep
+
+    def record(self, file: SourceFile, reject: Reject) -> None:
+        if self.selection.of(file.source).options.on_error == "fail":
+            raise DataError.of([reject.finding(file)])
+
+
+def numbered(batches: Iterable[Rows], key: str) -> Iterator[tuple[Rows, Ints]]:
+    """Yield the rows with their numbers, which count on from their block's offset for this key."""
+    block, start = None, 0
+    for rows in batches:
+        if rows.block is not block:
+            block, start = rows.block, dict(rows.block.offsets).get(key, 0)
+        yield rows, np.arange(start, start + len(rows))
+        start += len(rows)
+
+
+def by_halves(
+    rows: Rows, compute: Callable[[Rows], R], failure: type[E], reject: Callable[[Rows, E], None]
+) -> Iterator[tuple[Rows, R]]:
+    """Yield runs of the rows with their results, and `reject` each row that fails by itself.
+
+    A failure that no single row causes is raised again.
+    """
+    try:
+        result = compute(rows)
+    except failure as raised:
+        error = raised  # Retrying inside this block would chain the later failures to this one.
+    else:
+        yield rows, result
+        return
+    if len(rows) <= 1:
+        reject(rows, error)
+        return
+    middle = len(rows) // 2
+    halves = (rows.slice(0, middle), rows.slice(middle, len(rows)))
+    parts = [part for half in halves for part in by_halves(half, compute, failure, reject)]
+    if sum(len(part) for part, _ in parts) == len(rows):
+        raise error
+    yield from parts

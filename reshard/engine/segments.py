@@ -60,8 +60,12 @@ def batch_at(path: str, start: int, stop: int) -> pa.RecordBatch:
         return _read_frame(handle, stop, path)
 
 
+def write_shared(path: str, data: bytes) -> None:
+    """Write a working file with its hash, for any task to read."""
+    storage.store_for(path).write(path, serial.seal_bytes(data), sync=False)
+
+
 def read_shared(path: str) -> bytes:
-    """Return the data that the driver gave to `Dataset.share`."""
     with _opened(path) as handle:
         try:
             return serial.unseal_bytes(handle.read())

@@ -51,7 +51,10 @@ def by_blocks(files: dict[int, SourceFile]) -> list[Share]:
 
 def costly_task_bytes(files: Sequence[SourceFile]) -> int:
     total = sum(file.bytes for file in files)
-    return max(1, min(total // COSTLY_TASKS, slices.task_bytes(total) // 4))
+    usual = max(
+        1 << (total // 128).bit_length(), 2 * MIB
+    )  # A power of two rarely moves with a file.
+    return max(1, min(total // COSTLY_TASKS, usual, 32 * MIB))
 
 
 def is_hard_to_divide(file: SourceFile, task_bytes: int) -> bool:
@@ -85,7 +88,8 @@ def _divided(whole: Share, window: int, task_bytes: int, cuts_blocks: bool) -> I
     edges, size = {0}, 0
     for block in (block for file in whole.files.values() for block in file.blocks if block.rows):
         for cut in range(-size % task_bytes, block.bytes, task_bytes):
-            rows = block.records * cut // block.bytes if cuts_blocks else 0
+            is_cut = cuts_blocks and block.bytes > 2 * task_bytes
+            rows = block.records * cut // block.bytes if is_cut else 0
             edges.add((block.first + rows) // window * window)
         size += block.bytes
     for start, stop in pairwise([*sorted(edges), None]):

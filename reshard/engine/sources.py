@@ -6,7 +6,7 @@ steps come first and each applies to the files of its source alone.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import pyarrow as pa
@@ -14,13 +14,13 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar.widen import Conflict, widen
 from reshard.engine.merging import merged, with_type
-from reshard.engine.pipeline import settings_of, step_from
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Step
+from reshard.engine.step import ColumnStep, Step, settings_of, step_from
 from reshard.errors import DataError, Finding, Severity, UsageError
 from reshard.formats.base import first_line
 from reshard.model.catalog import Catalog, Listing, SourceFile, SourceReading, StepSettings
 from reshard.model.columns import Columns, unknown_column
+from reshard.model.frozen import frozen
 from reshard.model.history import StepCount
 from reshard.model.options import Options
 from reshard.model.schema import NULL, DataType, Schemas, struct
@@ -29,7 +29,7 @@ from reshard.model.units import listed
 from reshard.scanner.catalog import errors_of
 
 
-@dataclass(frozen=True)
+@frozen
 class OfSource(Step):
     """A step that one source has to itself."""
 
@@ -40,13 +40,16 @@ class OfSource(Step):
         return file.source == self.source
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        step, own_context = step_from(self.step), context.of(self.source)
+        step, own_context = (
+            step_from(self.step),
+            Context(context.selection.of(self.source), context.report),
+        )
         for is_own, run in groupby(batches, lambda rows: self.affects(rows.file)):
             stream = iter(run)
             yield from step.apply(stream, own_context) if is_own else stream
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinSources(ColumnStep):
     """It gives the rows of every source the job's columns."""
 

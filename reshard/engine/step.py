@@ -4,32 +4,37 @@ The driver calls `prepare`, which looks at the dataset and returns a `StepResult
 nothing itself and starts no pass. Workers then run the step that the result names.
 """
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeVar
+from dataclasses import field, replace
+from functools import cached_property
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any, ClassVar
 
+from reshard import storage
 from reshard.caching.cache import Cache
 from reshard.columnar.permutation import Shuffle
 from reshard.engine.rows import Context, Mask, Rows
-from reshard.errors import Finding
-from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.engine.segments import write_shared
+from reshard.errors import Finding, UsageError
+from reshard.model import serial
+from reshard.model.catalog import Block, Catalog, SourceFile, StepSettings
+from reshard.model.declarations import Resource
+from reshard.model.frozen import frozen
+from reshard.model.history import StepCount
+from reshard.model.manifest import DROPPED
 from reshard.model.options import Inputs, Options
 from reshard.model.packing import Packing
-from reshard.model.schema import DataType
-from reshard.model.selection import Selection
-from reshard.model.tasks import Report
+from reshard.model.schema import NULL, DataType
 
-R = TypeVar("R")
 Splits = dict[str, tuple[SourceFile, ...]]
 ReadFile = Callable[[SourceFile], Iterator[Rows]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
-    """A step is a dataclass of JSON values, which the driver makes and each task copies.
-
-    One that only checks the dataset, or only leads to other steps, needs no more than this class.
-    """
+    """A step is a dataclass of JSON values, which the driver makes and each task copies."""
 
     name: ClassVar[str] = ""  # Its entry in the manifest. Without a name it has none.
     libraries: ClassVar[tuple[str, ...]] = ()  # Those whose versions may change its result.
@@ -39,13 +44,11 @@ class Step:
     uses_origin: ClassVar[bool] = True  # It looks at the file, block or position of a row.
 
     @classmethod
-    def wanted(cls, options: Options) -> "list[Step]":
-        """Return the steps of this class that the options ask for, or raise UsageError."""
-        raise NotImplementedError
-
-    @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
-        """Record in the options what the step takes from outside, so that a change is noticed."""
+        """Record in the options what the step takes from outside, so that a change is noticed.
+
+        A class that needs this is listed in `steps.order.IDENTIFIED`.
+        """
         return options
 
     def reads(self) -> list[str] | None:
@@ -65,7 +68,7 @@ class Step:
         return batches
 
 
-@dataclass(frozen=True)
+@frozen
 class ColumnStep(Step):
     """It changes what rows hold. It leaves a row out only as a bad row."""
 
@@ -81,7 +84,7 @@ class ColumnStep(Step):
         return (self.compute(rows, context) for rows in batches)
 
 
-@dataclass(frozen=True)
+@frozen
 class SelectStep(Step):
     """It says which rows stay, and changes no value."""
 
@@ -95,7 +98,7 @@ class SelectStep(Step):
         return (rows.only(self.keep(rows, context)) for rows in batches)
 
 
-@dataclass(frozen=True)
+@frozen
 class LayoutStep(Step):
     """It says which rows, or pieces of rows, stand at each place of the output."""
 
@@ -111,7 +114,39 @@ class LayoutStep(Step):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
+class UserStep(Step):
+    """Its function may hang or read anything, so its rows are stored for this job alone."""
+
+    is_costly = True
+    has_memo = True
+
+    index: int  # Which of the job's functions of this kind it is.
+    function: Resource
+    batch_size: int
+    format: str
+    columns: DataType = NULL  # The columns before this step.
+    code_path: str = ""
+
+    def reads(self) -> None:
+        return None
+
+
+def runs_user_code(step: Step) -> bool:
+    return isinstance(step, UserStep)
+
+
+@frozen
+class DriverStep(Step):
+    """A function that checks or rearranges the dataset. It never joins the pipeline itself."""
+
+    function: "Callable[[Dataset], StepResult | None]"
+
+    def prepare(self, data: "Dataset") -> "StepResult":
+        return self.function(data) or StepResult()
+
+
+@frozen
 class Counting:
     """A request to make the rows and sizes exact, with a pass over the rows if they are not."""
 
@@ -128,7 +163,7 @@ class Counting:
     fallback: Callable[[Finding], Step | None] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class StepResult:
     """What a step makes of the dataset. Whatever is left out stays as it is."""
 
@@ -147,83 +182,107 @@ class StepResult:
     then: Sequence[Step] = ()  # The steps to prepare next.
 
 
-@dataclass(frozen=True)
-class ColumnReading:
-    """The argument of a task that looks at the values of a few columns, and changes no row."""
+@frozen
+class Dataset:
+    """The rows as the steps so far leave them."""
 
-    files: tuple[SourceFile, ...]  # Each has only the blocks to read.
-    selection: Selection
-    setting: Any = None  # JSON data for the task's function.
-
-
-class Dataset(Protocol):
-    """The rows as the steps so far leave them. It cannot be changed. `dataset.py` implements it."""
-
-    @property
-    def options(self) -> Options: ...
-
-    @property
-    def inputs(self) -> Inputs: ...
-
-    @property
-    def catalog(self) -> Catalog: ...
-
-    @property
-    def columns(self) -> DataType:
-        """Every column that rows have so far, whether or not it is written."""
+    options: Options
+    inputs: Inputs
+    catalog: Catalog
+    columns: DataType  # Every column that rows have so far, whether or not it is written.
+    cache: Cache  # For a step that runs tasks of its own.
+    is_scan: bool  # Whether the command only reports on the rows.
+    counting_pass: Callable[[Catalog, str, list[SourceFile]], list[SourceFile]]  # For `measure`.
 
     @property
     def output(self) -> DataType:
         """The columns that are written."""
+        return self.catalog.schemas.output
 
     @property
     def column_names(self) -> list[str]:
-        """The names of those columns and of the ones that are not read, for messages."""
+        """The names of all columns, even of those that are not read, for messages."""
+        return self.catalog.column_names(self.columns)
 
     @property
     def files(self) -> list[SourceFile]:
         """The files of all splits."""
+        return [file for own in self.catalog.splits.values() for file in own]
 
     @property
-    def steps(self) -> list[Step]: ...
+    def is_whole_job(self) -> bool:
+        """Whether these are the job's steps, and not those that one source has to itself."""
+        return not self.catalog.options.needs.is_one_of_several
 
-    @property
-    def is_scan(self) -> bool:
-        """Whether the command only reports on the rows."""
-
-    @property
-    def cache(self) -> Cache:
-        """For a step that runs tasks of its own."""
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step_from(settings) for settings in self.catalog.steps]
 
     def after(self, result: StepResult) -> "Dataset":
         """Return the dataset as it would be with this result."""
+        catalog = self.catalog
+        *counts, last = catalog.counts
+        if result.step:
+            catalog = replace(catalog, steps=(*catalog.steps, settings_of(result.step)))
+            counts, last = (
+                [*counts, last],
+                StepCount(result.step.name, last.rows_out, last.rows_out),
+            )
+        if result.splits is not None:
+            rows = sum(file.rows for files in result.splits.values() for file in files)
+            if result.is_counted and (rows != last.rows_out or result.packing):
+                catalog = replace(catalog, as_found=catalog.as_found or catalog.splits)
+                last = replace(last, rows_out=rows)
+            catalog = replace(catalog, splits=result.splits)
+        if result.dropped:
+            catalog = replace(catalog, logs=(*catalog.logs, (DROPPED, result.dropped)))
+        catalog = replace(
+            catalog,
+            schemas=replace(catalog.schemas, output=result.output or self.output),
+            packing=result.packing or catalog.packing,
+            tokens=result.tokens or catalog.tokens,
+            findings=(
+                *(f for f in catalog.findings if f not in result.withdrawn),
+                *result.findings,
+            ),
+            counts=(*counts, replace(last, figures={**last.figures, **result.figures})),
+        )
+        return replace(self, catalog=catalog, columns=result.columns or self.columns)
 
     def measure(self, split: str, files: list[SourceFile]) -> list[SourceFile]:
         """Return the files with the rows and sizes that they give to a split."""
-
-    def readings(
-        self, split: str, columns: Sequence[str], setting: Any = None
-    ) -> list[ColumnReading]:
-        """Divide the reading of these columns of a split into tasks."""
-
-    def sample(
-        self, split: str, files: Sequence[SourceFile], columns: Sequence[str], setting: Any = None
-    ) -> ColumnReading:
-        """Return the reading of these columns in just these files and their blocks."""
-
-    def survey(
-        self,
-        stage: str,
-        function: Callable[[ColumnReading, Report], object],
-        readings: Sequence[ColumnReading],
-        kind: type[R],
-    ) -> list[R]:
-        """Return what the function gives for each reading. Workers run it."""
+        return self.counting_pass(self.catalog, split, files)
 
     def share(self, name: str, data: bytes) -> str:
         """Put data where every worker can get it with `read_shared`, and return its path."""
+        assert self.cache.folders.work
+        path = storage.join(self.cache.folders.work, name)
+        write_shared(path, data)
+        return path
+
+
+def settings_of(step: Step) -> StepSettings:
+    kind, libraries = f"{type(step).__module__}:{type(step).__name__}", step.libraries
+    return StepSettings(kind, serial.to_plain(step), tuple(map(version, libraries)))
+
+
+def step_from(settings: StepSettings) -> Step:
+    module, _, name = settings.kind.partition(":")
+    step: Step = serial.from_plain(getattr(importlib.import_module(module), name), settings.fields)
+    return step
 
 
 def replaced_by(steps: Iterable[Step]) -> list[str]:
     """Return the columns that some of these steps overwrite."""
     return [name for step in steps if isinstance(step, ColumnStep) for name in step.replaces()]
+
+
+def require_packages(flag: str, extra: str, modules: dict[str, str]) -> None:
+    """`modules` has the name under which each package that a step needs is imported."""
+    for package, module in modules.items():
+        if not find_spec(module):
+            raise UsageError(
+                f"{flag} needs the package {package}, which is not installed.",
+                f"Install the extra reshard[{extra}], or run: pip install {' '.join(modules)}",
+                code="missing-extra",
+            )

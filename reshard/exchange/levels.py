@@ -3,17 +3,15 @@
 One file has a bounded number of parts, so many buckets take several levels of spill files.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from reshard import storage
 from reshard.caching.receipts import read_receipt, write_receipt
-from reshard.exchange.spill import Bucket, NextLevel, SpillPart, Target, scatter_again
+from reshard.exchange.spill import Bucket, SpillPart, Target, scatter, send_again
 from reshard.model import serial
-from reshard.model.schema import DataType
-from reshard.model.tasks import Runner, Task, task
+from reshard.model.frozen import frozen
+from reshard.model.tasks import Runner, Task, task_of
 from reshard.model.units import GIB, MIB
 
 FAN_OUT = 256
@@ -21,10 +19,17 @@ FAN_OUT = 256
 
 def task_bytes(size: int) -> int:
     """Return the bytes that one task should scatter. Each adds a file that every bucket reads."""
-    return min(max(size // 256, 32 * MIB), GIB)
+    enough_for_many_cores = min(size // 64, 32 * MIB)
+    return min(max(size // 256, enough_for_many_cores, 2 * MIB), GIB)
 
 
-@dataclass(frozen=True)
+def in_tasks(buckets: list[Bucket], size: int) -> list[list[Bucket]]:
+    """Share buckets among tasks, given the bytes of them all."""
+    each = max(1, task_bytes(size) * len(buckets) // max(1, size))
+    return [buckets[start : start + each] for start in range(0, len(buckets), each)]
+
+
+@frozen
 class _Files:
     """Spill files that hold the buckets from `first` to `stop`, in parts of `stride` buckets."""
 
@@ -38,20 +43,19 @@ class _Files:
         return list(pairwise([*range(self.first, self.stop, self.stride), self.stop]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Exchange:
     folder: str  # Its name must change with anything that changes the rows or the edges.
     edges: Sequence[int]  # Bucket i takes the places from edges[i] up to edges[i + 1].
-    row_type: DataType
     size: int  # The estimated bytes of all rows.
-    memory: int  # The expected peak of a task.
     stage: str  # The name under which its progress is shown.
-    buffer_bytes: int  # As in `Target`.
+    # As in `Target`. Sorting a buffer of small rows takes several times its size.
+    buffer_bytes: int = 8 * MIB
 
-    def run(self, first_level: Sequence[Callable[[Target], Task]], runner: Runner) -> list[Bucket]:
+    def run(self, senders: Sequence[Task], runner: Runner) -> list[Bucket]:
         """Spill the rows, or find them spilled by an earlier run.
 
-        Each of `first_level` makes a task that passes some of the rows to `scatter`.
+        The function of each sender yields some of the rows, as `Spilled`.
         """
         store, entry = storage.store_for(self.folder), storage.join(self.folder, "buckets")
         if receipt := read_receipt(entry):  # Each spill file holds its own hashes.
@@ -59,8 +63,8 @@ class Exchange:
         count = len(self.edges) - 1
         levels = next(n for n in range(1, 64) if FAN_OUT**n >= count)
         fan = next(n for n in range(1, FAN_OUT + 1) if n**levels >= count)
-        groups = [_Files(self._level(0), len(first_level), 0, count, fan ** (levels - 1))]
-        tasks = [make(self._target(groups[0], index)) for index, make in enumerate(first_level)]
+        groups = [_Files(self._level(0), len(senders), 0, count, fan ** (levels - 1))]
+        tasks = self._scattering(senders, groups[0])
         weights = runner.run(self.stage, tasks, list[int])
         for level in range(1, levels):
             made = [pair for group in groups for pair in self._next_level(group, level, fan)]
@@ -83,19 +87,20 @@ class Exchange:
             folder = storage.join(self._level(level), str(first))
             group = _Files(folder, count, first, stop, parent.stride // fan)
             cuts = pairwise(parent.count * index // count for index in range(count + 1))
-            requests = (
-                NextLevel(SpillPart(parent.folder, low, high, part), self._target(group, index))
-                for index, (low, high) in enumerate(cuts)
-            )
             label = f"the temporary rows {self.edges[first]:,} to {self.edges[stop]:,}"
-            make = partial(task, scatter_again, label=label, size=size // count, memory=self.memory)
-            yield group, list(map(make, requests))
+            sources = (SpillPart(parent.folder, low, high, part) for low, high in cuts)
+            senders = [task_of(send_again, (each,), label, size // count) for each in sources]
+            yield group, self._scattering(senders, group)
 
-    def _target(self, group: _Files, index: int) -> Target:
-        edges = [*(self.edges[first] for first, _ in group.parts()), self.edges[group.stop]]
-        return Target(
-            storage.join(group.folder, str(index)), tuple(edges), self.row_type, self.buffer_bytes
-        )
+    def _scattering(self, senders: Sequence[Task], group: _Files) -> list[Task]:
+        """Return the tasks that write each sender's rows to one of these files."""
+        edges = (*(self.edges[first] for first, _ in group.parts()), self.edges[group.stop])
+        tasks = []
+        for index, each in enumerate(senders):
+            target = Target(storage.join(group.folder, str(index)), edges, self.buffer_bytes)
+            arguments = (each.function, each.argument, target)
+            tasks.append(task_of(scatter, arguments, each.label, each.size, each.memory))
+        return tasks
 
 
 def _buckets(groups: list[_Files], weights: list[list[int]]) -> Iterator[Bucket]:

@@ -1,41 +1,38 @@
 """The workers' side of an exchange: scattering rows to spill files, and gathering a bucket."""
 
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from reshard import storage
+from reshard.caching.receipts import new_file
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.reordering import reordered
-from reshard.columnar.types import to_schema
 from reshard.errors import StorageError
 from reshard.exchange import spill_file
-from reshard.model.schema import DataType
-from reshard.model.tasks import Report
+from reshard.model.frozen import frozen
+from reshard.model.tasks import Report, call
 from reshard.model.units import MIB
 
 BUFFER_BYTES = 48 * MIB
 ROW_OVERHEAD = 16  # The bytes of a row's place and weight.
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """One spill file to write."""
 
     path: str
     edges: tuple[int, ...]  # The places at which its parts start, and the last one ends.
-    row_type: DataType
     buffer_bytes: int  # So many bytes of rows are held before they are written.
 
 
-@dataclass(frozen=True)
+@frozen
 class SpillPart:
     """The same part of several spill files, which holds their rows in one range of places."""
 
@@ -45,7 +42,7 @@ class SpillPart:
     part: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Bucket:
     """A part of the last level, which is small enough to sort in memory."""
 
@@ -53,58 +50,39 @@ class Bucket:
     weight: int  # The total weight of its rows.
 
 
-@dataclass(frozen=True)
-class NextLevel:
-    source: SpillPart
-    target: Target
-
-
 class Spilled(NamedTuple):
-    rows: pa.StructArray
+    rows: pa.Array  # Those of one exchange all have the same type.
     places: Ints
     weights: Ints
 
+    @classmethod
+    def of_numbers(cls, places: Ints, weights: Ints, *fields: Ints) -> "Spilled":
+        names = list(map(str, range(len(fields))))
+        rows = pa.StructArray.from_arrays(list(map(arrays.from_numpy, fields)), names)
+        return cls(rows, places, weights)
 
-def scatter(items: Iterator[Spilled], target: Target, report: Report) -> list[int]:
-    """Write one spill file, unless it is there already. Returns the weight of each part."""
-    schema = _schema(target.row_type)
-    batches = (
-        pa.RecordBatch.from_arrays([rows, *map(arrays.from_numpy, numbers)], schema=schema)
-        for rows, *numbers in items
-    )
-    return _write(batches, target, report)
-
-
-def scatter_again(request: NextLevel, report: Report) -> list[int]:
-    return _write(_read(request.source, _schema(request.target.row_type)), request.target, report)
+    def numbers(self) -> list[Ints]:
+        """Return the fields that `of_numbers` was given."""
+        return list(map(int64_of, self.rows.flatten()))
 
 
-def gather(bucket: Bucket, row_type: DataType, report: Report) -> Spilled | None:
-    """Return a bucket's rows in no particular order, or None if it has none."""
-    return next(in_parts(bucket, row_type, sys.maxsize, report), None)
+def int64_of(values: pa.Array) -> Ints:
+    return arrays.bytes_of(values).view(np.int64)
 
 
-def in_parts(bucket: Bucket, row_type: DataType, size: int, report: Report) -> Iterator[Spilled]:
-    """Yield a bucket's rows about `size` bytes at a time, in the order in which they were sent."""
-    batches = _read(bucket.part, _schema(row_type))
-    return map(_spilled, _buffered(batches, lambda _: report(0), size))
+def scatter(function: str, argument: Any, target: Target, report: Report) -> list[int]:
+    """Write what a task's function yields to a spill file, unless that is there already.
 
-
-def _spilled(batch: pa.RecordBatch) -> Spilled:
-    return Spilled(batch.column("row"), _numbers(batch, "place"), _numbers(batch, "weight"))
-
-
-def _schema(row_type: DataType) -> pa.Schema:
-    row = pa.struct(list(to_schema(row_type)))
-    return pa.schema({"row": row, "place": pa.int64(), "weight": pa.int64()})
-
-
-def _write(batches: Iterator[pa.RecordBatch], target: Target, report: Report) -> list[int]:
+    Returns the weight of each part.
+    """
     with suppress(StorageError):
         return spill_file.weights_of(target.path)
+    batches = (
+        pa.record_batch([rows, *map(arrays.from_numpy, numbers)], ["row", "place", "weight"])
+        for rows, *numbers in call(function, argument, report)
+    )
     with (
-        storage.store_for(target.path).create(target.path, sync=False) as scratch,
-        open(scratch, "wb") as file,
+        new_file(target.path) as file,
         tempfile.TemporaryFile() if storage.is_remote(target.path) else nullcontext() as draft,
     ):
         writer = spill_file.Writer(file, len(target.edges) - 1, draft)
@@ -114,6 +92,21 @@ def _write(batches: Iterator[pa.RecordBatch], target: Target, report: Report) ->
         return writer.close()
 
 
+def send_again(source: SpillPart, report: Report) -> Iterator[Spilled]:
+    for batch in _read(source):
+        yield _spilled(batch)
+        report(batch.nbytes)
+
+
+def in_parts(bucket: Bucket, size: int, report: Report) -> Iterator[Spilled]:
+    """Yield a bucket's rows about `size` bytes at a time, in the order in which they were sent."""
+    return map(_spilled, _buffered(_read(bucket.part), report, size))
+
+
+def _spilled(batch: pa.RecordBatch) -> Spilled:
+    return Spilled(batch["row"], int64_of(batch["place"]), int64_of(batch["weight"]))
+
+
 def _buffered(
     batches: Iterator[pa.RecordBatch], report: Report, enough: int
 ) -> Iterator[pa.RecordBatch]:
@@ -121,8 +114,8 @@ def _buffered(
     size = 0
     for batch in batches:
         held.append(batch)
-        size += (more := batch.nbytes)
-        report(more)
+        size += batch.nbytes
+        report(0)
         if size >= enough:
             size = 0
             yield _joined(held)
@@ -138,21 +131,16 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def _partition(batch: pa.RecordBatch, edges: tuple[int, ...], writer: spill_file.Writer) -> None:
-    places, weights = _numbers(batch, "place"), _numbers(batch, "weight")
+    _, places, weights = _spilled(batch)
     parts = (np.searchsorted(edges, places, "right") - 1).astype(np.uint16)
     order, whole = np.argsort(parts, kind="stable"), batch.to_struct_array()
     cuts = np.searchsorted(parts[order], range(1, len(edges) - 1))
     for part, rows in enumerate(np.split(order, cuts)):
         if len(rows):
-            piece = pa.RecordBatch.from_struct_array(reordered(whole, rows)).serialize()
+            piece = pa.RecordBatch.from_struct_array(reordered(whole, rows))
             writer.add(part, piece, int(weights[rows].sum()))
 
 
-def _read(source: SpillPart, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _read(source: SpillPart) -> Iterator[pa.RecordBatch]:
     for number in range(source.first, source.stop):
-        for piece in spill_file.pieces(storage.join(source.folder, str(number)), source.part):
-            yield pa.ipc.read_record_batch(pa.py_buffer(piece), schema)
-
-
-def _numbers(batch: pa.RecordBatch, name: str) -> Ints:
-    return arrays.bytes_of(batch.column(name)).view(np.int64)
+        yield from spill_file.batches(storage.join(source.folder, str(number)), source.part)

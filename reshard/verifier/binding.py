@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import pyarrow as pa
@@ -11,12 +11,12 @@ import pyarrow as pa
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
 from reshard.discovery import discover
-from reshard.engine.pipeline import settings_of, step_from
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, replaced_by
+from reshard.engine.step import ColumnStep, replaced_by, settings_of, step_from
 from reshard.errors import Finding, VerificationError
 from reshard.model.catalog import Catalog, Listing, SourceFile
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.history import StepCount
 from reshard.model.manifest import Manifest, SourceRecord
 from reshard.model.options import Inputs
@@ -51,7 +51,7 @@ def sources_of(manifest: Manifest, inputs: Inputs) -> Listing:
     return replace(listing, files=tuple(files))
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordedTypes(ColumnStep):
     """It gives columns the types that another release chose, if those hold the values."""
 

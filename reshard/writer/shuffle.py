@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,34 +10,27 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar import arrays
+from reshard.columnar.conform import conform
 from reshard.columnar.reordering import reordered_across
 from reshard.columnar.types import to_schema
 from reshard.engine.pipeline import Pipeline
 from reshard.exchange import levels, spill
-from reshard.exchange.spill import ROW_OVERHEAD, Spilled, Target
+from reshard.exchange.spill import ROW_OVERHEAD, Spilled
 from reshard.formats.base import BATCH_BYTES
 from reshard.model import serial
 from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS
 from reshard.model.plan import Plan, ShardPlan
-from reshard.model.schema import DataType, struct
+from reshard.model.schema import struct
 from reshard.model.selection import Selection
 from reshard.model.slices import Order, Run, label_of, overlapping, size_of
-from reshard.model.tasks import Report, Runner, Task, task
+from reshard.model.tasks import Report, Runner, task_of
 from reshard.model.units import MIB
+from reshard.steps.columns.tokenize import narrow_ids
 from reshard.writer.cutting import Items, Placed, merged, placed
 from reshard.writer.staging import PlacedBucket, WriteTask
 
 PART_BYTES = 16 * MIB  # A bucket is held in parts, since joining it whole would hold it twice.
-
-
-@dataclass(frozen=True)
-class ScatterTask:
-    runs: tuple[Run, ...]
-    selection: Selection
-    rows: int  # The rows of the whole split that the shuffle moves.
-    wanted: tuple[int, ...]  # In a repair, the starts and stops of the places to keep.
-    target: Target
 
 
 def bucket_bytes(options: Options) -> int:
@@ -83,73 +75,62 @@ def shuffled(plan: Plan, name: str, whole: WriteTask, runner: Runner) -> list[Pl
     if whole.weight is None and len(whole.shards) < len(plan.shards_from(name)):
         wanted = tuple(edge for shard in whole.shards for edge in (shard.start, shard.stop))
     rows, size = catalog.shuffled_rows(name), catalog.bytes(name)
-
-    def first_task(runs: tuple[Run, ...], target: Target) -> Task:
-        request = ScatterTask(runs, whole.selection, rows, wanted, target)
-        return task(scatter_rows, request, label_of(runs), size_of(runs), memory)
-
+    settings = (_with_narrow_ids(whole.selection), rows, wanted)
+    senders = [
+        task_of(send_rows, (runs, *settings), label_of(runs), size_of(runs), memory)
+        for runs in Order(catalog.splits[name]).batched(levels.task_bytes(size))
+    ]
     folder = storage.join(whole.staging.shuffled, serial.digest([whole.staging.key, name, edges]))
-    exchange = levels.Exchange(
-        folder, edges, _spilled_type(whole.selection), size, memory, "shuffle", spill.BUFFER_BYTES
+    buckets = levels.Exchange(folder, edges, size, "shuffle", spill.BUFFER_BYTES).run(
+        senders, runner
     )
-    batches = Order(catalog.splits[name]).batched(levels.task_bytes(size))
-    buckets = exchange.run([partial(first_task, runs) for runs in batches], runner)
     if whole.weight is not None:
         edges = [0, *accumulate(bucket.weight for bucket in buckets)]
     return [PlacedBucket(b, *span) for b, span in zip(buckets, pairwise(edges), strict=True)]
 
 
-def _spilled_type(selection: Selection) -> DataType:
-    """The ids of a small vocabulary are spilled in 16 bits, which halves the bytes to move."""
-    output, tokenizer = selection.schemas.output, selection.options.tokenize
-    if not tokenizer or tokenizer.vocabulary_size > 2**16:
-        return output
-    return struct(output.columns | {INPUT_IDS: DataType("list", item=DataType("uint16"))})
+def _with_narrow_ids(selection: Selection) -> Selection:
+    """Leave ids in the type that tokenizing gives them, unless rows are weighed by their bytes."""
+    if not (tokenizer := selection.options.tokenize) or selection.weight == ():
+        return selection
+    output = struct(selection.schemas.output.columns | {INPUT_IDS: narrow_ids(tokenizer)})
+    return replace(selection, schemas=replace(selection.schemas, output=output))
 
 
-def _with_ids_as_in(schema: pa.Schema, batch: pa.RecordBatch) -> pa.RecordBatch:
-    index = schema.get_field_index(INPUT_IDS)
-    if index < 0 or batch.schema.field(index).type == schema.field(index).type:
-        return batch
-    return batch.set_column(index, INPUT_IDS, batch.column(index).cast(schema.field(index).type))
+def send_rows(
+    runs: tuple[Run, ...], selection: Selection, moved: int, wanted: tuple[int, ...], report: Report
+) -> Iterator[Spilled]:
+    """Yield the rows with their new places. The shuffle moves the split's first `moved` rows.
 
-
-def scatter_rows(request: ScatterTask, report: Report) -> list[int]:
-    return spill.scatter(_with_places(request, report), request.target, report)
-
-
-def _with_places(request: ScatterTask, report: Report) -> Iterator[Spilled]:
-    pipeline = Pipeline(request.selection, report)
-    shuffle = pipeline.order(request.rows)
+    In a repair, `wanted` has the starts and stops of the places to keep.
+    """
+    pipeline = Pipeline(selection, report)
+    shuffle = pipeline.order(moved)
     assert shuffle
-    schema = to_schema(request.target.row_type)
-    parts = pipeline.across(request.runs)
+    parts = pipeline.across(runs)
     in_order = (Placed(r.batch, np.arange(at, at + len(r)), r.weights) for r, at in parts)
     for rows in merged(in_order):
         assert isinstance(rows, Placed)
-        places = shuffle(rows.places)
-        values = _with_ids_as_in(schema, rows.rows).to_struct_array()
+        values, places = rows.rows.to_struct_array(), shuffle(rows.places)
         weights = np.zeros_like(places) if rows.weights is None else rows.weights
-        if request.wanted:
-            keep = np.searchsorted(request.wanted, places, "right") % 2 == 1
-            values, places, weights = (
-                values.filter(arrays.from_numpy(keep)),
-                places[keep],
-                weights[keep],
-            )
-        yield Spilled(values, places, weights)
+        report(values.nbytes)
+        if wanted:
+            keep = np.searchsorted(wanted, places, "right") % 2 == 1
+            yield Spilled(values.filter(arrays.from_numpy(keep)), places[keep], weights[keep])
+        else:
+            yield Spilled(values, places, weights)
 
 
 def gathered(request: WriteTask, shards: list[ShardPlan], report: Report) -> Items:
     """Yield the rows of the buckets that these shards need, in their new order."""
     buckets, weighted = request.buckets, request.weight is not None
     edges = [*(bucket.start for bucket in buckets), buckets[-1].stop]
-    schema, spilled = to_schema(request.selection.schemas.output), _spilled_type(request.selection)
+    schema = to_schema(request.selection.schemas.output)
     # Arrow keeps freed pages, which would add to those of the next bucket. Giving them back takes
     # time, so it is done only after the earlier tasks and after a large bucket.
     pa.default_memory_pool().release_unused()
     for index in sorted({i for shard in shards for i in overlapping(edges, shard, weighted)}):
-        if parts := list(spill.in_parts(buckets[index].bucket, spilled, PART_BYTES, report)):
+        if parts := list(spill.in_parts(buckets[index].bucket, PART_BYTES, report)):
             yield from _sorted(parts, schema, buckets[index].start, weighted)
         is_large = len(parts) > 2
         del parts  # They must be freed before the next bucket is read.
@@ -165,8 +146,8 @@ def _sorted(
     arrays_of_rows, order = [part.rows for part in parts], np.argsort(places)
     count = min(len(order), sum(rows.nbytes for rows in arrays_of_rows) // BATCH_BYTES + 1)
     for chosen in np.array_split(order, count):
-        taken = pa.RecordBatch.from_struct_array(reordered_across(arrays_of_rows, chosen))
-        rows = _with_ids_as_in(schema, taken)
+        taken = reordered_across(arrays_of_rows, chosen).flatten()
+        rows = pa.RecordBatch.from_arrays(list(map(conform, taken, schema.types)), schema=schema)
         if weighted:
             yield placed(rows, origin, weights[chosen])
             origin += int(weights[chosen].sum())

@@ -15,7 +15,8 @@ from support.small_tokenizers import END, expected_ids, texts, write_tokenizer
 import reshard
 from reshard.caching import cache as caches
 from reshard.caching import versions
-from reshard.engine import pipeline, sharing
+from reshard.engine import sharing
+from reshard.engine import step as engine_step
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.tokenizer.libraries import Fastokens
 
@@ -108,7 +109,7 @@ def test_another_tokenizer_or_library_tokenizes_again(job, tmp_path, out, monkey
     job |= {"tokenize": write_tokenizer(tmp_path / "model"), "parse_special_tokens": False}
     reshard.convert(source, **job)
     assert computed(reshard.convert(source, **job)) == {"scan": 0, "tokenize": 0}
-    for module in (tokenize, pipeline):  # These ask for fastokens' version, and for tokenizers'.
+    for module in (tokenize, engine_step):  # These ask for fastokens' version, and for tokenizers'.
         monkeypatch.setattr(module, "version", lambda _: "99")
         assert computed(reshard.convert(source, **job)) == {"scan": 0, "tokenize": 20}
     monkeypatch.setattr(caches, "own_code", lambda: "another")

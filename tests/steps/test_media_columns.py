@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import sys
 import wave
 
 import av
@@ -14,7 +15,6 @@ from PIL import Image
 
 import reshard
 from reshard.columnar.media_faults import certain_fault, decoding_fault, likely_fault
-from reshard.steps.select import check_media
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -158,7 +158,7 @@ def test_check_media_makes_broken_cells_bad_rows(damaged, out):
 
 
 def test_check_media_names_its_extra(damaged, monkeypatch):
-    monkeypatch.setattr(check_media, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(reshard.UsageError, match=r"reshard\[media\]"):
         reshard.scan(damaged, check_media=True)
 

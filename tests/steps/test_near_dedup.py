@@ -1,5 +1,6 @@
 import random
 import re
+from functools import partial
 
 import pytest
 from support.common import flip, manifest, published, read_rows, write_rows
@@ -59,7 +60,7 @@ def test_the_rows_go_that_comparing_every_pair_would_drop(
         monkeypatch.setattr(masks, "MASK_ROWS", 48)
         monkeypatch.setattr(levels, "FAN_OUT", 4)
         monkeypatch.setattr(levels, "task_bytes", lambda _: 50_000)
-        monkeypatch.setattr(masks, "_BUFFER_BYTES", 20_000)
+        monkeypatch.setattr(levels, "Exchange", partial(levels.Exchange, buffer_bytes=20_000))
         monkeypatch.setattr(step, "BUCKET_BANDS", 2000)
         monkeypatch.setattr(stages, "BUCKET_ROWS", 64)
         monkeypatch.setattr(stages, "PART_BYTES", 4000)

@@ -1,23 +1,23 @@
 """`--add NAME=SQL` computes a column, or replaces the one that has that name."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
 from reshard.columnar.conform import conform
 from reshard.columnar.json_text import as_plain_text
 from reshard.columnar.types import Unsupported, storable, to_arrow
-from reshard.engine.failures import by_halves
-from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.engine.rows import Context, Rows, by_halves
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import UsageError
 from reshard.model.columns import Columns, sql_names
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import NULL, STRING, DataType, struct
 
 
-@dataclass(frozen=True)
+@frozen
 class Add(ColumnStep):
     """A row on which the expression fails, as a CAST may, is a bad row."""
 
@@ -29,10 +29,6 @@ class Add(ColumnStep):
     columns: DataType = NULL  # The columns before this step.
     type: DataType = NULL
     seen_as: DataType = NULL  # See `Expression`.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(column, expression) for column, expression in options.add]
 
     def reads(self) -> list[str]:
         return sql_names(self.expression)

@@ -2,18 +2,16 @@
 
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from importlib.util import find_spec
 
-import numpy as np
 import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar.media import paths_alone
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Dataset
+from reshard.engine.step import Dataset, require_packages
 from reshard.errors import UsageError
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType
 
@@ -33,7 +31,7 @@ class _BadSegment(Exception):
     """Its text says what is wrong with a row's segment."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Segments:
     """The columns that give each row's recording, its start, and its duration or end."""
 
@@ -55,12 +53,8 @@ class Segments:
                 message = "--segments cut needs the columns `offset` and `duration`, in seconds."
                 raise UsageError(message, "Name them with --rename, or leave it out.")
             return None
-        if choice and not find_spec("soundfile"):
-            raise UsageError(
-                "--segments cut needs the package soundfile, which is not installed.",
-                "Install the extra reshard[media], or run: pip install soundfile",
-                code="missing-extra",
-            )
+        if choice:
+            require_packages("--segments cut", "media", {"soundfile": "soundfile"})
         return cls(audio, start, end, is_cut=bool(choice))
 
     def embedded(self, rows: Rows, find: Find, context: Context) -> Iterator[Rows]:
@@ -88,7 +82,7 @@ class Segments:
                 )
 
     def _with_segments(self, rows: Rows, find: Find, context: Context) -> Rows:
-        cells, keep = rows.batch.column(self.audio), np.ones(len(rows), np.bool_)
+        cells, faults = rows.batch.column(self.audio), {}
         values = cells.to_pylist()
         for index in paths_alone(cells).tolist():
             context.report(0)
@@ -100,8 +94,8 @@ class Segments:
                 try:
                     values[index]["bytes"] = _segment(entry, start, end)
                 except _BadSegment as error:
-                    context.reject(rows, index, str(error), repr(values[index]["path"]))
-                    keep[index] = False
+                    faults[index] = str(error), repr(values[index]["path"])
+        keep = context.reject_each(rows, faults)
         return rows.with_column(self.audio, pa.array(values, cells.type)).only(keep)
 
 

@@ -1,14 +1,14 @@
 """Choosing the columns that are written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import DataError, Finding
 from reshard.model import shell
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns, unknown_column
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import MAX_COLUMNS, STRING, DataType, struct
 
@@ -17,7 +17,7 @@ MAX_FIELDS = 50_000
 RESERVED = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 
 
-@dataclass(frozen=True)
+@frozen
 class ChoosingStep(ColumnStep):
     """It only says which columns are written, so later steps can still consult the others."""
 
@@ -31,13 +31,9 @@ class ChoosingStep(ColumnStep):
         return rows
 
 
-@dataclass(frozen=True)
+@frozen
 class ChooseColumns(ChoosingStep):
     name = "columns"
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()]
 
     def prepare(self, data: Dataset) -> StepResult:
         options, types = data.options, data.columns.columns

@@ -1,7 +1,7 @@
 """Ending the documents of an earlier output, whose tokenizer declared no end token."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -10,19 +10,19 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.tokens import integers
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import UsageError
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import TOKENIZER
-from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.token_options import Tokenizer
 from reshard.steps.columns.tokenizer import finding, libraries
 from reshard.steps.columns.tokenizer.delimiters import Delimiters
 
 
-@dataclass(frozen=True)
+@frozen
 class EndToken(ColumnStep):
     """Without `--tokenize`, `--eos` appends a token to ids that an earlier job made."""
 
@@ -30,10 +30,6 @@ class EndToken(ColumnStep):
 
     delimiters: Delimiters = field(default_factory=Delimiters)
     spaces: tuple[int, ...] = ()  # The ids of white space that may follow an end token.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()] if (options.eos or options.pack) and not options.tokenize else []
 
     def reads(self) -> list[str]:
         return [INPUT_IDS]
@@ -59,8 +55,7 @@ class EndToken(ColumnStep):
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows in batches:
             has_ids = arrays.valid_mask(rows.batch.column(INPUT_IDS))
-            for index in np.flatnonzero(~has_ids).tolist():
-                context.reject(rows, index, f"`{INPUT_IDS}` is null")
+            context.reject_all(rows, ~has_ids, f"`{INPUT_IDS}` is null")
             if not len(rows := rows.only(has_ids)):
                 continue
             offsets, ids = arrays.items_of(rows.batch.column(INPUT_IDS))

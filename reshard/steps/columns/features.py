@@ -1,7 +1,7 @@
 """`--type PATH=image|audio|video|label` gives plain values a Hugging Face feature."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,14 +13,18 @@ from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.media import cells_of, holds_media
 from reshard.columnar.nested import arrays_at
 from reshard.columnar.types import to_arrow
-from reshard.engine.column_reading import rows_of
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+    survey,
+)
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnReading, ColumnStep, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import DataError, UsageError
 from reshard.formats.features import declared_type
 from reshard.model import shell
 from reshard.model.columns import Columns, column_of, unknown_column
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.schema import DataType, child_path, struct
 from reshard.model.tasks import Report
 from reshard.model.units import MIB
@@ -32,7 +36,7 @@ _TASKS_AT_ONCE = 128  # The driver holds the names that each of so many tasks ha
 _TEXTS, _BYTES = ("string", "large_string", "json", "null"), ("binary", "large_binary")
 
 
-@dataclass(frozen=True)
+@frozen
 class SetFeatures(ColumnStep):
     """It takes the columns that come from the sources, so that --where can use class names."""
 
@@ -41,10 +45,6 @@ class SetFeatures(ColumnStep):
 
     before: dict[str, DataType] = field(default_factory=dict)  # The columns that it changes.
     after: dict[str, DataType] = field(default_factory=dict)
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()] if Columns(options).features else []
 
     def prepare(self, data: Dataset) -> StepResult:
         pins = self._pins(data)
@@ -85,7 +85,7 @@ class SetFeatures(ColumnStep):
             yield rows
 
 
-@dataclass(frozen=True)
+@frozen
 class SetComputedFeatures(SetFeatures):
     """It takes the columns that --add and --map make."""
 
@@ -99,7 +99,7 @@ class SetComputedFeatures(SetFeatures):
             column = column_of(path, named)
             if column in columns and column not in done:
                 pins[path] = pin
-            elif column not in {*named, *done} and not data.catalog.options.needs.is_one_of_several:
+            elif column not in {*named, *done} and data.is_whole_job:
                 raise unknown_column("--type", path, named)
         if not pins:
             return StepResult()
@@ -178,12 +178,12 @@ def _class_names(path: str, kind: DataType, data: Dataset) -> list[str]:
     """Find the distinct values of all splits. Integers are sorted as numbers."""
     column = column_of(path, data.columns.columns)
     readings = [
-        each for split in data.catalog.splits for each in data.readings(split, [column], path)
+        each for split in data.catalog.splits for each in readings_of(data, split, [column])
     ]
     names: set[str] = set()
     for start in range(0, len(readings), _TASKS_AT_ONCE):
         own = readings[start : start + _TASKS_AT_ONCE]
-        names.update(*data.survey("read labels", find_names, own, list[str]))
+        names.update(*survey(data, "read labels", own, find_names, path))
         _refuse_too_many(names, path)
     if not names:
         message = f"`{path}` holds only nulls, so it has no class names."
@@ -192,11 +192,10 @@ def _class_names(path: str, kind: DataType, data: Dataset) -> list[str]:
     return sorted(names, key=key)
 
 
-def find_names(reading: ColumnReading, report: Report) -> list[str]:
-    """The reading's setting is the path of the values."""
-    names, path = set[str](), reading.setting
+def find_names(reading: ColumnReading, path: str, report: Report) -> list[str]:
+    names = set[str]()
     ((column, kind),) = reading.selection.schemas.output.fields
-    for rows in rows_of(reading, report):
+    for rows in reading.rows(report):
         for leaf in arrays_at(rows.batch.column(0), kind, column, lambda own, _: own == path):
             count = len(names)
             names.update(_texts(leaf.values, leaf.kind).drop_null().unique().to_pylist())

@@ -1,6 +1,6 @@
 """The columns that say which tokens are trained on: labels, loss masks and the attention mask."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from reshard.engine.rows import Context, Mask, Rows
 from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import UsageError
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS
 from reshard.model.schema import NULL, DataType, struct
 
@@ -59,10 +60,11 @@ def _unusable(name: str, found: str) -> UsageError:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ShorteningStep(ColumnStep):
     """A step that takes some tokens out of rows, and out of each list that goes with them."""
 
+    _: KW_ONLY
     lists: tuple[str, ...] = ()
 
     def prepare(self, data: Dataset) -> StepResult:
@@ -81,13 +83,13 @@ class ShorteningStep(ColumnStep):
         return rows
 
 
-@dataclass(frozen=True)
+@frozen
 class DropPadding(ShorteningStep):
     def compute(self, rows: Rows, context: Context) -> Rows:
         return self.only(rows, unpadded(rows.batch[INPUT_IDS], rows.batch[ATTENTION_MASK]))
 
 
-@dataclass(frozen=True)
+@frozen
 class TrainOnWholeRows(ColumnStep):
     """It gives a row that has no labels its own ids as labels, and one with no mask all ones."""
 

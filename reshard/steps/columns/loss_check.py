@@ -9,12 +9,15 @@ import numpy as np
 from reshard.columnar import arrays
 from reshard.columnar.token_columns import numbers_in, true_counts
 from reshard.columnar.tokens import list_lengths
-from reshard.engine.column_reading import rows_of
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+    survey,
+)
 from reshard.engine.rows import Rows
-from reshard.engine.step import ColumnReading, Dataset, Step, StepResult
+from reshard.engine.step import Dataset
 from reshard.errors import DataError, UsageError
 from reshard.model import shell
-from reshard.model.options import Options
 from reshard.model.packing import IGNORED, INPUT_IDS, LABELS
 from reshard.model.schema import struct
 from reshard.model.tasks import Report
@@ -25,7 +28,7 @@ _LIKE_MARKS = re.compile(r"label|loss|(?<!special_tokens_)mask", re.IGNORECASE)
 
 
 @dataclass
-class Marks:
+class LossMarks:
     """What one column of labels, or one loss mask, holds in the training rows of one file."""
 
     given: int = 0  # The rows in which it is not null.
@@ -35,7 +38,7 @@ class Marks:
     first_gap: str = ""  # The file and row where it is first null.
     first_misfit: str = ""
 
-    def add(self, other: "Marks") -> None:
+    def add(self, other: "LossMarks") -> None:
         self.given += other.given
         self.partial += other.partial
         self.misfits += other.misfits
@@ -44,35 +47,23 @@ class Marks:
         self.first_misfit = self.first_misfit or other.first_misfit
 
 
-@dataclass(frozen=True)
-class CheckLoss(Step):
-    """It only reads the training rows, and so never joins the pipeline."""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [] if options.chat else [cls()]  # --chat rejects a row with nothing to train on.
-
-    def prepare(self, data: Dataset) -> StepResult:
-        _check(data)
-        return StepResult()
-
-
-def _check(data: Dataset) -> None:
+def check_loss(data: Dataset) -> None:
+    """It only reads the training rows."""
     catalog, output = data.catalog, data.output
     ids = output.columns.get(INPUT_IDS)
     if not (ids and ids.holds_integers and "train" in catalog.splits):
         return
-    if data.is_scan or catalog.careful or catalog.options.needs.is_one_of_several:
+    if data.is_scan or catalog.careful or not data.is_whole_job:
         return
     labels = output.columns.get(LABELS)
     if labels and not labels.holds_integers:  # No recipe takes them for labels of tokens.
         output = struct({name: kind for name, kind in output.fields if name != LABELS})
     if not (names := loss_columns(output)):
         return
-    readings = data.readings("train", [INPUT_IDS, *names])
-    found = data.survey("check labels", count_marks, readings, list[tuple[str, str, Marks]])
+    readings = readings_of(data, "train", [INPUT_IDS, *names])
+    found = survey(data, "check labels", readings, count_marks)
     for name in names:
-        by_file, total = defaultdict[str, Marks](Marks), Marks()
+        by_file, total = defaultdict[str, LossMarks](LossMarks), LossMarks()
         for _, file, marks in (each for own in found for each in own if each[0] == name):
             by_file[file].add(marks)
             total.add(marks)
@@ -106,17 +97,17 @@ def refuse_marks_under_other_names(names: list[str]) -> None:
         )
 
 
-def count_marks(reading: ColumnReading, report: Report) -> list[tuple[str, str, Marks]]:
+def count_marks(reading: ColumnReading, report: Report) -> list[tuple[str, str, LossMarks]]:
     """Return the counts for each column and each file, with the names of both."""
-    found = defaultdict[tuple[str, str], Marks](Marks)
-    for rows in rows_of(reading, report):
+    found = defaultdict[tuple[str, str], LossMarks](LossMarks)
+    for rows in reading.rows(report):
         for name in rows.batch.schema.names:
             if name != INPUT_IDS:
                 found[name, rows.file.name].add(_marks_in(rows, name))
     return [(name, file, marks) for (name, file), marks in found.items()]
 
 
-def _marks_in(rows: Rows, name: str) -> Marks:
+def _marks_in(rows: Rows, name: str) -> LossMarks:
     lists, ids = rows.batch[name], rows.batch[INPUT_IDS]
     lengths, has_ids = list_lengths(lists), arrays.valid_mask(ids)
     is_given, fits = arrays.valid_mask(lists) & has_ids, lengths == list_lengths(ids)
@@ -124,7 +115,7 @@ def _marks_in(rows: Rows, name: str) -> Marks:
     misfits = np.flatnonzero(is_given & ~fits)
     # A shard of an earlier mix holds the rows of sources without labels among the others.
     gaps = np.flatnonzero(has_ids & ~is_given & (not rows.file.xxh3_128))
-    return Marks(
+    return LossMarks(
         given=int(is_given.sum()),
         partial=int(np.sum(is_given & fits & (trained < lengths))),
         misfits=len(misfits),
@@ -134,7 +125,7 @@ def _marks_in(rows: Rows, name: str) -> Marks:
     )
 
 
-def _refuse_gap(name: str, marks: Marks) -> None:
+def _refuse_gap(name: str, marks: LossMarks) -> None:
     if marks.given and marks.first_gap:
         raise DataError(
             f"{marks.first_gap} has no `{name}`, though other rows of that file do, so its prompt "
@@ -146,7 +137,7 @@ def _refuse_gap(name: str, marks: Marks) -> None:
         )
 
 
-def _refuse_misfits(name: str, marks: Marks) -> None:
+def _refuse_misfits(name: str, marks: LossMarks) -> None:
     """Labels that leave out no prompt may be a corrected text, whose length can differ."""
     if marks.misfits and (name != LABELS or 2 * marks.partial > marks.given):
         keep = shell.flag("--where", f"ARRAY_LENGTH({name}) = ARRAY_LENGTH({INPUT_IDS})")

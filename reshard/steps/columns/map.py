@@ -10,10 +10,10 @@ import pyarrow as pa
 from reshard.columnar.media import holds_media
 from reshard.columnar.widen import Conflict
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult
-from reshard.engine.user_step import UserStep
+from reshard.engine.step import ColumnStep, Counting, Dataset, StepResult, UserStep
 from reshard.errors import DataError, Finding
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.model.schema import NULL, DataType, struct
 from reshard.model.units import listed
@@ -31,16 +31,11 @@ class Returned:
     changes_count: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Map(UserStep, ColumnStep):
     name = "map"
 
     media_root: str | None = None
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        size, form = options.map_batch_size, options.map_format
-        return [cls(index, function, size, form) for index, function in enumerate(options.map)]
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
@@ -146,7 +141,7 @@ class Map(UserStep, ColumnStep):
                 )
 
 
-@dataclass(frozen=True)
+@frozen
 class MergedTypes(ColumnStep):
     """It follows each `Map`, and gives every stored batch the columns and types of the whole."""
 

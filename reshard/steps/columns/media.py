@@ -4,7 +4,7 @@ import errno
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from urllib.parse import unquote
 
 import numpy as np
@@ -15,15 +15,15 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.media import has_paths_alone, holds_media, paths_alone
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import DataError, Finding
 from reshard.formats.base import BATCH_BYTES
 from reshard.formats.blocks import size_runs_of
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.in_memory import is_spooled
 from reshard.model.media import LARGEST_CELL, cell_path
-from reshard.model.options import Options
 from reshard.model.schema import DataType
 from reshard.model.units import show_size
 from reshard.steps.columns import audio_segments
@@ -52,7 +52,7 @@ def _paths(array: pa.Array, kind: DataType, rows: Ints) -> Iterator[tuple[int, s
             yield from _paths(child, child_kind, rows)
 
 
-@dataclass(frozen=True)
+@frozen
 class EmbedMedia(ColumnStep):
     """A row whose media file is missing is a bad row."""
 
@@ -62,10 +62,6 @@ class EmbedMedia(ColumnStep):
     media_root: str | None = None
     segments: Segments | None = None
     may_have_segments: bool = False  # Whether their columns must be read, even if not written.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(may_have_segments=audio_segments.are_possible(options))]
 
     def reads(self) -> list[str]:
         return list(audio_segments.COLUMNS) if self.may_have_segments or self.segments else []
@@ -113,10 +109,7 @@ def embedded(
         return
     embedder = Embedder(rows.file, media_root)
     sizes = np.sum([embedder.locate(rows.batch.column(k), v) for k, v in columns.items()], axis=0)
-    keep = np.ones(len(rows), np.bool_)
-    for index, (reason, path) in sorted(embedder.missing.items()):
-        context.reject(rows, index, reason, repr(path))
-        keep[index] = False
+    keep = context.reject_each(rows, embedder.missing)
     rows, start = rows.only(keep), 0
     for count, _ in size_runs_of(sizes[keep], BATCH_BYTES):
         part, start = rows.slice(start, start + count), start + count
@@ -146,9 +139,9 @@ class Embedder:
         self._found.update(zip(new, found, strict=True))
         for row, path in named:
             if not (entry := self._found[path]):
-                self.missing[row] = "its media file is missing or empty", path
+                self.missing[row] = "its media file is missing or empty", repr(path)
             elif entry.size > LARGEST_CELL:
-                self.missing[row] = f"its media file is over {show_size(LARGEST_CELL)}", path
+                self.missing[row] = f"its media file is over {show_size(LARGEST_CELL)}", repr(path)
             else:
                 sizes[row] += entry.size
         return sizes

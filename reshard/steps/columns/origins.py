@@ -1,7 +1,7 @@
 """`--source-column` gives each row its origin, and records the files to which origins point."""
 
 import posixpath
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -9,12 +9,12 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.engine.rows import Context, Rows
 from reshard.engine.sharing import TASK_BYTES
-from reshard.engine.step import ColumnStep, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import UsageError
 from reshard.model import serial
 from reshard.model.catalog import Listing, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput
-from reshard.model.options import Options
 from reshard.model.row_origins import (
     ORIGIN_FILES,
     ROW_ORIGIN,
@@ -30,7 +30,7 @@ from reshard.steps.columns.choice import RESERVED
 from reshard.storage.hashing import hash_stream
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceColumn(ColumnStep):
     """Rows of an earlier output keep the origins that they have in that column."""
 
@@ -38,10 +38,6 @@ class SourceColumn(ColumnStep):
 
     column: str | None  # Without one, the step only passes on the record of the files.
     kept_from: tuple[str, ...] = ()  # The folders of the outputs whose rows keep their origins.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.source_column)]
 
     def affects(self, file: SourceFile) -> bool:
         return self.column is not None and folder_of_shard(file) not in self.kept_from

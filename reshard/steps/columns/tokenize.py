@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache, partial
 from importlib.metadata import version
-from itertools import pairwise
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -14,14 +13,13 @@ from numpy.typing import NDArray
 
 from reshard import storage
 from reshard.columnar import arrays
-from reshard.engine.failures import by_halves
-from reshard.engine.rows import Context, Rows
+from reshard.engine.paths import text_column
+from reshard.engine.rows import Context, Rows, by_halves
 from reshard.engine.segments import read_shared
 from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult
 from reshard.errors import Finding, UsageError
-from reshard.model import shell
-from reshard.model.columns import Columns, unknown_column
 from reshard.model.formats import suggested_format
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.schema import DataType, struct
@@ -37,10 +35,12 @@ from reshard.steps.columns.tokenizer.libraries import (
     Fastokens,
     Ids,
     Reference,
+    reference_for,
     without_special_pieces,
 )
 from reshard.steps.columns.tokenizer.long_texts import LONGEST_WHOLE, NoPlaceToCut, in_parts
 from reshard.steps.columns.tokenizer.spelt_tokens import refuse_spelt_tokens
+from reshard.steps.select.text.spans import pieces
 
 T = TypeVar("T", bound="Tokenize")
 
@@ -55,7 +55,7 @@ _ONE_THREAD = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Tokenize(ColumnStep):
     name = "tokenize"
     is_costly = True
@@ -72,15 +72,9 @@ class Tokenize(ColumnStep):
     obstacle: str | None = None  # Why it does not, if that makes the job much slower.
 
     @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
+    def identify(cls, options: Options, inputs: Inputs) -> Options:
         if options.train_on != Options.train_on and not options.chat:
             raise _setting_of("--chat", "--train-on")
-        if not options.tokenize or options.chat:
-            return []
-        return [cls(options.tokenize, options.text_column, bool(options.parse_special_tokens))]
-
-    @classmethod
-    def identify(cls, options: Options, inputs: Inputs) -> Options:
         if inputs.template_file and not options.chat:
             raise _setting_of("--chat", "--chat-template")
         if not inputs.tokenizer:
@@ -99,10 +93,11 @@ class Tokenize(ColumnStep):
         return [self.column]
 
     def prepare(self, data: Dataset) -> StepResult:
-        column = self._text_column(data)
+        column = text_column("--tokenize", self.column, data)
         refuse_outdated_columns(column, data)
         step = self._with_tokenizer(data, column)
-        columns, output = _with_ids(data.columns, column), _with_ids(data.output, column)
+        columns = _with_ids(data.columns, column, narrow_ids(self.tokenizer))
+        output = _with_ids(data.output, column, IDS)
         return StepResult(step, columns, output, counting=step._counting(data))
 
     def _with_tokenizer(self: T, data: Dataset, column: str) -> T:
@@ -119,7 +114,7 @@ class Tokenize(ColumnStep):
         return replace(
             self,
             column=column,
-            delimiters=Delimiters.of(Reference(content), self.tokenizer.eos_id),
+            delimiters=Delimiters.of(reference_for(content), self.tokenizer.eos_id),
             path=data.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
             fastokens=version("fastokens") if uses_fastokens else "",
             obstacle=obstacle,
@@ -147,10 +142,11 @@ class Tokenize(ColumnStep):
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         encode = self._encoding(self.parses_special, context)
-        context.summary = 0
+        context.summary, item = 0, narrow_ids(self.tokenizer).item
+        assert item
 
         def as_ids(rows: Rows) -> pa.Array:
-            return self._documents(rows.batch[self.column].to_pylist(), encode)
+            return self._documents(rows.batch[self.column].to_pylist(), encode, item.name)
 
         def kept_ids(rows: Rows) -> pa.Array:
             return context.memo.by_row(rows, rows.batch[self.column], as_ids, INPUT_IDS)
@@ -170,12 +166,12 @@ class Tokenize(ColumnStep):
 
         return encode
 
-    def _documents(self, texts: list[str], encode: Encode) -> pa.Array:
+    def _documents(self, texts: list[str], encode: Encode, dtype: str = "int32") -> pa.Array:
         if len(texts) == 1 and len(texts[0].encode()) > LONGEST_WHOLE:
             documents = [in_parts(texts[0], lambda part: encode([part])[0])]
         else:
             documents = encode(texts)
-        return self.delimiters.around(documents, texts if self.parses_special else None)
+        return self.delimiters.around(documents, texts if self.parses_special else None, dtype)
 
     def _reject(self, context: Context, row: Rows, error: Failure) -> None:
         what = f"`{self.column}`" if self.column else "the conversation"
@@ -188,36 +184,11 @@ class Tokenize(ColumnStep):
         else:
             context.reject(row, 0, f"the tokenizer fails on {what}", str(error))
 
-    def _text_column(self, data: Dataset) -> str:
-        types = data.columns.columns
-        column = Columns(data.options).resolve(self.column, types)
-        if column not in types:
-            names = data.column_names
-            if self.column != Options.text_column:
-                raise unknown_column("--text-column", self.column, names)
-            raise UsageError(
-                f"--tokenize reads the column `{self.column}`, which no source has.",
-                f"Name the column with --text-column, or join several with --add. The columns "
-                f"are: {listed(names, 60)}.",
-                column=self.column,
-            )
-        if (kind := types[column]).name not in ("string", "large_string", "null"):
-            pin = shell.flag("--type", f"{column}=string")
-            raise UsageError(
-                f"--tokenize needs text, and `{column}` is {kind}.",
-                f"To leave out the rows that have anything else there, add {pin} --on-error skip."
-                if kind.name == "json"
-                else "Name another column with --text-column, or make one with --add or --map.",
-                column=column,
-            )
-        return column
-
     def _in_batches(self, rows: Rows, context: Context) -> Iterator[Rows]:
         """Reject the rows whose text is null, and batch the others."""
         texts = rows.batch[self.column].cast(pa.large_string())
         is_there = arrays.valid_mask(texts)
-        for index in np.flatnonzero(~is_there).tolist():
-            context.reject(rows, index, f"`{self.column}` is null")
+        context.reject_all(rows, ~is_there, f"`{self.column}` is null")
         return in_batches(rows.only(is_there), np.diff(arrays.offsets_of(texts))[is_there])
 
     def _replaced(self, rows: Rows, ids: pa.Array) -> Rows:
@@ -227,9 +198,12 @@ class Tokenize(ColumnStep):
 
 def in_batches(rows: Rows, sizes: NDArray[np.integer]) -> Iterator[Rows]:
     """Cut rows of these sizes into batches for a library. A long row stands alone."""
-    is_last = (np.diff(np.cumsum(sizes) // BATCH_BYTES) > 0) | (sizes[:-1] > BATCH_BYTES)
-    edges = [0, *(np.flatnonzero(is_last) + 1).tolist(), len(rows)] if len(rows) else []
-    return (rows.slice(start, stop) for start, stop in pairwise(edges))
+    return (rows.slice(piece.start, piece.stop) for piece in pieces(sizes, BATCH_BYTES))
+
+
+def narrow_ids(tokenizer: Tokenizer) -> DataType:
+    """The ids of a small vocabulary have 16 bits until the shards are written."""
+    return IDS if tokenizer.vocabulary_size > 2**16 else DataType("list", item=DataType("uint16"))
 
 
 def refuse_outdated_columns(text: str, data: Dataset) -> None:
@@ -299,10 +273,10 @@ def refuse_packing_without_end(options: Options) -> None:
         )
 
 
-def _with_ids(columns: DataType, text: str) -> DataType:
+def _with_ids(columns: DataType, text: str, ids: DataType) -> DataType:
     """Put `input_ids` in the place of the text, or at the end if the text is not among them."""
     kept = {(INPUT_IDS if name == text else name): kind for name, kind in columns.fields}
-    return struct(kept | {INPUT_IDS: IDS})
+    return struct(kept | {INPUT_IDS: ids})
 
 
 @lru_cache(maxsize=2)

@@ -1,26 +1,19 @@
 """Checking the column by whose totals `--balance` cuts the shards."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from reshard.engine.paths import find_path
+from reshard.engine.paths import can_weigh, find_path
 from reshard.engine.step import Dataset, Step, StepResult
-from reshard.engine.weights import can_weigh
 from reshard.errors import Finding, UsageError
 from reshard.model.columns import Columns
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.packing import INPUT_IDS
 from reshard.model.units import listed
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckBalance(Step):
     path: str
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        path = Columns(options).weight
-        return [cls(path)] if path else []
 
     def reads(self) -> list[str]:
         return [self.path]

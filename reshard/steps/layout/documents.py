@@ -12,6 +12,7 @@ from reshard.columnar.tokens import integers, list_lengths
 from reshard.engine.rows import Context, Mask, Rows
 from reshard.engine.step import SelectStep
 from reshard.errors import Finding, UsageError
+from reshard.model.frozen import frozen
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LONGEST_ROW, SEQ_LENGTHS
 from reshard.model.schema import DataType
 from reshard.model.units import counted
@@ -66,7 +67,7 @@ class DocumentCounts:
                 yield Finding("dropped-columns", "warning", message, fix, column=name)
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckDocuments(SelectStep):
     """A row whose tokens, labels, masks or `seq_lengths` are unusable is a bad row."""
 
@@ -86,8 +87,7 @@ class CheckDocuments(SelectStep):
         for rows in batches:
             is_good = np.ones(len(rows), bool)
             for is_bad, reason in self._faults(rows.batch):
-                for index in np.flatnonzero(is_bad & is_good).tolist():
-                    context.reject(rows, index, f"{reason}, so the row cannot be packed")
+                context.reject_all(rows, is_bad & is_good, f"{reason}, so the row cannot be packed")
                 is_good &= ~is_bad
             rows = rows.only(is_good)
             survey.add(self._survey_of(rows))

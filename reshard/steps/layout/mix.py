@@ -7,7 +7,7 @@ permutation puts first. So no two rows of a source differ by more than one use.
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -15,12 +15,12 @@ import numpy as np
 
 from reshard.columnar import arrays
 from reshard.columnar.permutation import Permutation
-from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, LayoutStep, Step, StepResult
+from reshard.engine.rows import Context, Rows, numbered
+from reshard.engine.step import Counting, Dataset, LayoutStep, StepResult
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import Catalog, SourceFile
 from reshard.model.drops import drop_counts
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.selection import selection_for
 from reshard.model.units import counted
 from reshard.steps.layout.packed_sources import counting_tokens
@@ -32,7 +32,7 @@ MOST_REPEATS = 1000
 _WEIGHTS = {"rows": "rows", "bytes": "bytes", "tokens": "input_ids"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Uses:
     """How often the rows of one source are used."""
 
@@ -41,17 +41,13 @@ class Uses:
     sampled: int  # So many of the rows are used once more.
 
 
-@dataclass(frozen=True)
+@frozen
 class Mix(LayoutStep):
     name = "mix"
 
     seed: int
     is_by_source: bool  # Without weights, all the sources count as one.
     uses: dict[str, Uses] = field(default_factory=dict)
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.seed, options.mix)] if options.mix or options.total else []
 
     def prepare(self, data: Dataset) -> StepResult:
         weight = _WEIGHTS[_unit(data)]
@@ -78,11 +74,11 @@ class Mix(LayoutStep):
         for name, amount in amounts.items():
             _refuse_too_many_repeats(name, amount, available[name], unit)
         uses = {name: self._uses(name, before[name], amounts[name], unit, data) for name in shares}
-        numbered = data.catalog.numbered("train", self.name, self._source_of)
+        train = data.catalog.numbered("train", self.name, self._source_of)
         counting = Counting(
             lambda data, _: self._with_figures(data, shares, available, total), _WEIGHTS[unit]
         )
-        splits = data.catalog.splits | {"train": tuple(numbered)}
+        splits = data.catalog.splits | {"train": tuple(train)}
         return StepResult(replace(self, uses=uses), splits=splits, counting=counting)
 
     def _with_figures(
@@ -125,17 +121,13 @@ class Mix(LayoutStep):
         return Counting(with_tokens, _WEIGHTS["tokens"])
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
-        block, offset = None, 0
-        for rows in batches:
+        for rows, numbers in numbered(batches, self.name):
             source = self._source_of(rows.file)
             if context.selection.split != "train" or source is None:
                 yield rows
                 continue
-            if rows.block is not block:
-                block, offset = rows.block, rows.block.offset_for(self.name)
             uses = self.uses[source]
-            places = self._order(source, uses.rows)(np.arange(offset, offset + len(rows)))
-            offset += len(rows)
+            places = self._order(source, uses.rows)(numbers)
             yield from _repeated(rows, uses.whole + (places < uses.sampled))
 
     def _source_of(self, file: SourceFile) -> str | None:

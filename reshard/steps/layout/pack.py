@@ -7,7 +7,7 @@ whenever it is read. So the rows follow from the tokens alone, and not from how 
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -15,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
-from reshard.columnar.tokens import TokenReader, Tokens, best_fit
+from reshard.columnar import arrays
+from reshard.columnar.tokens import TokenReader, Tokens, best_fit, list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Rows
 from reshard.engine.step import Counting, Dataset, LayoutStep, ReadFile, Step, StepResult
@@ -23,10 +24,17 @@ from reshard.errors import Finding, PlanError, UsageError
 from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.option_kinds import wrong
 from reshard.model.options import Options
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LONGEST_ROW, SEQ_LENGTHS, Packing
-from reshard.model.row_origins import PIECE_ORIGINS, ROW_ORIGIN, origin_columns, origin_files
+from reshard.model.row_origins import (
+    PIECE_ORIGINS,
+    ROW_ORIGIN,
+    origin_columns,
+    origin_files,
+    source_of,
+)
 from reshard.model.schema import DataType, struct
 from reshard.model.slices import Order
 from reshard.model.units import counted, listed
@@ -41,13 +49,11 @@ from reshard.steps.columns.loss import (
 from reshard.steps.columns.loss_check import refuse_marks_under_other_names
 from reshard.steps.layout.documents import CheckDocuments, DocumentCounts, refuse_other_types
 from reshard.steps.layout.packed_sources import (
-    WholeDocuments,
     cut_before,
     keeps_tokens,
     shared_packing,
     tokens_in,
 )
-from reshard.steps.layout.piece_origins import for_each_piece
 from reshard.steps.layout.short_pieces import with_short_pieces_last
 
 BATCH_TOKENS = 1 << 20
@@ -66,13 +72,9 @@ def window_tokens(length: int) -> int:
     return length * max(2**22 // length, min(256, 2**24 // length))
 
 
-@dataclass(frozen=True)
+@frozen
 class ChooseLists(ChoosingStep):
     """It leaves out the columns that cannot be packed, so that no pass stores them first."""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()] if options.pack else []
 
     def prepare(self, data: Dataset) -> StepResult:
         options, output = data.options, data.output.columns
@@ -99,7 +101,7 @@ class ChooseLists(ChoosingStep):
         return StepResult(self, output=struct(kept), is_counted=True, findings=findings)
 
 
-@dataclass(frozen=True)
+@frozen
 class SurveyDocuments(Step):
     """It has the documents checked and weighed, and then leads to the steps that they need."""
 
@@ -134,7 +136,7 @@ class SurveyDocuments(Step):
         return StepResult(figures={"largest_id": survey.largest_id}, then=then)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pack(LayoutStep):
     name = "pack"
 
@@ -144,14 +146,6 @@ class Pack(LayoutStep):
     survey: DocumentCounts | None = None  # Only the driver needs it.
     origins: tuple[str, ...] = ()  # The columns that get an origin for each piece.
     sources: tuple[str, ...] = ()  # The names of the sources to which those point.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        _check_options(options)
-        if not options.pack:
-            return []
-        packing = Packing(options.pack, options.pack_method or "concat")
-        return [WholeDocuments(), SurveyDocuments(packing)]
 
     def reads(self) -> list[str]:
         return [INPUT_IDS, ATTENTION_MASK]
@@ -215,7 +209,7 @@ class Pack(LayoutStep):
             raise storage.changed(storage.show(file.path)) from None
 
     def _tokens(self, rows: Rows) -> Tokens:
-        origins = {k: for_each_piece(rows, k, self.has_pieces, self.sources) for k in self.origins}
+        origins = {k: _piece_origins(rows, k, self.has_pieces, self.sources) for k in self.origins}
         return Tokens.of(rows.batch, self.columns, self.has_pieces, origins)
 
     def _packed(self, schema: DataType) -> DataType:
@@ -254,7 +248,7 @@ class Pack(LayoutStep):
         yield from _dropped(others, f"lists whose lengths differ from those of `{INPUT_IDS}`")
 
 
-def _check_options(options: Options) -> None:
+def check_pack_options(options: Options) -> None:
     if options.pack and options.pack > LONGEST_ROW:
         raise wrong("--pack", options.pack, f"a number of tokens up to {LONGEST_ROW:,}")
     if options.pack_method and not options.pack:
@@ -309,7 +303,7 @@ def _holding(order: Order, start: int, stop: int) -> range:
     return range(bisect_right(order.edges, start) - 1, bisect_left(order.edges, stop))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Cutter:
     """It describes files of packed rows, from the token totals of blocks of documents alone."""
 
@@ -370,6 +364,27 @@ def _counted(data: Dataset, split: str, files: list[SourceFile]) -> list[SourceF
             file = file.but(blocks=tuple(blocks))
         exact.append(file)
     return exact
+
+
+def _piece_origins(rows: Rows, column: str, has_pieces: bool, sources: Sequence[str]) -> pa.Array:
+    """`sources` are the names with which the names of the origins' files may start."""
+    origins = rows.batch[column]
+    pieces = list_lengths(rows.batch[SEQ_LENGTHS]) if has_pieces else np.ones(len(rows), np.int64)
+    if arrays.is_list(origins.type):
+        is_known = list_lengths(origins) == pieces  # Rows of another source may have no origins.
+        known = origins.filter(arrays.from_numpy(is_known)).flatten()
+        has_origin = is_known.repeat(pieces)
+        indices = np.where(has_origin, has_origin.cumsum() - 1, len(known))
+        return pa.concat_arrays([known, pa.nulls(1, known.type)]).take(arrays.from_numpy(indices))
+    files, positions = origins.flatten()
+    encoded = files.dictionary_encode()
+    names = (source_of(file, sources) for file in encoded.dictionary.to_pylist())
+    # An output that was made from a single source has origins that do not name it.
+    read_from = rows.file.source or source_of(rows.file.name, sources)
+    own = pa.array([name or read_from for name in names], pa.string())
+    fields = [own.take(encoded.indices), files, positions]
+    named = pa.StructArray.from_arrays(fields, ["source", "file", "row"], mask=origins.is_null())
+    return named.take(arrays.from_numpy(np.arange(len(rows)).repeat(pieces)))
 
 
 def _end_to_end(reader: TokenReader, block: Block, length: int) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,7 @@
 """Packed outputs as sources: their rows stay packed, and their short pieces stay out of train."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -13,37 +13,30 @@ from reshard.columnar.conform import conform
 from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult, replaced_by
+from reshard.engine.step import ColumnStep, Counting, Dataset, StepResult, replaced_by
 from reshard.errors import DataError, Finding
 from reshard.model.catalog import SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput
-from reshard.model.options import Options
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
 from reshard.model.schema import NULL, DataType
 from reshard.steps.columns.loss import TrainOnWholeRows
 from reshard.steps.layout.short_pieces import has_short_piece, with_short_pieces_last
 
 
-@dataclass(frozen=True)
-class KeepPacking(Step):
+def keep_packing(data: Dataset) -> StepResult:
     """It stands in for `Pack` where that is not asked for."""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [] if options.pack else [cls()]
-
-    def prepare(self, data: Dataset) -> StepResult:
-        if not data.catalog.options.needs.is_one_of_several:
-            _refuse_unlike_lengths(data.catalog.listing.earlier)
-        if not any(map(is_packed, data.files)):
-            return StepResult()
-        output = data.output.columns
-        if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not data.options.max_tokens:
-            _refuse_unpacked(data.files)
-        may_lack_labels = data.catalog.listing.earlier[1:] and INPUT_IDS in output
-        result = TrainOnWholeRows().prepare(data) if may_lack_labels else StepResult()
-        packing = shared_packing(data.files) if keeps_tokens(data) else None
-        return replace(result, counting=Counting(lambda data, _: _as_packed(data, packing)))
+    if data.is_whole_job:
+        _refuse_unlike_lengths(data.catalog.listing.earlier)
+    if not any(map(is_packed, data.files)):
+        return StepResult()
+    output = data.output.columns
+    if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not data.options.max_tokens:
+        _refuse_unpacked(data.files)
+    may_lack_labels = data.catalog.listing.earlier[1:] and INPUT_IDS in output
+    result = TrainOnWholeRows().prepare(data) if may_lack_labels else StepResult()
+    packing = shared_packing(data.files) if keeps_tokens(data) else None
+    return replace(result, counting=Counting(lambda data, _: _as_packed(data, packing)))
 
 
 def _as_packed(data: Dataset, packing: Packing | None) -> StepResult:
@@ -70,7 +63,7 @@ def tokens_in(files: Sequence[SourceFile]) -> int:
     return sum(block.weight for file in files for block in file.blocks if block.rows)
 
 
-@dataclass(frozen=True)
+@frozen
 class WholeDocuments(ColumnStep):
     """Beside packed sources, it makes one piece of each row that has no `seq_lengths`."""
 

@@ -4,7 +4,7 @@ Each pass returns the weights in one window of that order, and the total before 
 first window lies where the average weight puts the answer, so one pass is nearly always enough.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,18 +14,9 @@ from reshard.engine.pipeline import Pipeline
 from reshard.model.catalog import SourceFile
 from reshard.model.selection import Selection, only_for_reading
 from reshard.model.slices import Order, Run, label_of, size_of
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report, task_of
 
 WINDOW = 1 << 18
-
-
-@dataclass(frozen=True)
-class WindowTask:
-    runs: tuple[Run, ...]
-    selection: Selection
-    order: tuple[int, int, str]  # The arguments of the permutation.
-    start: int
-    stop: int
 
 
 @dataclass
@@ -51,15 +42,12 @@ def rows_weighing(
         guess = low + (high - low) * (target - low_weight) // (high_weight - low_weight)
         start = max(low, min(guess - WINDOW // 2, high - WINDOW))
         stop = min(high, start + WINDOW)
-        requests = [
-            WindowTask(runs, only_for_reading(selection), (rows, *seed), start, stop)
-            for runs in order.batched()
-        ]
         tasks = []
-        for request in requests:
-            entry = cache.small_entry("mix", request, [run.file for run in request.runs])
-            label, size = label_of(request.runs), size_of(request.runs)
-            tasks.append(task(weigh_window, request, label, size, entry=entry))
+        for runs in order.batched():
+            arguments = (runs, only_for_reading(selection), (rows, *seed), start, stop)
+            entry = cache.small_entry("mix", arguments, [run.file for run in runs])
+            made = task_of(weigh_window, arguments, label_of(runs), size_of(runs))
+            tasks.append(replace(made, entry=entry))
         weights = np.zeros(stop - start + 1, np.int64)
         for found in cache.results("mix", tasks, WindowWeights):
             weights[0] += found.before
@@ -73,14 +61,21 @@ def rows_weighing(
             return start + int(np.abs(totals - target).argmin())
 
 
-def weigh_window(request: WindowTask, report: Report) -> WindowWeights:
-    pipeline, order = Pipeline(request.selection, report), Permutation(*request.order)
+def weigh_window(
+    runs: tuple[Run, ...],
+    selection: Selection,
+    permutation: tuple[int, int, str],
+    start: int,
+    stop: int,
+    report: Report,
+) -> WindowWeights:
+    pipeline, order = Pipeline(selection, report), Permutation(*permutation)
     found = WindowWeights()
-    for rows, origin in (part for run in request.runs for part in pipeline.numbered(run)):
+    for rows, origin in (part for run in runs for part in pipeline.numbered(run)):
         assert rows.weights is not None
         places = order(np.arange(origin, origin + len(rows)))
-        inside = (places >= request.start) & (places < request.stop)
-        found.before += int(rows.weights[places < request.start].sum())
+        inside = (places >= start) & (places < stop)
+        found.before += int(rows.weights[places < start].sum())
         found.places += places[inside].tolist()
         found.weights += rows.weights[inside].tolist()
         report(rows.batch.nbytes)

@@ -1,23 +1,17 @@
 """`--shuffle` moves each row of a split to the place that a seeded permutation gives it."""
 
-from dataclasses import dataclass
-
 from reshard.columnar.permutation import Shuffle
-from reshard.engine.step import Counting, Dataset, LayoutStep, Step, StepResult
+from reshard.engine.step import Counting, Dataset, LayoutStep, StepResult
 from reshard.model.catalog import SourceFile
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class ShuffleRows(LayoutStep):
     keeps_values = True
     uses_origin = False
 
     seed: int
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.seed)] if options.shuffle else []
 
     def affects(self, file: SourceFile) -> bool:
         return False

@@ -6,7 +6,7 @@ A document is a row of a source file. Files are matched by their content, so the
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -15,10 +15,11 @@ from reshard import storage
 from reshard.discovery.own_output import manifest_at
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
+from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
 from reshard.errors import PlanError, UsageError
 from reshard.model import loading, serial
 from reshard.model.catalog import SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.options import Inputs, Options
 from reshard.model.order_options import EarlierStage
@@ -27,9 +28,9 @@ from reshard.model.units import listed
 from reshard.steps.columns.origins import folder_of_shard, inherited_files, own_files
 from reshard.steps.select.changed_sources import compare_sources
 from reshard.steps.select.held_documents import (
-    HeldDocuments,
     OriginNumbers,
     Starts,
+    held_documents,
     shared,
     write_bits,
 )
@@ -37,7 +38,7 @@ from reshard.steps.select.held_documents import (
 _HELD = "earlier stages"  # The split of `SetAsideHeld`. No real split has a space in its name.
 
 
-@dataclass(frozen=True)
+@frozen
 class _SourceNumbers:
     """How the rows of this job's sources get the numbers that the held documents have."""
 
@@ -45,7 +46,7 @@ class _SourceNumbers:
     by_output: dict[str, OriginNumbers]  # For the sources that are outputs with origins.
 
 
-@dataclass(frozen=True)
+@frozen
 class After(SelectStep):
     name = "after"
 
@@ -53,11 +54,6 @@ class After(SelectStep):
     splits: tuple[str, ...] = ()  # Those from which it takes the held documents.
     numbers: str = ""  # The path of the `_SourceNumbers`.
     bits: str = ""  # What `write_bits` returned.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        columns = tuple(name for stage in options.after for name in stage.columns)
-        return [cls(columns)] if options.after else []
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
@@ -127,7 +123,7 @@ class After(SelectStep):
             yield from batches
             return
         known = serial.decode(_SourceNumbers, read_shared(self.numbers))
-        held = HeldDocuments(self.bits)
+        held = held_documents(self.bits)
         for rows in batches:
             if not self.affects(rows.file):
                 yield rows
@@ -140,7 +136,7 @@ class After(SelectStep):
             yield rows.only(is_held if context.selection.split == _HELD else ~is_held)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetAsideHeld(After):
     """Ahead of deduplication, it moves the held documents to a split that `After` then drops.
 
@@ -149,14 +145,6 @@ class SetAsideHeld(After):
     """
 
     name = ""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return super().wanted(options) if options.dedup or options.near_dedup else []
-
-    @classmethod
-    def identify(cls, options: Options, inputs: Inputs) -> Options:
-        return options
 
     def prepare(self, data: Dataset) -> StepResult:
         return StepResult(counting=Counting(self._set_aside, is_read_again=True))

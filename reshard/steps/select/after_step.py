@@ -1,16 +1,17 @@
 """`--after-step` leaves out the rows of an output that a stopped job has used in its epoch."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from reshard import storage
 from reshard.discovery.own_output import manifest_at
 from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import Dataset, SelectStep, Step, StepResult
+from reshard.engine.step import Dataset, SelectStep, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model import loading
 from reshard.model.catalog import Block, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.options import Options
 from reshard.model.units import counted
@@ -18,22 +19,12 @@ from reshard.planner.loader import Loader
 from reshard.planner.stream import Epoch, epoch_at, loader_in_words, require_known_order
 
 
-@dataclass(frozen=True)
+@frozen
 class AfterStep(SelectStep):
     name = "after step"
 
     steps: int
     used: dict[str, tuple[int, ...]] = field(default_factory=dict)  # `Epoch.used`, by path.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        if options.after_step is not None:
-            return [cls(options.after_step)]
-        job = (options.stopped_gpus, options.stopped_workers, options.stopped_batch_size)
-        if any(job) or options.stopped_drop_last is not None or options.stopped_loader:
-            message = "--loader and the --stopped options describe the job of --after-step."
-            raise UsageError(message, "Add --after-step N, or leave them out.")
-        return []
 
     def affects(self, file: SourceFile) -> bool:
         return file.path in self.used
@@ -96,6 +87,13 @@ class AfterStep(SelectStep):
     def keep(self, rows: Rows, context: Context) -> Mask:
         ends = np.array(self.used.get(rows.file.path, (0,)))
         return np.asarray(rows.positions >= ends[rows.positions % len(ends)])
+
+
+def refuse_stopped_options(options: Options) -> None:
+    job = (options.stopped_gpus, options.stopped_workers, options.stopped_batch_size)
+    if any(job) or options.stopped_drop_last is not None or options.stopped_loader:
+        message = "--loader and the --stopped options describe the job of --after-step."
+        raise UsageError(message, "Add --after-step N, or leave them out.")
 
 
 def _stopped_job(given: Options, planned: Options, shown: str) -> Loader:

@@ -1,18 +1,17 @@
 """`--check-media` decodes every image, sound and video."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
-from importlib.util import find_spec
+from dataclasses import field
 
-import numpy as np
 import pyarrow as pa
 
 from reshard.columnar.media_cells import MediaCell, media_cells
 from reshard.columnar.media_faults import decoding_fault
 from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import Dataset, SelectStep, Step, StepResult
-from reshard.errors import Finding, UsageError
+from reshard.engine.step import Dataset, SelectStep, StepResult, require_packages
+from reshard.errors import Finding
 from reshard.model.columns import Columns
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.model.schema import DataType
 
@@ -20,7 +19,7 @@ _DECODED = ("Image", "Audio", "Video")
 _FAULT = pa.list_(pa.string())
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckMedia(SelectStep):
     """A row with an image, a sound or a video that does not decode is a bad row."""
 
@@ -32,17 +31,9 @@ class CheckMedia(SelectStep):
     columns: dict[str, DataType] = field(default_factory=dict)
 
     @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()] if options.check_media else []
-
-    @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
-        if options.check_media and not (find_spec("PIL") and find_spec("av")):
-            raise UsageError(
-                "--check-media needs the packages pillow and av, and one is not installed.",
-                "Install the extra reshard[media], or run: pip install pillow av",
-                code="missing-extra",
-            )
+        if options.check_media:
+            require_packages("--check-media", "media", {"pillow": "PIL", "av": "av"})
         return options
 
     def reads(self) -> list[str]:
@@ -69,10 +60,10 @@ class CheckMedia(SelectStep):
 
         cells = rows.batch.select(list(self.columns)).to_struct_array()
         faults = enumerate(context.memo.by_row(rows, cells, verdicts).to_pylist())
-        return rejecting(rows, {index: own for index, own in faults if own}, context)
+        return context.reject_each(rows, {index: own for index, own in faults if own})
 
 
-@dataclass(frozen=True)
+@frozen
 class ScanMedia(CheckMedia):
     """A scan has no use for stored rows, and reports all the bad ones instead of the first."""
 
@@ -96,12 +87,3 @@ def faults_in(
         if problem := fault(cell):
             found.setdefault(cell.row, [f"{cell} {problem}", cell.detail])
     return found
-
-
-def rejecting(rows: Rows, faults: dict[int, list[str]], context: Context) -> Mask:
-    """Reject the rows that have a fault, and return whether each row stays."""
-    keep = np.ones(len(rows), np.bool_)
-    for index, (reason, detail) in sorted(faults.items()):
-        context.reject(rows, index, reason, detail)
-        keep[index] = False
-    return keep

@@ -1,16 +1,19 @@
 """Warning of rows that are sorted by class, so that a training batch would hold few classes."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from reshard.columnar.hashing import Hashes, row_hashes
-from reshard.engine.column_reading import rows_of, sample_of
-from reshard.engine.step import ColumnReading, Dataset, Step, StepResult
+from reshard.engine.column_reading import (
+    ColumnReading,
+    sample_of,
+    sample_reading,
+    survey,
+)
+from reshard.engine.step import Dataset, StepResult
 from reshard.errors import DataError, Finding
 from reshard.model.columns import Columns
-from reshard.model.options import Options
 from reshard.model.tasks import Report
 from reshard.scanner.catalog import errors_of
 
@@ -19,38 +22,31 @@ _MOST_ROWS = 1 << 20  # In the whole sample.
 _POOR = 0.7  # A batch should hold this share of the classes that it would hold after a shuffle.
 
 
-@dataclass(frozen=True)
-class CheckClassOrder(Step):
-    """It reads a sample of the label columns in the sources, and never joins the pipeline."""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [] if options.shuffle else [cls()]
-
-    def prepare(self, data: Dataset) -> StepResult:
-        catalog, columns = data.catalog, Columns(data.options)
-        is_whole_job = not catalog.options.needs.is_one_of_several
-        if (
-            catalog.careful
-            or not is_whole_job
-            or "train" not in catalog.splits
-            or errors_of(catalog)
-        ):
-            return StepResult()
-        named = {path for path, pin in columns.features.items() if pin == "label"}
-        named |= {columns.target(data.options.stratify or "")}
-        labels = [
-            name
-            for name, kind in data.columns.fields
-            if kind.feature_name == "ClassLabel" or (name in named and not kind.item)
-            if name in data.output.columns
-        ]
-        if not labels:
-            return StepResult()
-        reading = data.sample("train", list(sample_of(catalog.splits["train"], 8 * BATCH)), labels)
-        (found,) = data.survey("read labels", judge_order, [reading], list[str])
-        warnings = [Finding("sorted-by-class", "warning", each, "Add --shuffle.") for each in found]
-        return StepResult(findings=warnings)
+def check_class_order(data: Dataset) -> StepResult:
+    """It reads a sample of the label columns in the sources."""
+    catalog, columns = data.catalog, Columns(data.options)
+    if (
+        catalog.careful
+        or not data.is_whole_job
+        or "train" not in catalog.splits
+        or errors_of(catalog)
+    ):
+        return StepResult()
+    named = {path for path, pin in columns.features.items() if pin == "label"}
+    named |= {columns.target(data.options.stratify or "")}
+    labels = [
+        name
+        for name, kind in data.columns.fields
+        if kind.feature_name == "ClassLabel" or (name in named and not kind.item)
+        if name in data.output.columns
+    ]
+    if not labels:
+        return StepResult()
+    sample = sample_of(catalog.splits["train"], 8 * BATCH)
+    reading = sample_reading(data, "train", labels, sample)
+    (found,) = survey(data, "read labels", [reading], judge_order)
+    warnings = [Finding("sorted-by-class", "warning", each, "Add --shuffle.") for each in found]
+    return StepResult(findings=warnings)
 
 
 def judge_order(reading: ColumnReading, report: Report) -> list[str]:
@@ -59,7 +55,7 @@ def judge_order(reading: ColumnReading, report: Report) -> list[str]:
     every = -(-sum(file.rows for file in reading.files) * len(parts) // _MOST_ROWS)
     seen = 0
     with suppress(DataError):  # Damage is reported by the pass that counts or writes the rows.
-        for rows in rows_of(reading, report):
+        for rows in reading.rows(report):
             is_taken = np.arange(seen, seen + len(rows)) // BATCH % every == 0
             seen += len(rows)
             for name, own in parts.items():

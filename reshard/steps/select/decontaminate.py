@@ -6,8 +6,8 @@ A benchmark's string that is shorter than a run drops the rows that have an equa
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, repeat
 
 import numpy as np
@@ -15,18 +15,27 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar import arrays
-from reshard.engine.masks import MaskingStep, Search, dropped, dropped_type
+from reshard.columnar.token_columns import numbers_in
+from reshard.engine.column_reading import (
+    ColumnReading,
+    sample_of,
+    sample_reading,
+    survey,
+)
+from reshard.engine.masks import MaskingStep, Search, dropped
 from reshard.engine.numbering import SIZE, Stretch, sizes_in
 from reshard.engine.rows import Rows
-from reshard.engine.step import Dataset, Step, StepResult
-from reshard.errors import Finding, UsageError
+from reshard.engine.step import Dataset, StepResult
+from reshard.errors import DataError, Finding, UsageError
 from reshard.exchange import spill
-from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled, Target
+from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled
+from reshard.model.catalog import Catalog
 from reshard.model.curation_options import Benchmark
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
-from reshard.model.schema import DataType
+from reshard.model.packing import INPUT_IDS
 from reshard.model.selection import selection_for
-from reshard.model.tasks import Report, Task, task
+from reshard.model.tasks import Report, task_of
 from reshard.model.units import MIB, counted, listed
 from reshard.steps.select.contamination import benchmarks
 from reshard.steps.select.contamination.index import (
@@ -34,29 +43,23 @@ from reshard.steps.select.contamination.index import (
     MOST_USES,
     BenchmarkIndex,
     IndexFigures,
-    IndexTask,
     write_index,
 )
 from reshard.steps.select.contamination.letters import Alphabet
-from reshard.steps.select.contamination.missing_text import refuse_without_text
 from reshard.steps.select.contamination.runs import words_of
-from reshard.steps.select.contamination.strings import passages
+from reshard.steps.select.contamination.strings import has_text, passages
 
 SHOWN_RUNS = 5
-_DROPPED = dropped_type("run")
+_SAMPLED_ROWS = 16  # So many are taken at each place of the sample.
 
 
-@dataclass(frozen=True)
+@frozen
 class Decontaminate(MaskingStep):
     name = "decontaminate"
     reason = "contaminated"
 
     benchmarks: tuple[Benchmark, ...]
     length: int  # The words in a run.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.decontaminate, options.ngram)] if options.decontaminate else []
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
@@ -73,11 +76,11 @@ class Decontaminate(MaskingStep):
     def reads(self) -> None:
         return None
 
-    def row_type(self) -> DataType:
-        return _DROPPED
+    def rows_searched(self, catalog: Catalog) -> int:
+        return catalog.rows("train")
 
     def prepare(self, data: Dataset) -> StepResult:
-        refuse_without_text(data)
+        _refuse_without_text(data)
         return super().prepare(data)
 
     def search(self, search: Search) -> list[Bucket]:
@@ -89,21 +92,16 @@ class Decontaminate(MaskingStep):
         ]
         sources = tuple((selection_for(each, "train"), each.splits["train"]) for each in catalogs)
         names = tuple(file.name for _, files in sources for file in files)
-        request = IndexTask(sources, self.length, path)
-        indexing = task(write_index, request, listed(names), 0, memory=768 * MIB)
+        indexing = task_of(write_index, (sources, self.length, path), listed(names), 0, 768 * MIB)
         (index,) = search.runner.run(self.name, [indexing], IndexFigures)
         if not index.words:
             message = f"--decontaminate finds no text in {listed(names)}, so no row could match."
             raise UsageError(message, "Name files that hold the benchmark's questions as text.")
-
-        def matching(stretch: Stretch, target: Target) -> Task:
-            request = MatchTask(stretch, path, names, self.length, target)
-            memory = 256 * MIB + 32 * (index.runs + index.whole_strings)
-            return task(scatter_matches, request, stretch.label, stretch.bytes, memory)
-
-        tasks = [partial(matching, stretch) for stretch in search.numbering.stretches("train")]
-        buckets = search.collect(tasks, _DROPPED)
-        counting = task(count_runs, [b for b in buckets if b.weight], "the matched runs", 0)
+        memory = 256 * MIB + 32 * (index.runs + index.whole_strings)
+        stretches = search.numbering.of_train()
+        senders = (each.task(send_matches, path, names, self.length) for each in stretches)
+        buckets = search.collect([replace(each, memory=memory) for each in senders])
+        counting = task_of(count_runs, ([b for b in buckets if b.weight],), "the matched runs")
         (most,) = search.runner.run(self.name, [counting], list[tuple[str, int]])
         search.figures = {
             "benchmark_words": index.words,
@@ -114,6 +112,39 @@ class Decontaminate(MaskingStep):
         search.findings += (finding for catalog in catalogs for finding in catalog.findings)
         search.findings += _findings(index, most)
         return buckets
+
+
+def _refuse_without_text(data: Dataset) -> None:
+    if not has_text(data.columns) or _holds_only_ids(data):
+        raise UsageError(
+            "--decontaminate compares text, and some of these rows hold "
+            + ("token ids in its place." if INPUT_IDS in data.columns.columns else "none."),
+            "Give it to the job that reads the text, before that is tokenized.",
+        )
+
+
+def _holds_only_ids(data: Dataset) -> bool:
+    """Return whether the strings beside some source's ids are only names and labels."""
+    ids, files = data.columns.columns.get(INPUT_IDS), data.catalog.splits.get("train", ())
+    if not (ids and ids.holds_integers and files):
+        return False
+    if not data.options.map and any(o.latest("tokenize") for o in data.catalog.listing.earlier):
+        return True
+    readings = []
+    for source in dict.fromkeys(file.source for file in files):
+        sample = sample_of([file for file in files if file.source == source], _SAMPLED_ROWS)
+        readings.append(sample_reading(data, "train", data.columns.columns, sample))
+    return any(survey(data, "sample text", readings, has_more_tokens))
+
+
+def has_more_tokens(reading: ColumnReading, report: Report) -> bool:
+    """Return whether rows have more tokens than bytes of text. A run of padding counts once."""
+    tokens = size = 0
+    with suppress(DataError):  # Damage is reported by the pass that searches the rows.
+        for rows in reading.rows(report):
+            tokens += int(np.count_nonzero(np.diff(numbers_in(rows.batch[INPUT_IDS]))))
+            size += sum(len(passage.text.encode()) for passage in passages(rows.batch))
+    return tokens > size
 
 
 def _findings(index: IndexFigures, most_matched: list[tuple[str, int]]) -> Iterator[Finding]:
@@ -133,28 +164,18 @@ def _findings(index: IndexFigures, most_matched: list[tuple[str, int]]) -> Itera
         yield Finding("most-matched-runs", "note", message, fix)
 
 
-@dataclass(frozen=True)
-class MatchTask:
-    stretch: Stretch
-    index_path: str
-    file_names: tuple[str, ...]  # Those of the benchmarks.
-    length: int
-    target: Target
-
-
-def scatter_matches(request: MatchTask, report: Report) -> list[int]:
-    return spill.scatter(_contaminated(request, report), request.target, lambda _: report(0))
-
-
-def _contaminated(request: MatchTask, report: Report) -> Iterator[Spilled]:
-    index, alphabet = BenchmarkIndex(request.index_path), Alphabet()
+def send_matches(
+    stretch: Stretch, index_path: str, file_names: tuple[str, ...], length: int, report: Report
+) -> Iterator[Spilled]:
+    """Yield the contaminated rows. `file_names` are those of the benchmarks."""
+    index, alphabet = BenchmarkIndex(index_path), Alphabet()
 
     def matches_in(rows: Rows) -> pa.RecordBatch:
-        matches = _first_matches(rows, request.length, index, alphabet, report)
+        matches = _first_matches(rows, length, index, alphabet, report)
         lines, runs = [""] * len(rows), [""] * len(rows)
         for row, (run, digest) in matches.items():
             file, position = index.origin(digest)
-            matched = {"file": request.file_names[file], "row": position}
+            matched = {"file": file_names[file], "row": position}
             place = {"file": rows.file.name, "row": rows.position(row)}
             lines[row] = json.dumps({**place, "reason": "contaminated", "matched": matched}) + "\n"
             runs[row] = run
@@ -163,7 +184,7 @@ def _contaminated(request: MatchTask, report: Report) -> Iterator[Spilled]:
             {SIZE: sizes, "line": arrays.from_texts(lines), "run": arrays.from_texts(runs)}
         )
 
-    for batch, numbers in request.stretch.read(None, matches_in, report):
+    for batch, numbers in stretch.read(None, matches_in, report):
         if (is_matched := np.diff(arrays.offsets_of(batch["line"])) > 0).any():
             found = batch.filter(arrays.from_numpy(is_matched))
             yield dropped(
@@ -200,6 +221,6 @@ def count_runs(buckets: list[Bucket], report: Report) -> list[tuple[str, int]]:
     """Return the runs that dropped the most rows. The benchmarks bound how many there can be."""
     counts = Counter[str]()
     for bucket in buckets:
-        for part in spill.in_parts(bucket, _DROPPED, BUFFER_BYTES, report):
+        for part in spill.in_parts(bucket, BUFFER_BYTES, report):
             counts.update(part.rows.field("run").to_pylist())
     return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:SHOWN_RUNS]

@@ -1,26 +1,21 @@
 """`--filter` keeps the rows for which the user's function says True. It changes no value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from reshard.columnar import arrays
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
-from reshard.engine.user_step import UserStep
+from reshard.engine.step import Counting, Dataset, SelectStep, StepResult, UserStep
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.steps.user_code.running import called, identities, shared_code
 
 
-@dataclass(frozen=True)
+@frozen
 class Filter(UserStep, SelectStep):
     name = "filter"
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        size, form = options.map_batch_size, options.map_format
-        return [cls(index, function, size, form) for index, function in enumerate(options.filter)]
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:

@@ -5,9 +5,7 @@ through the exchange, and each bucket becomes one file of bits.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -17,31 +15,28 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.tokens import integers
-from reshard.engine.rows import Mask
+from reshard.engine.masks import Masks
 from reshard.engine.segments import read_shared
 from reshard.engine.sharing import TASK_BYTES
 from reshard.engine.step import Dataset
 from reshard.errors import UsageError
 from reshard.exchange import levels, spill
-from reshard.exchange.spill import Bucket, Spilled, Target
+from reshard.exchange.spill import Bucket, Spilled
 from reshard.formats.parquet.own_shards import read_shard
 from reshard.model import serial
+from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest, Shard
 from reshard.model.row_origins import OriginFile, origin_columns, origin_files
-from reshard.model.schema import DataType, struct
 from reshard.model.slices import MOST_FILES, in_groups
-from reshard.model.tasks import Report, Task, task
+from reshard.model.tasks import Report, task_of
 from reshard.model.units import MIB
 
 NOT_HELD = -1  # It stands for the number of a row whose file no earlier output has read.
 _BITS_IN_FILE = 2**23
-_MOST_FILES_OF_BITS = 256  # A task keeps so many, for shuffled rows that point all over them.
-_NO_VALUE = struct({"unused": DataType("bool")})
-
 Starts = dict[tuple[str, int], int]  # By a file's content, the number of its first row.
 
 
-@dataclass(frozen=True)
+@frozen
 class OriginNumbers:
     """It numbers the rows to which one output's origins point."""
 
@@ -107,76 +102,36 @@ def shared(data: Dataset, value: object) -> str:
 
 def write_bits(outputs: dict[str, Manifest], starts: Starts, data: Dataset) -> str:
     """Write the files of bits, and return how their paths start."""
-
-    def reading(numbers: str, shards: tuple[Shard, ...], target: Target) -> Task:
-        return task(scatter_origins, OriginsTask(numbers, shards, target), shards[0].path, 0)
-
-    tasks: list[Callable[[Target], Task]] = []
+    senders = []
     for root, manifest in outputs.items():
         columns, files = origin_columns(manifest.schema), origin_files(manifest.steps)
         numbers = shared(data, OriginNumbers.of(root, columns, files, starts))
         groups = in_groups(manifest.shards, lambda shard: shard.bytes, TASK_BYTES, MOST_FILES)
-        tasks += [partial(reading, numbers, shards) for shards in groups]
+        senders += [task_of(send_origins, (numbers, own), own[0].path) for own in groups]
     path = data.cache.own_entry([[each.shards for each in outputs.values()], [*starts.items()]])
     rows, folder = sum(count for _, count in starts), f"{path}.spill"
     edges, size = [*range(0, rows, _BITS_IN_FILE), rows], rows * spill.ROW_OVERHEAD
     storage.store_for(folder).remove_tree(folder)  # A crash may have torn an earlier spill.
-    exchange = levels.Exchange(folder, edges, _NO_VALUE, size, 256 * MIB, "after", 8 * MIB)
-    buckets = exchange.run(tasks, data.cache.runner)
-    requests = (BitsTask(bucket, f"{path}.{index}") for index, bucket in enumerate(buckets))
-    data.cache.runner.run("after", [task(gather_bits, r, "the origins", 0) for r in requests], int)
+    buckets = levels.Exchange(folder, edges, size, "after").run(senders, data.cache.runner)
+    tasks = [task_of(gather_bits, (path, *each), "the origins") for each in enumerate(buckets)]
+    data.cache.runner.run("after", tasks, str)
     storage.store_for(folder).remove_tree(folder)
     return path
 
 
-@dataclass(frozen=True)
-class OriginsTask:
-    numbers: str  # The path of the output's `OriginNumbers`.
-    shards: tuple[Shard, ...]
-    target: Target
+def send_origins(numbers_path: str, shards: tuple[Shard, ...], report: Report) -> Iterator[Spilled]:
+    origins = serial.decode(OriginNumbers, read_shared(numbers_path))
+    for shard in shards:
+        for batch in read_shard(origins.output, shard, origins.columns):
+            places = np.concatenate(origins.numbers(batch))
+            places = places[places != NOT_HELD]
+            yield Spilled(pa.nulls(len(places)), places, np.ones_like(places))
 
 
-def scatter_origins(request: OriginsTask, report: Report) -> list[int]:
-    origins = serial.decode(OriginNumbers, read_shared(request.numbers))
-
-    def numbers() -> Iterator[Spilled]:
-        for shard in request.shards:
-            for batch in read_shard(origins.output, shard, origins.columns):
-                places = np.concatenate(origins.numbers(batch))
-                places = places[places != NOT_HELD]
-                rows = pa.StructArray.from_arrays([pa.nulls(len(places), pa.bool_())], ["unused"])
-                yield Spilled(rows, places, np.ones_like(places))
-                report(0)
-
-    return spill.scatter(numbers(), request.target, lambda _: report(0))
+def gather_bits(path: str, index: int, bucket: Bucket, report: Report) -> str:
+    parts = spill.in_parts(bucket, 32 * MIB, report)
+    return held_documents(path).write(index, (part.places for part in parts))
 
 
-@dataclass(frozen=True)
-class BitsTask:
-    bucket: Bucket
-    path: str
-
-
-def gather_bits(request: BitsTask, report: Report) -> int:
-    """Write one file of bits, and return how many of them are set."""
-    bits = np.zeros(_BITS_IN_FILE, np.bool_)
-    for part in spill.in_parts(request.bucket, _NO_VALUE, 32 * MIB, report):
-        bits[part.places % _BITS_IN_FILE] = True
-    content = serial.seal_bytes(np.packbits(bits, bitorder="little").tobytes())
-    storage.store_for(request.path).write(request.path, content, sync=False)
-    return int(bits.sum())
-
-
-class HeldDocuments:
-    """A task's view of the files of bits."""
-
-    def __init__(self, path: str) -> None:
-        self._bits = lru_cache(_MOST_FILES_OF_BITS)(lambda index: read_shared(f"{path}.{index}"))
-
-    def has(self, numbers: Ints) -> Mask:
-        is_held = np.zeros(len(numbers), np.bool_)
-        files, places = np.divmod(numbers, _BITS_IN_FILE)
-        for index in np.unique(files[numbers != NOT_HELD]).tolist():
-            bits, own = np.frombuffer(self._bits(index), np.uint8), places[files == index]
-            is_held[files == index] = (bits[own // 8] >> (own % 8)) & 1
-        return is_held
+def held_documents(path: str) -> Masks:
+    return Masks(path, _BITS_IN_FILE)

@@ -1,7 +1,6 @@
 """The values by which `--dedup` and `--validation-key` tell whether two rows are the same."""
 
 import json
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +8,20 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
-from reshard.engine.column_reading import rows_of
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+    survey,
+)
 from reshard.engine.paths import find_path, values_at
 from reshard.engine.rows import Mask
-from reshard.engine.step import ColumnReading, Dataset
-from reshard.model import serial
+from reshard.engine.step import Dataset
+from reshard.model.frozen import frozen
 from reshard.model.schema import DataType
 from reshard.model.tasks import Report
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     """A column or a field. Media count by their bytes, and JSON text by its values."""
 
@@ -42,13 +45,12 @@ def has_any(parts: list[pa.Array]) -> Mask:
 
 def rows_without(keys: tuple[Key, ...], data: Dataset) -> int:
     """Count the rows of train that have none of these keys."""
-    readings = data.readings("train", [key.path[0] for key in keys], keys)
-    return sum(data.survey("count keys", count_without, readings, int))
+    readings = readings_of(data, "train", [key.path[0] for key in keys])
+    return sum(survey(data, "count keys", readings, count_without, keys))
 
 
-def count_without(reading: ColumnReading, report: Report) -> int:
-    keys = serial.from_plain(list[Key], reading.setting)
-    batches = (rows.batch for rows in rows_of(reading, report))
+def count_without(reading: ColumnReading, keys: tuple[Key, ...], report: Report) -> int:
+    batches = (rows.batch for rows in reading.rows(report))
     return sum(int(np.sum(~has_any([key.values(each) for key in keys]))) for each in batches)
 
 

@@ -6,7 +6,6 @@ of passages from all over it.
 
 import importlib
 import re
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -16,8 +15,9 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.engine.rows import Rows
-from reshard.engine.step import Step
+from reshard.engine.step import require_packages
 from reshard.errors import UsageError
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.steps.select.text.screening import ScreeningStep, TaskTotals
 
@@ -32,7 +32,7 @@ _OTHER_NAMES = {"chi": "zh", "cze": "cs", "dut": "nl", "fre": "fr", "ger": "de",
 _OTHER_NAMES |= {"jap": "ja", "per": "fa", "cn": "zh", "jp": "ja"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Language(ScreeningStep):
     name = "language"
     libraries = ("eldc",)
@@ -40,12 +40,9 @@ class Language(ScreeningStep):
     codes: tuple[str, ...]
 
     @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.text_column, options.language)] if options.language else []
-
-    @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:
         for code in options.language:
+            require_packages("--language", "language", {"eldc": "eldc"})
             if code not in _detector().LANGUAGES:
                 raise _unknown_code(code)
         return options
@@ -94,14 +91,7 @@ def _vote(passage: bytes) -> str:
 
 @cache
 def _detector() -> Any:
-    try:
-        eldc = importlib.import_module("eldc")
-    except ImportError:
-        raise UsageError(
-            "--language needs the package eldc, which is not installed.",
-            "Install the extra reshard[language], or run: pip install eldc",
-            code="missing-extra",
-        ) from None
+    eldc = importlib.import_module("eldc")
     eldc.init()
     return eldc
 

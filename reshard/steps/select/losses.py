@@ -2,47 +2,37 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
-from reshard.engine.step import Dataset, Step, StepResult
+from reshard.engine.step import Dataset, StepResult
 from reshard.errors import Finding
 from reshard.model.catalog import Catalog
 from reshard.model.drops import CURATING, DropCount, drop_counts
 from reshard.model.loading import training_split
-from reshard.model.options import Options
 from reshard.model.units import counted, listed
 from reshard.scanner.catalog import errors_of
 
 
-@dataclass(frozen=True)
-class CheckLosses(Step):
+def check_losses(data: Dataset) -> StepResult:
     """It warns of each source that the steps before it took over half of."""
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        every = [options, *map(options.of_source, options.sources)]
-        is_curated = any(each.language or each.quality or each.near_dedup for each in every)
-        return [cls()] if is_curated else []
-
-    def prepare(self, data: Dataset) -> StepResult:
-        if not data.options.sources and any(file.source for file in data.files):
-            return StepResult()  # These are one source's own steps, and the job's will follow.
-        findings = []
-        for source, group in groupby(drop_counts(data.catalog.counts), lambda each: each.source):
-            counts = list(group)
-            rows, most = sum(each.rows for each in counts), max(counts, key=lambda each: each.rows)
-            if 2 * rows > most.of_rows and any(each.step in CURATING for each in counts):
-                message = (
-                    f"The source{source and ' ' + source} loses {rows:,} of its "
-                    f"{counted(most.of_rows, 'row')}. The rule {most.reason} drops {most.rows:,}."
-                )
-                fix = (
-                    f"Read some with `reshard show OUT --dropped {most.reason} --against SOURCE`. "
-                    "A spec can give each source its own steps and thresholds."
-                )
-                findings.append(Finding("most-rows-dropped", "warning", message, fix))
-        return StepResult(findings=findings)
+    if not data.options.sources and any(file.source for file in data.files):
+        return StepResult()  # These are one source's own steps, and the job's will follow.
+    findings = []
+    for source, group in groupby(drop_counts(data.catalog.counts), lambda each: each.source):
+        counts = list(group)
+        rows, most = sum(each.rows for each in counts), max(counts, key=lambda each: each.rows)
+        if 2 * rows > most.of_rows and any(each.step in CURATING for each in counts):
+            message = (
+                f"The source{source and ' ' + source} loses {rows:,} of its "
+                f"{counted(most.of_rows, 'row')}. The rule {most.reason} drops {most.rows:,}."
+            )
+            fix = (
+                f"Read some with `reshard show OUT --dropped {most.reason} --against SOURCE`. "
+                "A spec can give each source its own steps and thresholds."
+            )
+            findings.append(Finding("most-rows-dropped", "warning", message, fix))
+    return StepResult(findings=findings)
 
 
 def with_rules_named(data: Dataset, result: StepResult) -> StepResult:

@@ -1,10 +1,6 @@
-"""What the two kinds of deduplication share: numbers for the rows of all splits, and the log.
-
-Train's rows are numbered from 0, and those of the other splits come before that, below 0.
-"""
+"""The log that both kinds of deduplication write, in which each row is set beside its match."""
 
 import json
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,36 +11,12 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.engine.masks import Search
-from reshard.engine.numbering import Stretch, with_kept_columns
 from reshard.engine.rows import Rows
-from reshard.engine.step import Step
+from reshard.engine.segments import read_shared, write_shared
 from reshard.model import serial
-from reshard.model.catalog import Catalog
+from reshard.model.frozen import frozen
 
 _UNKNOWN = -1  # It stands for the position of a row that --map made.
-
-
-def all_rows(catalog: Catalog) -> int:
-    return sum(map(catalog.rows, catalog.splits))
-
-
-def first_number(catalog: Catalog) -> int:
-    return catalog.rows("train") - all_rows(catalog)
-
-
-def _splits(catalog: Catalog) -> list[str]:
-    return sorted(catalog.splits, key=lambda name: name == "train")
-
-
-def numbered_stretches(search: Search, step: Step) -> list[tuple[Stretch, int]]:
-    """Return the stretches of all splits in order, each with its split's first number."""
-    catalog = search.data.catalog
-    starts = accumulate(map(catalog.rows, _splits(catalog)), initial=first_number(catalog))
-    return [
-        (stretch, start)
-        for split, start in zip(_splits(catalog), starts, strict=False)
-        for stretch in with_kept_columns(search.numbering.stretches(split), step, search.data.cache)
-    ]
 
 
 def positions_of(rows: Rows) -> Ints:
@@ -52,7 +24,7 @@ def positions_of(rows: Rows) -> Ints:
     return known.astype(np.int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class RowOrigins:
     """Which file each row's number belongs to."""
 
@@ -60,17 +32,21 @@ class RowOrigins:
     names: list[str]  # As JSON text, like `splits`.
     splits: list[str]
 
+    @classmethod
+    def at(cls, path: str) -> "RowOrigins":
+        return serial.decode(cls, read_shared(path))
+
 
 def share_origins(search: Search) -> str:
     """Write the `RowOrigins` for tasks to read, and return their path."""
     catalog, path = search.data.catalog, storage.join(search.folder, "origins")
-    files = [(file, split) for split in _splits(catalog) for file in catalog.splits[split]]
+    files = [(file, split) for split in search.numbering.splits for file in catalog.splits[split]]
     origins = RowOrigins(
-        list(accumulate((file.rows for file, _ in files), initial=first_number(catalog))),
+        list(accumulate((file.rows for file, _ in files), initial=search.numbering.first)),
         [json.dumps(file.name) for file, _ in files],
         [json.dumps(split) for _, split in files],
     )
-    storage.store_for(path).write(path, serial.seal(origins), sync=False)
+    write_shared(path, serial.encode(origins))
     return path
 
 

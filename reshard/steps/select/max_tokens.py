@@ -1,16 +1,16 @@
 """`--max-tokens` leaves out the documents that have too many tokens, not counting padding."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from reshard.columnar.token_columns import true_counts, unpadded
 from reshard.columnar.tokens import integers, list_lengths
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, Step, StepResult
+from reshard.engine.step import Counting, Dataset, StepResult
 from reshard.errors import Finding, UsageError
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
 from reshard.model.units import counted, listed
 from reshard.steps.columns.loss import ShorteningStep, marks_padding
@@ -18,7 +18,7 @@ from reshard.steps.layout.documents import CheckDocuments, refuse_other_types
 from reshard.steps.layout.packed_sources import WholeDocuments
 
 
-@dataclass(frozen=True)
+@frozen
 class MaxTokens(ShorteningStep):
     """In packed rows each piece is a document, and a row goes only once it has no piece left."""
 
@@ -28,17 +28,13 @@ class MaxTokens(ShorteningStep):
     has_padding: bool = False
     has_pieces: bool = False
 
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.max_tokens)] if options.max_tokens else []
-
     def reads(self) -> list[str]:
         return [INPUT_IDS, ATTENTION_MASK]
 
     def prepare(self, data: Dataset) -> StepResult:
         if INPUT_IDS not in data.columns.columns:
             fix = f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}."
-            if data.catalog.options.needs.is_one_of_several:
+            if not data.is_whole_job:
                 fix = "A source's own options come before --tokenize, so give this one to the job."
             raise UsageError(
                 f"--max-tokens counts the list `{INPUT_IDS}`, and the columns are: "

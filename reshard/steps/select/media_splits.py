@@ -6,31 +6,27 @@ Each of those splits then lists the metadata file, and this step leaves it only 
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from reshard.columnar.media import holds_media
 from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import Dataset, SelectStep, Step, StepResult
+from reshard.engine.step import Dataset, SelectStep, StepResult
 from reshard.errors import DataError
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 
 _REST = "/"  # This key gives the split of the rows that name no listed file.
 
 
-@dataclass(frozen=True)
+@frozen
 class SplitByMedia(SelectStep):
     column: str = ""
     # For each metadata file, the splits of the folders and files that its rows may name.
     splits: dict[str, dict[str, str]] = field(default_factory=dict)
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()]
 
     def reads(self) -> list[str]:
         return [self.column] if self.column else []

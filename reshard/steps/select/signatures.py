@@ -5,7 +5,7 @@ It then meets them as it writes, and the read-back looks at the row groups that 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,16 @@ from reshard.columnar.media import holds_media
 from reshard.columnar.media_cells import Doubts, MediaCell, with_base_names
 from reshard.columnar.media_faults import certain_fault
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, SelectStep, Step, StepResult
+from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
 from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.schema import DataType
-from reshard.steps.select.check_media import faults_in, rejecting
+from reshard.steps.select.check_media import faults_in
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckSignatures(SelectStep):
     """It also cuts paths. The read-back refuses a copied row group in which it would cut one."""
 
@@ -30,10 +30,6 @@ class CheckSignatures(SelectStep):
 
     columns: dict[str, DataType] = field(default_factory=dict)
     is_counted_first: bool = False
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls()]
 
     def reads(self) -> list[str]:
         return list(self.columns) if self.is_counted_first else []
@@ -67,7 +63,7 @@ class CheckSignatures(SelectStep):
             # A pass that only counts may have left these columns unread.
             columns = {k: v for k, v in self.columns.items() if k in rows.batch.schema.names}
             rows = rows.only(
-                rejecting(rows, faults_in(rows, columns, partial(fault, rows)), context)
+                context.reject_each(rows, faults_in(rows, columns, partial(fault, rows)))
             )
             for name, kind in columns.items():
                 rows = rows.with_column(name, with_base_names(rows.batch.column(name), kind))

@@ -6,26 +6,29 @@ class's threshold, so any block can be read by itself, and memory grows with the
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from reshard import storage
+from reshard.caching.receipts import new_file
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes, mix, row_hashes
 from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.permutation import seed_key
-from reshard.engine import sharing
-from reshard.engine.column_reading import rows_of
-from reshard.engine.rows import Mask, Rows
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+)
+from reshard.engine.rows import Mask, Rows, numbered
 from reshard.engine.segments import read_shared
-from reshard.engine.step import ColumnReading, Dataset, Step
+from reshard.engine.step import Dataset
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import SourceFile
-from reshard.model.options import Options
-from reshard.model.tasks import Report, task
+from reshard.model.frozen import frozen
+from reshard.model.tasks import Report, task_of
 from reshard.steps.select.keys import Key
 from reshard.steps.select.validation import Validation, block_starts
 
@@ -36,16 +39,11 @@ _COUNTERS = 1 << 21  # The size of the histogram of ranks, for all classes toget
 Records = Callable[[], Iterator[tuple[Hashes, Ints]]]  # Each call reads every class and rank again.
 
 
-@dataclass(frozen=True)
+@frozen
 class Stratified(Validation):
     """Its `key` is the column of classes, in which null is a class too."""
 
     thresholds: str = ""  # The path of a shared record for each class, sorted by class.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        share, column = options.validation, options.stratify
-        return [cls(share, column, options.seed)] if share and column else []
 
     def with_key(self, data: Dataset) -> "Stratified":
         key = Key.named("--stratify", str(self.key), data)
@@ -62,17 +60,12 @@ class Stratified(Validation):
         return iter(())  # Its key is meant to be a column of classes.
 
     def drawn(self, files: list[SourceFile], data: Dataset) -> tuple[Validation, list[int] | None]:
-        whole = data.sample("train", (), self.found_key.path[:1])
-        folder, tasks, paths = data.cache.own_entry("ranks"), [], list[str]()
-        for share in sharing.by_blocks(dict(enumerate(files))):
-            paths.append(storage.join(folder, str(len(paths))))
-            request = RankTask(self, replace(whole, files=tuple(share.files.values())), paths[-1])
-            tasks.append(task(write_ranks, request, share.label, share.bytes))
-        data.cache.runner.run("read labels", tasks, int)
-        choice = ThresholdTask(self, tuple(paths), tuple(block_starts(files)))
-        (found,) = data.cache.runner.run(
-            "read labels", [task(find_thresholds, choice, "train", 0)], Thresholds
-        )
+        folder, runner = data.cache.own_entry("ranks"), data.cache.runner
+        readings = enumerate(readings_of(data, "train", self.found_key.path[:1], files))
+        tasks = [each.task(write_ranks, self, storage.join(folder, str(n))) for n, each in readings]
+        paths = runner.run("read labels", tasks, str)
+        choosing = task_of(find_thresholds, (self, paths, block_starts(files)), "train")
+        (found,) = runner.run("read labels", [choosing], Thresholds)
         storage.store_for(folder).remove_tree(folder)
         if not found.classes:
             message = f"--stratify takes up to {MOST_CLASSES:,} classes, and `{self.key}` has more."
@@ -102,46 +95,35 @@ def _records(classes: Hashes, ranks: Ints) -> bytes:
     return records.tobytes()
 
 
-@dataclass(frozen=True)
-class RankTask:
-    step: Stratified
-    reading: ColumnReading
-    path: str
-
-
-def write_ranks(request: RankTask, report: Report) -> int:
-    """Write each row's class and rank to a file, and return its size."""
-    step, store = request.step, storage.store_for(request.path)
-    with store.create(request.path, sync=False) as scratch, open(scratch, "wb") as file:
-        for rows, numbers in step.numbered(rows_of(request.reading, report)):
+def write_ranks(reading: ColumnReading, step: Stratified, path: str, report: Report) -> str:
+    """Write each row's class and rank to a file, and return its path."""
+    with new_file(path) as file:
+        for rows, numbers in numbered(reading.rows(report), step.name):
             file.write(_records(step.classes_of(rows.batch), step.order(numbers)))
-        return file.tell()
+    return path
 
 
-@dataclass(frozen=True)
-class ThresholdTask:
-    step: Stratified
-    paths: tuple[str, ...]
-    block_starts: tuple[int, ...]
-
-
-@dataclass(frozen=True)
+@frozen
 class Thresholds:
     classes: list[int]  # It is empty if there are too many.
     ranks: list[int]
     rows_by_block: list[int]  # The rows that are held out.
 
 
-def find_thresholds(request: ThresholdTask, report: Report) -> Thresholds:
+def find_thresholds(
+    step: Stratified, paths: list[str], blocks: list[int], report: Report
+) -> Thresholds:
+    """`blocks` has the number of each block's first row."""
+
     def records() -> Iterator[tuple[Hashes, Ints]]:
-        for path in request.paths:
+        for path in paths:
             with storage.store_for(path).open(path) as file:
                 while data := file.read(_RECORDS_AT_ONCE * _RECORD.itemsize):
                     part = np.frombuffer(data, _RECORD)
                     yield part["class"], part["rank"]
                     report(0)
 
-    step, sizes = request.step, Counter[int]()
+    sizes = Counter[int]()
     for own, _ in records():
         found, counts = np.unique(own, return_counts=True)
         sizes.update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
@@ -151,7 +133,7 @@ def find_thresholds(request: ThresholdTask, report: Report) -> Thresholds:
     lots = mix(classes ^ seed_key(step.seed, "stratify")).tolist()
     quotas = _quotas([sizes[each] for each in classes.tolist()], step.size, lots)
     thresholds = _thresholds(records, classes, np.array(quotas), step.population)
-    starts, totals = np.array(request.block_starts), np.zeros(len(request.block_starts), np.int64)
+    starts, totals = np.array(blocks), np.zeros(len(blocks), np.int64)
     for own, ranks in records():
         held = step.order.inverse(ranks[ranks < thresholds[classes.searchsorted(own)]])
         totals += np.bincount(starts.searchsorted(held, "right") - 1, minlength=len(starts))

@@ -7,8 +7,8 @@ A row's ticket stands for it in that choice: the hash of its key, or else its nu
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby
+from dataclasses import field, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -16,13 +16,17 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
-from reshard.engine import sharing
-from reshard.engine.column_reading import rows_of
-from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import ColumnReading, Counting, Dataset, SelectStep, Step, StepResult
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+    survey,
+)
+from reshard.engine.rows import Context, Mask, Rows, numbered
+from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
 from reshard.errors import Finding, PlanError
-from reshard.model import serial, shell
+from reshard.model import shell
 from reshard.model.catalog import Block, Catalog, SourceFile
+from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import NULL
 from reshard.model.tasks import Report
@@ -37,7 +41,7 @@ _AT_ONCE = 1 << 20
 USUAL_NAMES = ("validation", "valid", "val", "dev")
 
 
-@dataclass(frozen=True)
+@frozen
 class Validation(SelectStep):
     name = "validation"
 
@@ -48,15 +52,6 @@ class Validation(SelectStep):
     found_key: Key = field(default_factory=lambda: Key((), NULL))
     has_repeats: bool = False  # Whether train holds some rows more than once, by our doing.
     extra: tuple[int, ...] = ()  # The tickets that are held out for the sake of their sources.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        share = options.validation
-        return (
-            [cls(share, options.validation_key, options.seed)]
-            if share and not options.stratify
-            else []
-        )
 
     def reads(self) -> list[str]:
         return [self.key] if self.key else []
@@ -117,10 +112,8 @@ class Validation(SelectStep):
     def _one_ticket(self, files: list[SourceFile], data: Dataset) -> list[int]:
         """Choose a row or a key of one source, unless that would leave none of it in train."""
         if self._is_by_key:
-            whole = data.sample("train", (), self.found_key.path[:1], self)
-            shares = sharing.by_blocks(dict(enumerate(files)))
-            readings = [replace(whole, files=tuple(share.files.values())) for share in shares]
-            found = data.survey("read keys", ticket_range, readings, list[int])
+            readings = readings_of(data, "train", self.found_key.path[:1], files)
+            found = survey(data, "read keys", readings, ticket_range, self)
             tickets = sorted({ticket for own in found for ticket in own})
             return tickets[:1] if len(tickets) > 1 else []
         blocks = [block for file in files for block in file.blocks]
@@ -162,24 +155,14 @@ class Validation(SelectStep):
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         is_held, is_train = self.sampler(), context.selection.split == "train"
-        for split, own in groupby(batches, lambda rows: rows.file.split):
-            if split != "train":
-                yield from own
+        for rows, numbers in numbered(batches, self.name):
+            if rows.file.split != "train":
+                yield rows
                 continue
-            for rows, numbers in self.numbered(own):
-                held = is_held(rows, numbers)
-                if self.extra:
-                    held = held | np.isin(self._tickets(rows, numbers), self.extra)
-                yield rows.only(~held if is_train else held)
-
-    def numbered(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Ints]]:
-        """Yield the rows with the numbers that they have in train before the sample is taken."""
-        block, offset = None, 0
-        for rows in batches:
-            if rows.block is not block:
-                block, offset = rows.block, rows.block.offset_for(self.name)
-            yield rows, np.arange(offset, offset + len(rows))
-            offset += len(rows)
+            held = is_held(rows, numbers)
+            if self.extra:
+                held = held | np.isin(self._tickets(rows, numbers), self.extra)
+            yield rows.only(~held if is_train else held)
 
     @property
     def size(self) -> int:
@@ -215,10 +198,10 @@ class Validation(SelectStep):
         return drawn.astype(np.int64)
 
 
-def ticket_range(reading: ColumnReading, report: Report) -> list[int]:
+def ticket_range(reading: ColumnReading, step: Validation, report: Report) -> list[int]:
     """Return the lowest and the highest ticket of some rows, or nothing if there is no row."""
-    step, ends = serial.from_plain(Validation, reading.setting), list[int]()
-    for rows, numbers in step.numbered(rows_of(reading, report)):
+    ends = list[int]()
+    for rows, numbers in numbered(reading.rows(report), step.name):
         if len(rows):
             tickets = np.append(step._tickets(rows, numbers), np.array(ends, np.int64))
             ends = [int(tickets.min()), int(tickets.max())]

@@ -1,23 +1,21 @@
 """`--where` keeps the rows for which a condition is true. It changes no value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from reshard import storage
 from reshard.columnar import arrays
-from reshard.engine.failures import by_halves
-from reshard.engine.rows import Context, Mask, Rows
-from reshard.engine.step import Dataset, SelectStep, Step, StepResult
+from reshard.engine.rows import Context, Mask, Rows, by_halves
+from reshard.engine.step import Dataset, SelectStep, StepResult
 from reshard.errors import UsageError
 from reshard.model.columns import sql_names
-from reshard.model.options import Options
+from reshard.model.frozen import frozen
 from reshard.model.schema import NULL, DataType
 
 
-@dataclass(frozen=True)
+@frozen
 class Where(SelectStep):
     name = "where"
     uses_origin = False
@@ -26,10 +24,6 @@ class Where(SelectStep):
     condition: str
     columns: DataType = NULL
     seen_as: DataType = NULL  # See `Expression`.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        return [cls(options.where)] if options.where else []
 
     def reads(self) -> list[str]:
         return sql_names(self.condition)

@@ -3,23 +3,29 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
+from reshard.engine.column_reading import (
+    ColumnReading,
+    readings_of,
+    survey,
+)
 from reshard.engine.paths import type_at
 from reshard.engine.step import Dataset
 from reshard.errors import UsageError
 from reshard.formats.base import first_line
+from reshard.formats.json import structs
 from reshard.formats.json.convert import Misfit
-from reshard.formats.json.structs import as_structs
 from reshard.model.columns import Columns, sql_names
 from reshard.model.options import Options
 from reshard.model.schema import NULL, DataType, struct
+from reshard.model.tasks import Report
 from reshard.model.units import listed
-from reshard.steps.sql import json_fields
 from reshard.steps.sql.arithmetic import OVERFLOW, with_checked_integers
 from reshard.steps.sql.class_names import with_class_numbers
 
@@ -66,7 +72,7 @@ class Expression:
             holding = {k: v for k, v in named.items() if _holds_json(v)}
             if not holding:
                 raise
-        self.seen_as = json_fields.with_structs(struct(holding), data)
+        self.seen_as = _with_structs(struct(holding), data)
         return self.check(all_names)
 
     def check(self, all_names: list[str]) -> pa.DataType:
@@ -119,7 +125,7 @@ class Expression:
         kind = self._types[name]
         values = conform(batch.column(name), to_arrow(kind, plain_json=True))
         try:
-            return as_structs(values, kind, self.seen_as.columns.get(name, kind))
+            return structs.as_structs(values, kind, self.seen_as.columns.get(name, kind))
         except Misfit:
             raise CannotEvaluate(f"`{name}` holds text that is not valid JSON") from None
 
@@ -148,3 +154,16 @@ class Expression:
 
 def _holds_json(kind: DataType) -> bool:
     return kind.name == "json" or any(child.name == "json" for _, child in kind.walk())
+
+
+def _with_structs(columns: DataType, data: Dataset) -> DataType:
+    """Return these columns' types with structs in place of the JSON text that holds objects."""
+    readings = [
+        each for split in data.catalog.splits for each in readings_of(data, split, columns.columns)
+    ]
+    return structs.with_structs(columns, survey(data, "scan", readings, learn_fields))
+
+
+def learn_fields(reading: ColumnReading, report: Report) -> dict[str, Any]:
+    batches = (rows.batch for rows in reading.rows(report))
+    return dict(structs.learn_fields(batches, reading.selection.schemas.output))

@@ -21,7 +21,7 @@ from reshard.engine.pil_images import with_jpegs
 from reshard.engine.python_values import Column, from_python, to_python
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.user_step import UserStep
+from reshard.engine.step import UserStep
 from reshard.errors import Finding, UsageError
 from reshard.model import serial
 from reshard.model.schema import NULL, DataType

@@ -1,5 +1,6 @@
 """Naming and hashing the user's function, so that a job notices when its code has changed."""
 
+import ast
 import copyreg
 import dis
 import functools
@@ -9,14 +10,15 @@ import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from importlib.util import resolve_name
 from typing import Any
 
 import cloudpickle
 import xxhash
 
+from reshard.errors import UsageError
 from reshard.model.declarations import Resource
-from reshard.steps.user_code.imports import imported_by, own_sources
-from reshard.steps.user_code.loading import find, is_installed
+from reshard.steps.user_code.loading import file_of, find, is_installed
 
 
 def identity_of(flag: str, given: str | Callable[..., Any]) -> Resource:
@@ -150,3 +152,39 @@ def _imports(code: types.CodeType) -> Iterator[str]:
             yield (module := op.argval)
         elif op.opname == "IMPORT_FROM":
             yield f"{module}.{op.argval}"
+
+
+def own_sources(modules: Iterable[str], search_path: list[str]) -> list[bytes]:
+    """Return the text of these modules and of all that they import, except for installed ones."""
+    sources: dict[str, bytes] = {}
+    waiting, seen = set(modules), {"", "__main__"}
+    while waiting := waiting - seen:
+        seen.add(name := waiting.pop())
+        package = name.rpartition(".")[0]
+        if name.partition(".")[0] == "reshard":
+            continue
+        waiting.add(package)
+        file = file_of(name, search_path)
+        if file and file.endswith(".py") and not is_installed(file):
+            with open(file, "rb") as handle:
+                sources[name] = handle.read()
+            is_package = file.endswith("__init__.py")
+            waiting.update(imported_by(sources[name], file, name if is_package else package))
+    return [sources[name] for name in sorted(sources)]
+
+
+def imported_by(source: bytes, file: str, package: str) -> Iterator[str]:
+    """Yield every name in the source's import statements that could be a module."""
+    try:
+        tree = ast.parse(source, file)
+    except (SyntaxError, ValueError) as error:
+        line, why = getattr(error, "lineno", None) or 1, error.args[0]
+        message = f"The function's code is not valid Python. {file}, line {line}: {why}."
+        raise UsageError(message, "Correct it.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # The worker reports a relative import that cannot work.
+                module = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)

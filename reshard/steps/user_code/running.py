@@ -10,10 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
-from reshard.engine.failures import by_halves
-from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Dataset
-from reshard.engine.user_step import UserStep
+from reshard.engine.rows import Context, Rows, by_halves
+from reshard.engine.step import Dataset, UserStep
 from reshard.errors import DataError, Finding, ReshardError, UsageError
 from reshard.model.declarations import Resource
 from reshard.model.units import listed

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from reshard.columnar import arrays
-from reshard.engine.failures import by_halves
+from reshard.engine.paths import text_column
 from reshard.engine.python_values import to_python, without_padding
-from reshard.engine.rows import Context, Rows
+from reshard.engine.rows import Context, Rows, by_halves
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Dataset, Step, StepResult
+from reshard.engine.step import Dataset, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.formats.json.values import collector_paused
 from reshard.model import serial
 from reshard.model.columns import Columns
-from reshard.model.options import Inputs, Options
+from reshard.model.frozen import frozen
+from reshard.model.options import Options
 from reshard.model.packing import IGNORED, INPUT_IDS, LABELS
 from reshard.model.schema import NULL, DataType, struct
 from reshard.model.token_options import ChatTemplate
@@ -28,7 +29,6 @@ from reshard.model.units import counted, listed
 from reshard.steps.columns import tokenize
 from reshard.steps.columns.chat import forms
 from reshard.steps.columns.chat.forms import FORMS, PLAIN, BadChat
-from reshard.steps.columns.chat.missing_flag import AskForChat
 from reshard.steps.columns.tokenizer.libraries import Encode, Failure, Ids, Outline
 
 if TYPE_CHECKING:
@@ -57,35 +57,17 @@ class _Outcome:
         return cls(list(error.args), np.zeros(0, np.int32), [])
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class TokenizeChats(tokenize.Tokenize):
     """A row of plain text among the conversations is tokenized as it is without `--chat`."""
 
     libraries = ("tokenizers", "jinja2")
 
+    _: KW_ONLY
     template: ChatTemplate
     train_on: str
     may_cut_text: bool = False  # Plain text then gets no labels, since packing keeps those whole.
     kinds: DataType = NULL  # The columns that it reads and replaces.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        if not options.tokenize:
-            return []
-        if not options.chat_template:
-            return [AskForChat()]
-        step = cls(
-            options.tokenize,
-            options.text_column,
-            bool(options.parse_special_tokens),
-            template=options.chat_template,
-            train_on=options.train_on,
-        )
-        return [step]
-
-    @classmethod
-    def identify(cls, options: Options, inputs: Inputs) -> Options:
-        return options  # `Tokenize` finds the template together with the tokenizer.
 
     def reads(self) -> list[str]:
         return [self.column, *forms.columns_of(FORMS)]
@@ -103,7 +85,7 @@ class TokenizeChats(tokenize.Tokenize):
         text, types = "", columns.columns
         has_text = Columns(data.options).resolve(self.column, types) in types
         if has_text or self.column != Options.text_column:
-            text = self._text_column(data)
+            text = text_column("--tokenize", self.column, data)
             tokenize.refuse_packing_without_end(data.options)
         tokenize.refuse_outdated_columns(text, data)
         names = [name for name in forms.columns_of(found) if name in types]
@@ -231,6 +213,24 @@ class TokenizeChats(tokenize.Tokenize):
         rows = replace(rows, batch=rows.batch.drop_columns(list(self.kinds.columns)))
         rows = rows.with_column(INPUT_IDS, results.field("ids")).with_column(LABELS, lists)
         return rows.only(is_good)
+
+
+def ask_for_chat(data: Dataset) -> None:
+    """Without `--chat`, conversations are tokenized only as a text that the user has chosen."""
+    options, columns = data.options, data.columns.columns
+    text = columns.get(Columns(options).resolve(options.text_column, columns))
+    owners = [options, *map(options.of_source, options.sources)]
+    is_made = any(own.map or options.text_column in dict(own.add) for own in owners)
+    is_chosen = is_made or options.text_column != Options.text_column
+    found = forms.forms_among(data.output if text else data.columns)
+    if found and not (text and is_chosen and not text.item):
+        names = " and ".join(f"`{name}`" for name in FORMS[found[0]][0])
+        other = f" To tokenize only `{options.text_column}`, choose it with --columns."
+        raise UsageError(
+            f"The rows hold conversations in {names}, which need the model's chat template.",
+            "Add --chat." + (other if text and not text.item else ""),
+            code="needs-chat",
+        )
 
 
 def _refuse_media(output: DataType) -> None:

@@ -1,12 +1,12 @@
 """The tokens that start and end each document."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar import arrays
+from reshard.model.frozen import frozen
 from reshard.steps.columns.tokenizer.libraries import Ids, Reference
 
 Token = tuple[str, int]  # Its text and its id.
@@ -14,7 +14,7 @@ Token = tuple[str, int]  # Its text and its id.
 _EDGE = 1024  # So many characters at each end of a text are searched for such a token.
 
 
-@dataclass(frozen=True)
+@frozen
 class Delimiters:
     start: tuple[Token, ...] = ()
     end: tuple[Token, ...] = ()
@@ -31,7 +31,9 @@ class Delimiters:
 
         return cls(named(start), named(end))
 
-    def around(self, documents: list[Ids], parsed_texts: list[str] | None = None) -> pa.Array:
+    def around(
+        self, documents: list[Ids], parsed_texts: list[str] | None, dtype: str = "int32"
+    ) -> pa.Array:
         """Return each document's ids as a list, with those of the tokens that it lacks.
 
         `parsed_texts` are the documents' texts, if special tokens in them got their ids. Space
@@ -51,7 +53,8 @@ class Delimiters:
                         after = end[index + 1 :]
             parts += (before, ids, after)
             lengths.append(len(before) + len(ids) + len(after))
-        offsets, values = np.cumsum(lengths, dtype=np.int32), np.concatenate(parts, dtype=np.int32)
+        offsets = np.cumsum(lengths, dtype=np.int32)
+        values = np.concatenate(parts, dtype=dtype, casting="unsafe")
         return pa.ListArray.from_arrays(arrays.from_numpy(offsets), arrays.from_numpy(values))
 
     @cached_property

@@ -19,12 +19,12 @@ from reshard.errors import DataError, StorageError, UsageError
 from reshard.model.in_memory import InMemory, type_name
 from reshard.model.token_options import Tokenizer
 from reshard.steps.columns.tokenizer import libraries
-from reshard.steps.columns.tokenizer.added_tokens import with_declared_tokens
 
 FILE, CONFIG, TOKEN_MAP = "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"
 _HUB_NAME = re.compile(r"(?P<repo>\w[\w.-]*(?:/[\w.-]+)?)(?:@(?P<revision>.+))?")
 _FORMS = f"Give --tokenize a {FILE}, a folder that holds one, or a Hub name such as OWNER/MODEL."
 _SNAPSHOT = re.compile(r"[/\\]snapshots[/\\](\w+)[/\\]")
+_FLAGS = ("single_word", "lstrip", "rstrip", "special")
 
 
 class ModelFiles:
@@ -68,7 +68,7 @@ class ModelFiles:
         if not (declared := self.settings(CONFIG).get("added_tokens_decoder")):
             return content
         try:
-            return with_declared_tokens(content, declared, shown)
+            return _with_declared_tokens(content, declared, shown)
         except (ValueError, KeyError, TypeError, AttributeError):
             libraries.load(content, shown)  # The fault may be in this file.
             message = f"The added_tokens_decoder in the {CONFIG} of {shown} is damaged."
@@ -95,6 +95,36 @@ class ModelFiles:
 def text_of_token(token: Any) -> str | None:
     token = token.get("content") if isinstance(token, dict) else token
     return token if isinstance(token, str) else None
+
+
+def _with_declared_tokens(content: bytes, declared: dict[str, Any], shown: str) -> bytes:
+    """`declared` is an `added_tokens_decoder`. Content that lacks none of them is left as it is."""
+    present = {token.content for token in libraries.Outline.of(content).added_tokens}
+    lacking = [
+        _added_token(int(number), token)
+        for number, token in declared.items()
+        if token["content"] not in present
+    ]
+    if not lacking:
+        return content
+    whole = json.loads(content)
+    tokens = sorted([*whole.get("added_tokens", ()), *lacking], key=lambda token: token["id"])
+    merged = json.dumps(whole | {"added_tokens": tokens}, ensure_ascii=False).encode()
+    loaded = libraries.load(merged, shown)
+    for token in lacking:
+        if (number := loaded.token_to_id(token["content"])) != token["id"]:
+            raise UsageError(
+                f"The files of {shown} disagree: tokenizer_config.json gives {token['content']!r} "
+                f"the id {token['id']}, and by tokenizer.json it would have {number}.",
+                "Load the tokenizer with Transformers, check that id, and save it again.",
+            )
+    return merged
+
+
+def _added_token(number: int, declared: dict[str, Any]) -> dict[str, Any]:
+    flags = {name: bool(declared.get(name)) for name in _FLAGS}
+    is_normalized = bool(declared.get("normalized", not flags["special"]))
+    return {"id": number, "content": declared["content"], "normalized": is_normalized, **flags}
 
 
 def identity_of(model: ModelFiles, eos: str | None, recorded: Tokenizer | None) -> Tokenizer:

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, Protocol, cast
 from unicodedata import category
@@ -228,10 +228,16 @@ def installed() -> Any:
         ) from None
 
 
+@lru_cache(maxsize=1)
+def reference_for(content: bytes) -> Reference:
+    """Loading takes up to seconds, and the driver needs the same tokenizer at several stages."""
+    return Reference(content)
+
+
 def load(content: bytes, shown: str) -> Reference:
     """Load a tokenizer that a user named, refusing one that is damaged or gives random ids."""
     try:
-        loaded, outline = Reference(content), Outline.of(content)
+        loaded, outline = reference_for(content), Outline.of(content)
         if not outline.model.dropout:  # Random ids would make a good template look wrong.
             loaded.template()
     except (Failure, msgspec.DecodeError) as error:

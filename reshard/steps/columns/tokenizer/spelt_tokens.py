@@ -7,8 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from reshard.engine.column_reading import rows_of, sample_of
-from reshard.engine.step import ColumnReading, Dataset
+from reshard.engine.column_reading import (
+    ColumnReading,
+    sample_of,
+    sample_reading,
+    survey,
+)
+from reshard.engine.step import Dataset
 from reshard.errors import DataError, UsageError
 from reshard.model.catalog import SourceFile
 from reshard.model.tasks import Report
@@ -36,9 +41,9 @@ def refuse_spelt_tokens(tokenizer: bytes, column: str, data: Dataset) -> None:
     for split, files in data.catalog.splits.items():
         for name, sample in _samples(files):
             readings.setdefault(
-                (name, sample[0].split), data.sample(split, sample, [column], tokens)
+                (name, sample[0].split), sample_reading(data, split, [column], sample)
             )
-    results = data.survey("sample text", count_spelling, list(readings.values()), Spelling)
+    results = survey(data, "sample text", list(readings.values()), count_spelling, tokens)
     wholes = {file.source for file in data.files}
     for (name, _), found in zip(readings, results, strict=True):
         if 2 * found.spelling > found.sampled and (name in wholes or found.sampled >= _FEWEST):
@@ -69,13 +74,12 @@ def _samples(files: Sequence[SourceFile]) -> Iterator[tuple[str, tuple[SourceFil
             yield first.name, (next(sample_of([first], _DOCUMENTS)),)
 
 
-def count_spelling(reading: ColumnReading, report: Report) -> Spelling:
-    """The reading's setting lists the special tokens."""
-    pattern = re.compile("|".join(map(re.escape, sorted(reading.setting, key=len, reverse=True))))
+def count_spelling(reading: ColumnReading, special: tuple[str, ...], report: Report) -> Spelling:
+    pattern = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))))
     found, tokens = Spelling(0, 0, []), Counter[str]()
     with suppress(DataError):  # Damage is reported by the pass that tokenizes the rows.
         for file in reading.files:
-            batches = rows_of(replace(reading, files=(file,)), lambda _: report(0))
+            batches = replace(reading, files=(file,)).rows(lambda _: report(0))
             cells = (cell for rows in batches for cell in rows.batch.column(0))
             for text in islice(filter(None, (cell.as_py() for cell in cells)), _DOCUMENTS):
                 own = sorted({*pattern.findall(text, 0, _EDGE), *pattern.findall(text[-_EDGE:])})

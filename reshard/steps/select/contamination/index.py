@@ -5,33 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reshard import storage
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes, mix
 from reshard.engine.pipeline import Pipeline
 from reshard.engine.rows import Rows
-from reshard.engine.segments import read_shared
+from reshard.engine.segments import read_shared, write_shared
 from reshard.errors import UsageError
-from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.selection import Selection
 from reshard.model.tasks import Report
 from reshard.steps.select.contamination.letters import Alphabet, are_digits
 from reshard.steps.select.contamination.runs import Words, words_of
 from reshard.steps.select.contamination.strings import passages
+from reshard.steps.select.text.spans import are_first
 
 MOST_WORDS = 10_000_000
 # A string that is too short for a run counts only from this many words, with spaces between them.
 FEWEST_WORDS = 3
 MOST_USES = 10  # If more rows of one file have it, it is a label or an instruction.
+Benchmarks = tuple[tuple[Selection, tuple[SourceFile, ...]], ...]
 _POSITION_BITS = 40  # A run's origin is the index of its file, followed by its row's position.
-
-
-@dataclass(frozen=True)
-class IndexTask:
-    benchmarks: tuple[tuple[Selection, tuple[SourceFile, ...]], ...]
-    length: int  # The words in a run.
-    path: str
 
 
 @dataclass
@@ -42,13 +35,14 @@ class IndexFigures:
     short_strings: int = 0  # The strings that are left out, as too short or too common to count.
 
 
-def write_index(request: IndexTask, report: Report) -> IndexFigures:
+def write_index(benchmarks: Benchmarks, length: int, path: str, report: Report) -> IndexFigures:
+    """`length` is the number of words in a run."""
     figures, alphabet = IndexFigures(), Alphabet()
     # Each part of these has a row of hashes and one of origins.
     runs, wholes = [np.zeros((2, 0), np.uint64)], [np.zeros((2, 0), np.uint64)]
-    for file, rows in _rows(request, report):
+    for file, rows in _rows(benchmarks, report):
         for passage in passages(rows.batch):
-            parted, joined = words_of(passage, request.length, alphabet)
+            parted, joined = words_of(passage, length, alphabet)
             counts = parted.in_each_string()
             figures.words += int(counts.sum())
             if figures.words > MOST_WORDS:
@@ -63,7 +57,7 @@ def write_index(request: IndexTask, report: Report) -> IndexFigures:
             runs.append(
                 _distinct([_runs(each, letters_before, origins) for each in (parted, joined)])
             )
-            is_short = (counts > 0) & (counts < request.length)
+            is_short = (counts > 0) & (counts < length)
             is_evidence = is_short & (joined.in_each_string() >= FEWEST_WORDS)
             is_evidence &= np.diff(letters_before[parted.string_edges]) > 0
             wholes.append(np.stack([parted.string_hashes, origins])[:, is_evidence])
@@ -75,8 +69,7 @@ def write_index(request: IndexTask, report: Report) -> IndexFigures:
     runs.append(rare)
     table = _distinct(runs)
     figures.runs = table.shape[1] - figures.whole_strings
-    data = serial.seal_bytes(table.tobytes())
-    storage.store_for(request.path).write(request.path, data, sync=False)
+    write_shared(path, table.tobytes())
     return figures
 
 
@@ -96,8 +89,8 @@ def _without_common(strings: Hashes) -> Hashes:
     return strings[:, np.isin(own, in_file[uses <= MOST_USES])]
 
 
-def _rows(request: IndexTask, report: Report) -> Iterator[tuple[int, Rows]]:
-    files = ((selection, file) for selection, own in request.benchmarks for file in own)
+def _rows(benchmarks: Benchmarks, report: Report) -> Iterator[tuple[int, Rows]]:
+    files = ((selection, file) for selection, own in benchmarks for file in own)
     for index, (selection, file) in enumerate(files):
         for rows in Pipeline(selection, report).read(file, file.blocks):
             yield index, rows
@@ -111,9 +104,7 @@ def _distinct(parts: list[Hashes]) -> Hashes:
     for row in table:
         row[:] = row[order]
     del order
-    is_first = np.ones(table.shape[1], np.bool_)
-    is_first[1:] = table[0, 1:] != table[0, :-1]
-    return table.compress(is_first, axis=1)
+    return table.compress(are_first(table[0]), axis=1)
 
 
 class BenchmarkIndex:

@@ -5,7 +5,6 @@ a passage is divided into words in both ways. A run's hash covers only its lette
 polynomial, which makes it the difference of two running sums however long the run is.
 """
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
 from reshard.engine.rows import Mask
+from reshard.model.frozen import frozen
 from reshard.steps.select.contamination import letters
 from reshard.steps.select.contamination.letters import (
     PUNCTUATION,
@@ -22,12 +22,12 @@ from reshard.steps.select.contamination.letters import (
     Symbols,
 )
 from reshard.steps.select.contamination.strings import Passage
+from reshard.steps.select.text.spans import BASE, powers_of
 
-_BASE = 0x9E3779B97F4A7C15  # It is odd, so it has an inverse modulo 2**64.
 _WHOLE = np.uint64(0xC2B2AE3D27D4EB4F)  # It is added to the hash of a whole string.
 
 
-@dataclass(frozen=True)
+@frozen
 class Words:
     """A passage's words, and the hash of the run that starts at each."""
 
@@ -106,9 +106,5 @@ def _have_spaces(symbols: Symbols, starts: Ints, stops: Ints) -> Mask:
 
 
 @cache
-def _powers(count: int) -> tuple[Hashes, Hashes]:
-    """Return the base's powers from the first on, and the inverses of those from the zeroth on."""
-    factors = np.array([[_BASE], [pow(_BASE, -1, 2**64)]], np.uint64).repeat(count, axis=1)
-    factors[1, 0] = 1
-    powers, inverses = factors.cumprod(axis=1)
-    return powers, inverses
+def _powers(count: int) -> Hashes:
+    return powers_of(BASE, count)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.model.schema import DataType
+from reshard.steps.select.text.spans import pieces
 
 PASSAGE = 2**16  # Short strings are joined up to so many bytes, which fit a processor's cache.
 LONGEST = 2**18  # A string with more characters is cut into passages that overlap.
@@ -80,16 +81,13 @@ def _in_json(text: str) -> Iterator[str]:
 def _passages(strings: pa.Array, rows: Ints) -> Iterator[Passage]:
     import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
 
-    offsets, start = arrays.offsets_of(strings), 0
     nothing, space = arrays.from_texts(["", " "])
-    while start < len(strings):
-        stop = max(start + 1, int(offsets.searchsorted(offsets[start] + PASSAGE, "right")) - 1)
-        own = pc.binary_join_element_wise(strings[start:stop], nothing, space)
+    for piece in pieces(np.diff(arrays.offsets_of(strings)), PASSAGE):
+        own = pc.binary_join_element_wise(strings[piece], nothing, space)
         text = str(arrays.bytes_of(own).data, "utf-8")
-        if stop - start == 1:
+        if len(own) == 1:
             for low in range(0, max(1, len(text) - OVERLAP), LONGEST - OVERLAP):
-                yield Passage(text[low : low + LONGEST], np.zeros(1, np.int64), rows[start:stop])
+                yield Passage(text[low : low + LONGEST], np.zeros(1, np.int64), rows[piece])
         else:
             lengths = arrays.bytes_of(pc.utf8_length(own)).view(np.int64)
-            yield Passage(text, np.cumsum(lengths) - lengths, rows[start:stop])
-        start = stop
+            yield Passage(text, np.cumsum(lengths) - lengths, rows[piece])

@@ -10,12 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix
 from reshard.engine.rows import Mask
 from reshard.exchange.spill import Spilled
-from reshard.model.schema import DataType, struct
 from reshard.steps.select.near_duplicates.grams import Grams, grams_in
 from reshard.steps.select.text.spans import BASE, are_first
 
@@ -24,8 +22,7 @@ KEY_BITS = 62
 FEW = 8  # So many of a group's first rows are all compared with each other.
 
 # A band's place in the exchange is its key, and its weight is the number of its row's grams.
-BAND = struct(dict.fromkeys(["number", "bitmap"], DataType("int64")))
-_KEY, _NUMBER, _BITMAP, _COUNT = range(4)  # The same in a matrix.
+_KEY, _NUMBER, _BITMAP, _COUNT = range(4)  # These are the rows of a matrix of bands.
 _BIN_SHIFT, _INDEX_BITS = 25, 24
 _ONES = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
@@ -50,9 +47,8 @@ def bands_of(numbers: Ints, sets: pa.Array, firsts: Ints, similarity: float) -> 
     is_new[:, 1:] = keys[:, 1:] != keys[:, :-1]
     rows = np.repeat(np.arange(len(counts)), np.count_nonzero(is_new, axis=1))
     bitmaps = np.bitwise_or.reduceat(np.left_shift(1, grams & 63, dtype=np.int64), starts)
-    fields = [arrays.from_numpy(each.take(rows)) for each in (numbers, bitmaps)]
     places = (mix(keys[is_new]) >> np.uint64(64 - KEY_BITS)).view(np.int64)
-    yield Spilled(pa.StructArray.from_arrays(fields, list(BAND.columns)), places, counts.take(rows))
+    yield Spilled.of_numbers(places, counts.take(rows), numbers.take(rows), bitmaps.take(rows))
 
 
 def _signatures(grams: Grams, starts: Ints, counts: Ints) -> Grams:
@@ -80,8 +76,8 @@ def pairs_in(parts: Iterator[Spilled], similarity: float) -> Iterator[tuple[Ints
     bands, is_held = np.zeros((4, 0), np.int64), np.zeros(0, np.bool_)
     for part in parts:
         held = bands.compress(is_held, axis=1)
-        fields = [arrays.bytes_of(field).view(np.int64) for field in part.rows.flatten()]
-        bands = np.concatenate([held, np.stack([part.places, *fields, part.weights])], axis=1)
+        new = np.stack([part.places, *part.numbers(), part.weights])
+        bands = np.concatenate([held, new], axis=1)
         # With its index in the low bits of each key, a plain sort does a stable argsort's work.
         keys = np.sort(bands[_KEY] << _INDEX_BITS | np.arange(bands.shape[1]))
         is_first = are_first(keys >> _INDEX_BITS)

@@ -4,8 +4,7 @@ Each stretch of rows has a file of grams, and a file with a record of a fixed si
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import BinaryIO
 
@@ -13,9 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from reshard import storage
+from reshard.caching.receipts import new_file
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix
 from reshard.exchange.spill_file import damaged
+from reshard.model.frozen import frozen
 from reshard.model.units import KIB, MIB
 from reshard.steps.select.near_duplicates.grams import Grams, grams_in
 
@@ -36,19 +37,18 @@ class GramWriter:
         self._grams.write(grams.data)
 
 
-@dataclass(frozen=True)
+@frozen
 class GramFiles:
     folder: str
     starts: tuple[int, ...]  # The number of each stretch's first row.
 
     @contextmanager
     def writer(self, index: int) -> Iterator[GramWriter]:
-        with ExitStack() as stack:
-            files = []
-            for path in (self._path(index, "records"), self._path(index, "grams")):
-                scratch = stack.enter_context(storage.store_for(path).create(path, sync=False))
-                files.append(stack.enter_context(open(scratch, "wb")))
-            yield GramWriter(*files)
+        with (
+            new_file(self._path(index, "records")) as records,
+            new_file(self._path(index, "grams")) as grams,
+        ):
+            yield GramWriter(records, grams)
 
     def records(self, numbers: Ints) -> Ints:
         """Return the records of rows whose numbers rise."""

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.engine.rows import Rows
-from reshard.engine.step import Step
+from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.model.quality_rules import THRESHOLDS
 from reshard.steps.select.quality import measures
@@ -21,17 +21,12 @@ from reshard.steps.select.text.screening import ScreeningStep, TaskTotals, text_
 _START = 900_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Quality(ScreeningStep):
     name = "quality"
 
     rule_sets: tuple[str, ...]
     thresholds: dict[str, str]  # Those that the user has changed.
-
-    @classmethod
-    def wanted(cls, options: Options) -> list[Step]:
-        step = cls(options.text_column, options.quality, options.quality_thresholds)
-        return [step] if options.quality else []
 
     @classmethod
     def identify(cls, options: Options, inputs: Inputs) -> Options:

@@ -11,13 +11,11 @@ import pyarrow as pa
 
 from reshard.columnar import arrays
 from reshard.engine.drop_counts import DropTally, drop_figures
+from reshard.engine.paths import text_column
 from reshard.engine.rows import Context, Rows
 from reshard.engine.step import Counting, Dataset, Step, StepResult
-from reshard.errors import UsageError
 from reshard.model import serial
-from reshard.model.columns import Columns
-from reshard.model.schema import DataType
-from reshard.model.units import listed
+from reshard.model.frozen import frozen
 from reshard.steps.select.losses import with_rules_named
 from reshard.steps.select.text.spans import in_pieces
 
@@ -33,7 +31,7 @@ class TaskTotals:
         self.figures[name] = self.figures.get(name, 0) + more
 
 
-@dataclass(frozen=True)
+@frozen
 class ScreeningStep(Step):
     is_costly = True
     has_memo = True
@@ -55,15 +53,7 @@ class ScreeningStep(Step):
         return [self.column]
 
     def prepare(self, data: Dataset) -> StepResult:
-        flag, types = f"--{self.name}", data.columns.columns
-        column = Columns(data.options).resolve(self.column, types)
-        if column not in types:
-            raise UsageError(
-                f"{flag} reads the column `{self.column}`, which no source has.",
-                f"Name the column with --text-column: {listed(data.column_names, 60)}.",
-                column=self.column,
-            )
-        require_text(flag, column, types[column])
+        column = text_column(f"--{self.name}", self.column, data)
         return StepResult(
             replace(self, column=column), counting=Counting(_with_figures, explain=_with_figures)
         )
@@ -90,12 +80,6 @@ class ScreeningStep(Step):
 
     def texts_in(self, rows: Rows) -> pa.Array:
         return rows.batch[self.column].cast(pa.large_string())
-
-
-def require_text(flag: str, column: str, kind: DataType) -> None:
-    if kind.name not in ("string", "large_string", "null"):
-        message = f"{flag} needs text, and `{column}` is {kind}."
-        raise UsageError(message, "Name another column, or make one with --add.", column=column)
 
 
 def text_sizes(texts: pa.Array) -> arrays.Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,19 +13,26 @@ from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
 from reshard.steps.select.contamination.letters import Symbols
 
+Unsigned = TypeVar("Unsigned", bound=np.unsignedinteger)
+_SMALL_BASE = np.uint32(0x9E3779B5)
 PIECE_BYTES = 2**18  # The arrays for so much text stay in the processor's cache.
 PIECE_ROWS = 2**11
 BASE = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it joins hashes in order.
 
 
+def pieces(sizes: NDArray[np.integer], most: int) -> Iterator[slice]:
+    """Cut items of these sizes into runs. Only a run of one item can have more than `most`."""
+    ends, start = np.cumsum(sizes, dtype=np.int64), 0
+    while start < len(sizes):
+        fitting = int(ends.searchsorted(ends[start] - sizes[start] + most, "right"))
+        stop = min(max(fitting, start + 1), start + PIECE_ROWS)
+        yield slice(start, stop)
+        start = stop
+
+
 def in_pieces(texts: pa.Array, size: int = PIECE_BYTES) -> Iterator[pa.Array]:
     """Cut an array of texts into slices. Only a slice of one text can be over `size` bytes."""
-    offsets, start = arrays.offsets_of(texts).astype(np.int64), 0
-    while start < len(texts):
-        fitting = int(offsets.searchsorted(offsets[start] + size, "right")) - 1
-        stop = min(max(fitting, start + 1), start + PIECE_ROWS)
-        yield texts[start:stop]
-        start = stop
+    return (texts[piece] for piece in pieces(np.diff(arrays.offsets_of(texts)), size))
 
 
 def joined(texts: pa.Array) -> tuple[str, Ints]:
@@ -41,28 +49,30 @@ class SpanHasher:
 
     def __init__(self, symbols: Symbols) -> None:
         is_usual = len(symbols) < 2 * PIECE_BYTES
-        powers, self._inverses = _usual_powers() if is_usual else _powers(len(symbols) + 1)
+        powers, self._inverses = (
+            _usual_powers() if is_usual else powers_of(_SMALL_BASE, len(symbols) + 1)
+        )
         self._sums = np.zeros(len(symbols) + 1, np.uint32)
         np.multiply(symbols, powers[: len(symbols)], out=self._sums[1:])
         np.cumsum(self._sums, out=self._sums, dtype=np.uint32)
 
     def __call__(self, starts: Ints, stops: Ints) -> Hashes:
         hashes = (self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts)
-        return hashes.astype(np.uint64)
+        return np.asarray(hashes, np.uint64)
 
 
-def _powers(count: int) -> tuple[Symbols, Symbols]:
-    """Return the base's powers from the first on, and the inverses of those from the zeroth on."""
-    base = 0x9E3779B5  # It is odd, so it has an inverse modulo 2**32.
-    factors = np.array([[base], [pow(base, -1, 2**32)]], np.uint32).repeat(count, axis=1)
+def powers_of(base: Unsigned, count: int) -> NDArray[Unsigned]:
+    """Return an odd base's powers from the first on, and their inverses from the zeroth on."""
+    inverse = pow(int(base), -1, 256**base.itemsize)
+    factors: NDArray[Unsigned] = np.array([[base], [inverse]], base.dtype).repeat(count, axis=1)
     factors[1, 0] = 1
-    powers, inverses = factors.cumprod(axis=1, out=factors, dtype=np.uint32)
-    return powers, inverses
+    factors.cumprod(axis=1, out=factors, dtype=base.dtype)
+    return factors
 
 
 @cache
-def _usual_powers() -> tuple[Symbols, Symbols]:
-    return _powers(2 * PIECE_BYTES)
+def _usual_powers() -> Symbols:
+    return powers_of(_SMALL_BASE, 2 * PIECE_BYTES)
 
 
 def are_first(values: NDArray[np.integer]) -> NDArray[np.bool_]:
