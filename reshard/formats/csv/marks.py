@@ -18,30 +18,30 @@ Bits = NDArray[np.uint64]
 _ONE, _LAST = np.uint64(1), np.uint64(63)
 
 
-class Marks(NamedTuple):
+class LineMarks(NamedTuple):
     line_ends: Bits  # The last byte of each LF, CRLF or CR.
     record_ends: Bits  # Those of them that lie outside quotes.
     are_paired: bool  # Whether every quote starts a cell, ends one, or is doubled within one.
     is_open: bool  # Whether the text ends inside quotes.
 
 
-def marks_of(data: bytes, table: Table, allow_strays: bool) -> Marks:
+def marks_of(data: bytes, table: Table, allow_strays: bool) -> LineMarks:
     """With `allow_strays`, a quote is ordinary text in a cell such as `5" disk`."""
     newlines, returns = _find(data, "\n"), _find(data, "\r")
     line_ends = newlines | (returns & ~_before(newlines))
     quotes = _find(data, table.quote)
     if not quotes.any():
-        return Marks(line_ends, line_ends, True, False)
+        return LineMarks(line_ends, line_ends, True, False)
     cell_ends = _find(data, table.delimiter) | newlines | returns
     cell_ends[-1] |= _ONE << np.uint64(len(data) % 64)  # The end of the text ends a cell too.
 
-    def with_quotes(quotes: Bits) -> Marks:
+    def with_quotes(quotes: Bits) -> LineMarks:
         # A doubled quote counts as one that closes and one that opens again.
         quoted, allowed = _between_pairs(quotes), cell_ends | quotes
         opens_late = quotes & quoted & ~_after(allowed, at_start=True)
         closes_early = _after(quotes & ~quoted) & ~allowed
         are_paired = not (opens_late.any() or closes_early.any())
-        return Marks(line_ends, line_ends & ~quoted, are_paired, bool(quoted[-1] >> _LAST))
+        return LineMarks(line_ends, line_ends & ~quoted, are_paired, bool(quoted[-1] >> _LAST))
 
     marks = with_quotes(quotes)
     if marks.are_paired or not allow_strays:
