@@ -15,7 +15,6 @@ from reshard.discovery import (
     credits,
     hive,
     hub_cache,
-    hub_names,
     media_folders,
     named,
     not_data,
@@ -90,7 +89,7 @@ def _listing(inputs: Inputs, options: Options, job: Options, every: list[Candida
     files = media_folders.with_splits(found, files, notes)
     files = classes.assign(files, options, notes)
     splits.warn_of_defaults(files, notes)
-    hub_names.warn_of_differences(files, notes)
+    splits.warn_of_differences(files, notes)
     files = choice.first_few(files, options.max_files, notes)
     checks.warn_of_gaps(found, files, notes)
     checks.warn_of_partial_splits(files, notes)
@@ -136,8 +135,8 @@ def _data_files(
     for each in own:
         files = card.choose(each, each.config, files, options, notes) if each.config else files
     if tree.kind != "file":
-        hub_names.assign(files, folder="")
-        hub_names.assign(files, archives.wrapping_folder(tree, files))
+        splits.assign_as_on_the_hub(files, folder="")
+        splits.assign_as_on_the_hub(files, archives.wrapping_folder(tree, files))
     return files
 
 

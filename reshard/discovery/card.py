@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from reshard.discovery import card_configs, card_features, card_options, hub_names, not_data
-from reshard.discovery.card_configs import Config
+from reshard.discovery import card_header, card_options, not_data
+from reshard.discovery.card_header import Config
 from reshard.discovery.patterns import card_pattern, is_pattern
-from reshard.discovery.splits import splits_in
+from reshard.discovery.splits import assign_as_on_the_hub, splits_in
 from reshard.discovery.tree import (
     MISSING,
     Candidate,
@@ -46,10 +46,11 @@ def find(tree: Tree, wanted: str | None, notes: Notes) -> list[Card]:
         paths = below(folder, CARD), below(folder, OLD_INFOS)
         text, old = (tree.read(tree.files[path]) if path in tree.files else b"" for path in paths)
         path = next(path for path in paths if path in tree.files)
-        header, place = card_configs.header_of(text), tree.show(path)
-        configs = card_configs.parse(header, place)
-        config = card_configs.select(configs, wanted, place) if configs else None
-        features = card_features.read(header, old, config.name if config else None, place, notes)
+        header, place = card_header.header_of(text), tree.show(path)
+        configs = card_header.parse(header, place)
+        config = card_header.select(configs, wanted, place) if configs else None
+        name = config.name if config else None
+        features = card_header.declared_features(header, old, name, place, notes)
         if config or features:
             cards[folder] = Card(tree, folder, path, config, features)
     return list(cards.values())
@@ -75,7 +76,7 @@ def choose(
     else:
         folder = listed_path(card.folder, config.data_dir, place)
         chosen = [file for path, file in inside.items() if path.startswith(below(folder, ""))]
-        hub_names.assign(chosen, folder)
+        assign_as_on_the_hub(chosen, folder)
     card_options.apply(config, chosen, options, place, notes)
     for path in sorted(inside.keys() - {file.path for file in chosen}):
         notes.leave_out(card.tree.name(path), f"not in the card's config {config.name!r}")

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from reshard.discovery.card_configs import NULLS, Config, as_list
+from reshard.discovery.card_header import NULLS, Config, as_list
 from reshard.discovery.tree import Candidate, Notes
 from reshard.errors import DataError, UsageError
 from reshard.model import option_kinds as kinds

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from reshard.discovery import card_configs, not_data, own_output
+from reshard.discovery import card_header, not_data, own_output
 from reshard.discovery.tree import Tree, below, nearest
 from reshard.errors import redact
 from reshard.model.manifest import CARD
@@ -14,7 +14,6 @@ from reshard.model.origins import Credit, Origin
 
 MOST_CHARACTERS = 8000  # A citation is kept up to this length.
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # It leaves every value a string.
 _CITATION = re.compile(
     r"(?ims)^#+ [^\n]*\b(?:citations?|cite|citing|bibtex)\b[^\n]*\n(.*?)(?=^#+ |^<!-- reshard|\Z)"
 )
@@ -46,7 +45,7 @@ def _credits(tree: Tree, folder: str) -> list[Credit]:
 
 def _parsed(card: bytes, folder: str) -> Credit:
     try:
-        fields = yaml.load(card_configs.header_of(card), _LOADER)
+        fields = yaml.load(card_header.header_of(card), card_header.TEXT_LOADER)
     except (yaml.YAMLError, RecursionError):
         fields = None
     fields = fields if isinstance(fields, dict) else {}
@@ -60,7 +59,7 @@ def _parsed(card: bytes, folder: str) -> Credit:
 
 def _texts(value: Any) -> tuple[str, ...]:
     items = value if isinstance(value, list) else [value]
-    return tuple(i for i in items if isinstance(i, str) and i not in card_configs.NULLS)
+    return tuple(i for i in items if isinstance(i, str) and i not in card_header.NULLS)
 
 
 def _citation(card: str) -> str:

@@ -47,7 +47,7 @@ def _expand(source: Source, several: bool) -> Tree:
     if entry and entry.is_folder:
         files = _relative(store.walk(path), path)
         return Tree(source, store, "folder", path, _split(path)[1], files, several)
-    if entry is None and _is_broken_link(path):
+    if entry is None and not is_remote(path) and os.path.islink(path):
         entry = Entry(path, MISSING)
     if entry:
         _refuse_pipe(entry, source)
@@ -71,10 +71,6 @@ def is_special(entry: Entry) -> bool:
     """Tell whether an entry is a pipe, socket or device."""
     is_on_disk = not is_remote(entry.path) and not is_in_archive(entry.path)
     return entry.size == 0 and is_on_disk and not os.path.isfile(entry.path)
-
-
-def _is_broken_link(path: str) -> bool:
-    return not is_remote(path) and os.path.islink(path)
 
 
 def _refuse_pipe(entry: Entry, source: Source) -> None:

@@ -2,10 +2,12 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
-from reshard.discovery.tree import Candidate, Notes, some
+from reshard import storage
+from reshard.discovery.tree import Candidate, Notes, below, some
 from reshard.errors import DataError, Finding
 
 _GROUPS = (
@@ -22,6 +24,8 @@ LOADABLE = re.compile(r"\w+(\.\w+)*")
 RULE_BY_NAME = "file and folder names"
 _RULE_BY_OPTION, RULE_BY_DEFAULT = "--split", "the default, train"
 NAME_THEM = "Say which is which with --split NAME=SOURCE, or leave files out with --exclude."
+_SHARD = re.compile(r"data/([^/]+)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
+_RULE_BY_SHARD_NAME = "file names such as data/NAME-00000-of-00001"
 
 
 def assign(files: list[Candidate]) -> None:
@@ -191,3 +195,49 @@ def rule_in_words(description: str) -> str:
         return "No file or folder name says which split it is, so all rows go to train."
     rest = " The other files go to train." if RULE_BY_DEFAULT in rules else ""
     return f"The splits come from {' and '.join(named)}.{rest}"
+
+
+def assign_as_on_the_hub(files: list[Candidate], folder: str) -> None:
+    """Take each split that is still open from a name such as `data/NAME-00000-of-00001`."""
+    start = below(folder, "")
+    named = {
+        file: match[1]
+        for file in files
+        if not file.split
+        and file.path.startswith(start)
+        and (match := _SHARD.fullmatch(storage.split_archive(file.path)[0], len(start)))
+    }
+    # One name such as `c4-train` makes `datasets` refuse the pattern, so whole words decide.
+    if all(map(LOADABLE.fullmatch, named.values())):
+        for file, name in named.items():
+            if not _source_disagrees(file, name):
+                file.split, file.rule = name, _RULE_BY_SHARD_NAME
+
+
+def _source_disagrees(file: Candidate, name: str) -> bool:
+    """Return whether the file is in one of several sources that is named for another split."""
+    said = splits_in(file.tree.own_name) if file.tree.several else frozenset()
+    return bool(said) and not said & splits_in(name)
+
+
+def warn_of_differences(files: list[Candidate], notes: Notes) -> None:
+    """Warn where the splits are not those that `load_dataset` finds in the dataset's folder."""
+    by_words = [file for file in files if file.rule == RULE_BY_NAME]
+    trees = {file.tree for file in files if file.rule == _RULE_BY_SHARD_NAME}
+    if extra := [file.name for file in by_words if file.tree in trees]:
+        message = (
+            "load_dataset reads only the files named data/NAME-00000-of-00001 in this source, "
+            f"but these are converted too: {some(extra)}."
+        )
+        notes.add("ambiguous-split", "warning", message, "Leave them out with --exclude.")
+    merged: dict[str, set[str]] = defaultdict(set)
+    for file in by_words:
+        folder, name = posixpath.split(file.tree.locate(file.path))
+        match = _SHARD.fullmatch(f"{posixpath.basename(folder)}/{name}")
+        if match and LOADABLE.fullmatch(match[1]):
+            merged[file.split].add(match[1])
+    for split, names in merged.items():
+        if len(names) > 1:
+            message = f"The files named {some(sorted(names))} all go to the split {split}."
+            fix = f"To keep the names, give the folder that holds data/ as the source. {NAME_THEM}"
+            notes.add("ambiguous-split", "warning", message, fix)

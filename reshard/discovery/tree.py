@@ -10,6 +10,7 @@ from reshard.errors import DataError, Finding, Severity
 from reshard.model.catalog import Member
 from reshard.model.history import EarlierOutput, ListedShard
 from reshard.model.options import Source
+from reshard.model.units import listed
 from reshard.storage import Entry, Store, join, show, store_for
 
 MISSING = -1  # The size of a broken link, or of a file that is listed and not there.
@@ -163,7 +164,6 @@ def listed_path(folder: str, path: str, list_file: str) -> str:
     return folder if normal == "." else below(folder, normal)
 
 
-def some(names: list[str], limit: int = 3) -> str:
+def some(names: list[str]) -> str:
     """Join the first few names, and say how many more there are."""
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
+    return listed(names, 3)

@@ -48,7 +48,8 @@ def survey(
     groups = list(_grouped(files, is_kept=bool(cache.folders.shared)))
     scans = _run(groups, blank, cache)
     # A part cannot tell damage from a wrong start, and does not know the numbers of its lines.
-    unclear = {s.parts[0].index for s in scans if s.parts[0].stop and _is_damaged(s.found)}
+    cut = (scan for scan in scans if scan.parts[0].stop)
+    unclear = {scan.parts[0].index for scan in cut if any(f.damage for f in scan.found.files)}
     scans = [scan for scan in scans if scan.parts[0].index not in unclear]
     scans += _run([[Part(files[index], index)] for index in unclear], blank, cache)
     whole = Survey()
@@ -78,10 +79,6 @@ def _run(groups: list[list[Part]], blank: ScanTask, cache: Cache) -> list[_Scan]
             tasks[index] = replace(tasks[index], entry=deeper[index])
     results = cache.run("scan", tasks, ScanTaskResult)
     return [_Scan(parts, *result) for parts, result in zip(groups, results, strict=True)]
-
-
-def _is_damaged(found: ScanTaskResult) -> bool:
-    return any(scanned.damage for scanned in found.files)
 
 
 def _request(parts: list[Part], blank: ScanTask) -> ScanTask:

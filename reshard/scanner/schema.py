@@ -11,10 +11,10 @@ from reshard.formats.features import declared_type
 from reshard.formats.summary import LOOSE_STRUCT, Inferred
 from reshard.model import shell
 from reshard.model.catalog import CardFeatures
-from reshard.model.columns import Columns
+from reshard.model.columns import Columns, unknown_column
 from reshard.model.options import Options
-from reshard.model.schema import NULL, STRING, DataType, Schemas, struct
-from reshard.scanner import choices, declared_types, file_types, media_types
+from reshard.model.schema import NULL, STRING, DataType, Schemas, child_path, struct
+from reshard.scanner import declared_types, file_types, media_types
 from reshard.scanner.describe import Scanned
 from reshard.scanner.parts import Survey
 from reshard.scanner.value_checks import Checker
@@ -35,7 +35,10 @@ def resolve_schemas(
     findings = [finding for each in inferred.values() for finding in each.findings]
     filled = [scanned for scanned in survey.files if scanned.file.rows]
     types, names = _file_types(filled, inferred, columns)
-    choices.check_renames(options, [*names, *map(columns.as_loaded, names)])
+    known = [*names, *map(columns.as_loaded, names)]
+    for name in options.rename:
+        if name not in known:
+            raise unknown_column("--rename", name, known)
     # A column that only a card declares may be left out like any other.
     names += [name for card in cards for name in card.features if not columns.is_read(name)]
     files, draft = [scanned.file for scanned in filled], Schemas(declared, declared, parsing)
@@ -46,7 +49,7 @@ def resolve_schemas(
     findings += undecoded + unfit
     _mark_declared_media(filled, adjusted, read)
     read = media_types.with_classes(read, files, types, columns)
-    read = choices.pinned(read, columns.pins, options.needs.is_one_of_several)
+    read = _pinned(read, columns.pins, options.needs.is_one_of_several)
     output = struct({name: kind for name, kind in read.fields if columns.is_kept(name)})
     schemas = Schemas(read, output, parsing, survey.first_unparsed is not None)
     return schemas, list(dict.fromkeys([*map(columns.renamed, names), *read.columns])), findings
@@ -113,7 +116,8 @@ def _file_types(
         shared = inferred.get(scanned.file.format)
         key = (id(shared or scanned.type), scanned.file.is_metadata, *scanned.file.constants)
         if key not in known:
-            own = dict.fromkeys(shared.source_names, NULL) if shared else _columns_of(scanned)
+            own = (scanned.type or NULL).columns
+            own = dict.fromkeys(shared.source_names, NULL) if shared else own
             kinds = {columns.renamed(k): v for k, v in own.items() if columns.is_read(k)}
             kinds |= shared.types if shared else {}
             if scanned.file.is_metadata:
@@ -185,10 +189,6 @@ def _folder_conflict(name: str, scanned: Scanned) -> DataError:
     )
 
 
-def _columns_of(scanned: Scanned) -> dict[str, DataType]:
-    return scanned.type.columns if scanned.type else {}
-
-
 def _refuse_collisions(scanned: Scanned, columns: Columns) -> None:
     taken: dict[str, str] = {}
     if not columns.renames:
@@ -245,3 +245,30 @@ def _file_with(scanned: Scanned, path: str, survey: Survey, inferred: dict[str, 
     if shared and column in shared.first_files:
         scanned = survey.files[shared.first_files[column]]
     return storage.show(scanned.file.path)
+
+
+def _pinned(read: DataType, pins: dict[str, str], may_lack: bool) -> DataType:
+    """JSON is parsed as its pins say. Typed files may only be widened to them."""
+    paths = [path for path, _ in read.walk()]
+    for path in pins:
+        if path not in paths and not may_lack:
+            raise unknown_column("--type", path, paths)
+    return _pin(read, "", pins) if pins else read
+
+
+def _pin(kind: DataType, path: str, pins: dict[str, str]) -> DataType:
+    pin = pins.get(path)
+    if pin and pin not in ("object", "list") and pin != kind.name:
+        try:
+            if pin != "json" and widen(kind, DataType(pin)) == DataType(pin):
+                return DataType(pin)
+        except Conflict:
+            pass
+        raise DataError(
+            f"--type asks for {pin}, which cannot hold every {kind} that `{path}` may have.",
+            "For Parquet and Arrow sources, --type can only widen a type.",
+            code="schema-drift",
+            column=path,
+        )
+    fields = tuple((k, _pin(v, child_path(path, k), pins)) for k, v in kind.fields)
+    return kind.but(fields=fields, item=kind.item and _pin(kind.item, f"{path}[]", pins))

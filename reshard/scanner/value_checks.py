@@ -25,7 +25,7 @@ from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.schema import DataType, Schemas
 from reshard.model.selection import for_reading
-from reshard.model.slices import MOST_FILES
+from reshard.model.slices import MOST_FILES, in_groups
 from reshard.model.tasks import Report, task
 from reshard.model.units import MIB
 
@@ -81,14 +81,8 @@ class Checker:
         return [file for file in files if self._answers.get((file, key)) is False]
 
     def _answer(self) -> None:
-        groups: list[list[int]] = []
-        size = 0
-        for file in sorted(self._open):
-            size += self._files[file].size
-            if not groups or size > TASK_BYTES or len(groups[-1]) >= MOST_FILES:
-                groups.append([])
-                size = self._files[file].size
-            groups[-1].append(file)
+        waiting = sorted(self._open)
+        groups = list(in_groups(waiting, lambda n: self._files[n].size, TASK_BYTES, MOST_FILES))
         tasks = []
         for group in groups:
             files = tuple((self._files[file], tuple(self._open[file].values())) for file in group)

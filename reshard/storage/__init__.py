@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from reshard.errors import StorageError, UsageError, redact
 from reshard.model.in_memory import SPOOL
@@ -66,7 +66,7 @@ def is_remote(path: str) -> bool:
 
 def store_for(path: str) -> Store:
     if is_in_archive(path):
-        return cast(Store, ARCHIVES)  # Only sources lie in archives, and they are never written to.
+        return ARCHIVES
     return _remote(url[1]) if (url := _URL.match(path)) else _LOCAL
 
 

@@ -48,8 +48,8 @@ def _split_innermost(path: str) -> tuple[str, str]:
     return archive, member[:-1]
 
 
-class Archives:
-    """The reading half of a `Store`, for paths such as `a.zip::/train/1.png`."""
+class Archives(Store):
+    """Reads paths such as `a.zip::/train/1.png`. Members are chosen with --include, not a glob."""
 
     def __init__(self, store_for: Callable[[str], Store], show: Callable[[str], str]) -> None:
         self._store_for, self._show = store_for, show
@@ -131,9 +131,6 @@ class Archives:
         files = index.files.values() if index else ()
         return (entry for entry in files if entry.path.startswith(f"{folder}/"))
 
-    def glob(self, pattern: str) -> list[Entry]:
-        return []  # Members are chosen with --include.
-
     def open(self, path: str, expect: Entry | None = None) -> BinaryIO:
         if not (member := expect or self.stat(path)) or member.is_folder:
             raise FileNotFoundError(path)
@@ -145,10 +142,6 @@ class Archives:
         else:
             read_at, start = partial(self._read_at, archive), place.offset
         return cast(BinaryIO, Slice(read_at, start, member.size))
-
-    def read(self, path: str) -> bytes:
-        with self.open(path) as file:
-            return file.read()
 
     def _read_at(self, archive: Entry, offset: int, size: int) -> bytes:
         """Open the archive for each read, so that nothing that is cached holds a file open."""

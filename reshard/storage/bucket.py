@@ -20,9 +20,6 @@ HEADS_PER_PAGE = 16  # Fetching one page takes about as long as so many HEAD req
 class BucketStore(RemoteStore):
     _service: Writable
 
-    def __init__(self, service: Writable) -> None:
-        super().__init__(service)
-
     def resolve(self, location: str) -> str:
         bucket_and_key(location)
         return super().resolve(location)

@@ -12,8 +12,8 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from reshard.storage.base import changed
 from reshard.storage.retry import Transient, WriteConflict, refusal, timeout
-from reshard.storage.service import Body, body_of, range_header
-from reshard.storage.streams import receiver, wait_for
+from reshard.storage.service import range_header
+from reshard.storage.streams import Body, wait_for
 
 DAMAGED_UPLOAD = "the upload was damaged on its way"
 
@@ -97,8 +97,8 @@ class Client:
         """Start a download. `stamp` finds the object's version in the headers of the answer."""
         headers = {"Accept-Encoding": encoding} | ({"Range": range_header(span)} if span else {})
         response = self.send(path, "GET", url, headers)
-        receive, close = receiver(path, response.content.read, response.release)
-        return body_of(path, response.headers, stamp(response.headers), receive, close)
+        version = stamp(response.headers)
+        return Body(path, response.headers, version, response.content.read, response.release)
 
     async def _failure(self, path: str, response: aiohttp.ClientResponse) -> Exception:
         status = response.status

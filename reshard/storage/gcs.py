@@ -17,7 +17,8 @@ from reshard.storage.base import Entry
 from reshard.storage.bucket import BucketStore
 from reshard.storage.client import DAMAGED_UPLOAD, Client
 from reshard.storage.retry import Transient
-from reshard.storage.service import Body, bucket_and_key, listed
+from reshard.storage.service import bucket_and_key, listed
+from reshard.storage.streams import Body
 
 _FIX = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 

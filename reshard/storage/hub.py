@@ -1,9 +1,12 @@
 """hf://datasets/OWNER/NAME[@REVISION]/PATH: a dataset on the Hugging Face Hub."""
 
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -12,11 +15,11 @@ from huggingface_hub import constants, get_token
 from reshard.errors import StorageError, UsageError
 from reshard.storage.base import Entry
 from reshard.storage.client import Client
-from reshard.storage.hub_listing import CommitListing
 from reshard.storage.remote import RemoteStore
 from reshard.storage.retry import missing, retried
 from reshard.storage.revisions import commit_of
-from reshard.storage.service import Body
+from reshard.storage.service import Readable
+from reshard.storage.streams import Body
 
 _URL = re.compile(
     r"(?i:hf)://datasets/(?P<repo>[\w.-]+/[\w.-]+)"
@@ -30,6 +33,10 @@ _FIX = (
     "Check the dataset's name. For a private or gated one, accept its terms, and set HF_TOKEN or "
     "run `hf auth login`."
 )
+# A repository may hold a million files, so a job that asks only a few questions does not list it.
+REQUESTS_BEFORE_LISTING = 8
+
+_PATH = attrgetter("path")
 
 
 def connect() -> RemoteStore:
@@ -172,3 +179,57 @@ def _authorization() -> dict[str, str]:
     """Return the header with the token. aiohttp drops it on a redirect to another host."""
     token = get_token()
     return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+class CommitListing:
+    """Keeps the recursive listings of a commit's folders, which can never change.
+
+    The Hub allows few requests.
+    When questions keep coming that these listings cannot answer, each one also fetches a page of
+    the listing of the whole commit. So the number of requests stops growing once that is complete,
+    and is at most doubled for a repository so large that it never is.
+    """
+
+    def __init__(self, service: Readable, root: str) -> None:
+        self._service, self._root = service, root
+        self._folders: dict[str, list[Entry]] = {}  # Each folder's entries are sorted by path.
+        self._unanswered = 0
+        self._root_entries: list[Entry] = []
+        self._next_page: str | None = None
+        self._lock = threading.Lock()
+
+    def add(self, folder: str, entries: Iterable[Entry]) -> None:
+        """Keep the complete recursive listing of a folder."""
+        self._folders[folder] = sorted(entries, key=_PATH)
+
+    def starting_with(self, prefix: str, *, exact: bool = False) -> list[Entry] | None:
+        """Return the entries whose paths start with `prefix`, or None if the Hub must be asked.
+
+        With `exact`, only an entry whose whole path is `prefix` is returned.
+        """
+        entries = self._listing_around(prefix)
+        if entries is None:
+            self._continue_root_listing()
+            if (entries := self._listing_around(prefix)) is None:
+                return None
+        end = prefix + ("\0" if exact else "\U0010ffff")
+        start, stop = (bisect_left(entries, bound, key=_PATH) for bound in (prefix, end))
+        return entries[start:stop]
+
+    def _listing_around(self, path: str) -> list[Entry] | None:
+        while len(path := path.rpartition("/")[0]) >= len(self._root):
+            if path in self._folders:
+                return self._folders[path]
+        return None
+
+    def _continue_root_listing(self) -> None:
+        with self._lock:
+            self._unanswered += 1
+            if self._unanswered <= REQUESTS_BEFORE_LISTING or self._root in self._folders:
+                return
+            entries, self._next_page = retried(
+                self._root, lambda: self._service.page(f"{self._root}/", self._next_page, True)
+            )
+            self._root_entries += entries
+            if not self._next_page:
+                self.add(self._root, self._root_entries)

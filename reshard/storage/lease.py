@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from reshard.errors import OutputError, ReshardError
+from reshard.storage.base import occupied
 from reshard.storage.retry import AccessDenied, Transient, WriteConflict, retried, setting
 from reshard.storage.service import Writable
 
@@ -65,7 +66,7 @@ class Lease:
             self.release()
             raise
         if self._lost:
-            raise self._occupied()
+            raise occupied(self.folder)
         _held[self._path] = self
         threading.Thread(target=self._renew_until_released, daemon=True).start()
 
@@ -97,7 +98,7 @@ class Lease:
             if not found:
                 return None
             if found.stamp != first.stamp:
-                raise self._occupied()
+                raise occupied(self.folder)
         return first
 
     def _renew_until_released(self) -> None:
@@ -138,9 +139,3 @@ class Lease:
         except WriteConflict:
             return False
         return True
-
-    def _occupied(self) -> OutputError:
-        return OutputError(
-            f"Another reshard is writing to {self.folder}.",
-            "Wait for it to end, stop it, or choose another --output.",
-        )

@@ -11,12 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from reshard.errors import OutputError
-from reshard.storage.base import Entry, changed
+from reshard.storage.base import Entry, Store, changed, occupied
 from reshard.storage.failures import NO_ROOM
 
 
-class LocalStore:
+class LocalStore(Store):
     def resolve(self, location: str) -> str:
         path = os.path.expanduser(location.removeprefix("file://"))
         # `link/..` is the parent of the link's target, which only the disk knows.
@@ -30,9 +29,6 @@ class LocalStore:
             return _entry(path, os.stat(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
-
-    def altered(self, entries: Sequence[Entry]) -> list[Entry]:
-        return [entry for entry in entries if self.stat(entry.path) != entry]
 
     def walk(self, folder: str, above: frozenset[str] = frozenset()) -> Iterator[Entry]:
         real = os.path.realpath(folder)
@@ -62,14 +58,6 @@ class LocalStore:
             file.close()
             raise changed(path)
         return file
-
-    def read(self, path: str) -> bytes:
-        with self.open(path) as file:
-            return file.read()
-
-    def write(self, path: str, data: bytes, *, sync: bool = True) -> None:
-        with self.create(path, sync=sync) as scratch, open(scratch, "wb") as file:
-            file.write(data)
 
     @contextmanager
     def create(self, path: str, *, sync: bool = True) -> Iterator[str]:
@@ -190,10 +178,7 @@ def _acquire(path: str) -> int:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
-            raise OutputError(
-                f"Another reshard is writing to {os.path.dirname(os.path.dirname(path))}.",
-                "Wait for it to end, stop it, or choose another --output.",
-            ) from None
+            raise occupied(os.path.dirname(os.path.dirname(path))) from None
         except OSError as error:
             # The file system has no locks, as on Lustre without `flock` or NFS without its lock
             # service.

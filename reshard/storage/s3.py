@@ -29,8 +29,8 @@ from reshard.storage.retry import (
     retried,
     timeout,
 )
-from reshard.storage.service import Body, body_of, bucket_and_key, is_listed, listed, range_header
-from reshard.storage.streams import receiver, tls_failure, wait_for
+from reshard.storage.service import bucket_and_key, is_listed, listed, range_header
+from reshard.storage.streams import Body, tls_failure, wait_for
 
 PART = 16 * MIB
 MOST_PARTS = 10_000
@@ -87,7 +87,7 @@ class S3:
             with _translated_errors(path):
                 return bytes(await answer["Body"].read(count))
 
-        return body_of(path, headers, _stamp(answer), *receiver(path, read, answer["Body"].close))
+        return Body(path, headers, _stamp(answer), read, answer["Body"].close)
 
     def page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[Entry], str | None]:
         bucket, key = bucket_and_key(prefix)

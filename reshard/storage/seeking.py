@@ -1,17 +1,57 @@
 """Seekable readers over a part of a file, and over a compressed stream."""
 
+import io
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from reshard.errors import DataError
 from reshard.storage.compression import CutShort, Garbled
-from reshard.storage.seekable import SeekableFile
 
 PIECE_BYTES = 2**20
 MOST_CURSORS = 8
 
 ReadAt = Callable[[int, int], bytes]  # It takes an offset and a size, and is short only at the end.
+
+
+class Slice(io.RawIOBase):
+    """A read-only file that is `size` bytes of something larger, from `start`."""
+
+    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
+        self._read_at, self._start, self._size, self._position = read_at, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise io.UnsupportedOperation(f"negative seek position {position}")
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1) -> bytes:
+        rest = self._size - self._position
+        size = rest if size is None or size < 0 else min(size, rest)
+        data = self._read_at(self._start + self._position, size) if size > 0 else b""
+        self._position += len(data)
+        return data
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
 
 
 class BadBytes(DataError):
@@ -20,17 +60,6 @@ class BadBytes(DataError):
     def __init__(self, shown: str, reason: str) -> None:
         fix = "Download it again, or go on without it with --on-error skip."
         super().__init__(f"{shown} is corrupt: {reason}.", fix, code="corrupt", path=shown)
-
-
-class Slice(SeekableFile):
-    """A file that is `size` bytes of something larger, from `start`."""
-
-    def __init__(self, read_at: ReadAt, start: int, size: int) -> None:
-        super().__init__(size)
-        self._read_at, self._start = read_at, start
-
-    def read_range(self, start: int, stop: int) -> bytes:
-        return self._read_at(self._start + start, stop - start)
 
 
 @dataclass

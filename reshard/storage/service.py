@@ -5,68 +5,15 @@ to the callers, because the libraries' own retries ignore Retry-After and start 
 """
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from reshard.errors import StorageError, UsageError
 from reshard.storage.base import Entry
-from reshard.storage.retry import Transient, parse_date, retried
+from reshard.storage.retry import retried
 
-
-@dataclass
-class Body:
-    """A response that is being read: bytes `position` to `stop` of an object."""
-
-    position: int
-    stop: int
-    size: int  # This is the size of the whole object.
-    stamp: str  # It is empty if the response does not name the version of the object.
-    age: float  # The object was written so many seconds ago, by the server's clock.
-    # `receive(count, pieces)` appends up to `count` bytes. What came before a failure stays there.
-    receive: Callable[[int, list[bytes]], None]
-    close: Callable[[], None]
-
-    def read_into(self, pieces: list[bytes], stop: int) -> None:
-        """Read up to the offset `stop`. An early end is a failure, never the end of the file."""
-        before = len(pieces)
-        try:
-            self.receive(stop - self.position, pieces)
-        finally:
-            self.position += sum(map(len, pieces[before:]))
-        if self.position < stop:
-            raise Transient(f"the response ended at byte {self.position:,} of {self.size:,}")
-
-    def read_all(self) -> bytes:
-        pieces: list[bytes] = []
-        try:
-            self.read_into(pieces, self.size)
-        finally:
-            self.close()
-        return b"".join(pieces)
-
-
-def body_of(
-    path: str,
-    headers: Mapping[str, str],
-    stamp: str,
-    receive: Callable[[int, list[bytes]], None],
-    close: Callable[[], None],
-) -> Body:
-    if part := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers.get("content-range", "")):
-        start, stop, size = int(part[1]), int(part[2]) + 1, int(part[3])
-    elif "content-length" in headers and "content-range" not in headers:
-        start, stop, size = 0, int(headers["content-length"]), int(headers["content-length"])
-    else:
-        close()
-        raise StorageError(
-            f"The server does not say how long {path} is, so a cut download would go unnoticed.",
-            "Download it, and give the local file.",
-            path=path,
-        )
-    now, written = parse_date(headers.get("date")), parse_date(headers.get("last-modified"))
-    return Body(start, stop, size, stamp, now - written if now and written else 0, receive, close)
+if TYPE_CHECKING:  # A job on a disk need not import aiohttp.
+    from reshard.storage.streams import Body
 
 
 def range_header(span: range) -> str:
@@ -93,7 +40,7 @@ def listed(path: str, size: int = 0, stamp: str = "") -> Entry:
 class Readable(Protocol):
     def head(self, path: str) -> Entry: ...
 
-    def get(self, path: str, span: range | None = None) -> Body:
+    def get(self, path: str, span: range | None = None) -> "Body":
         """Start a download. The server may answer with more or less than `span`."""
 
     def page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[Entry], str | None]:

@@ -1,8 +1,9 @@
 """Requests and response bodies on fsspec's event loop, used from ordinary threads."""
 
 import asyncio
+import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import BinaryIO, TypeVar
 
@@ -11,25 +12,66 @@ from fsspec.asyn import get_loop, sync
 
 from reshard.errors import StorageError
 from reshard.model.units import MIB
-from reshard.storage.retry import Transient, timeout
+from reshard.storage.retry import Transient, parse_date, timeout
 
 T = TypeVar("T")
 
 
-def receiver(
-    path: str, read: Callable[[int], Awaitable[bytes]], release: Callable[[], object]
-) -> tuple[Callable[[int, list[bytes]], None], Callable[[], None]]:
-    """Make the `receive` and `close` of a Body from two functions that need the event loop."""
+class Body:
+    """A response that is being read: bytes `position` to `stop` of an object of `size` bytes.
 
-    async def fill(count: int, pieces: list[bytes]) -> None:
-        while count and (piece := await read(min(count, MIB))):
-            pieces.append(piece)
-            count -= len(piece)
+    `stamp` is empty if the response does not name the version of the object. `read` and `release`
+    run on the event loop.
+    """
 
-    def close() -> None:
-        get_loop().call_soon_threadsafe(release)
+    def __init__(
+        self,
+        path: str,
+        headers: Mapping[str, str],
+        stamp: str,
+        read: Callable[[int], Awaitable[bytes]],
+        release: Callable[[], object],
+    ) -> None:
+        self._path, self.stamp, self._read, self._release = path, stamp, read, release
+        if part := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", headers.get("content-range", "")):
+            self.position, self.stop, self.size = int(part[1]), int(part[2]) + 1, int(part[3])
+        elif "content-length" in headers and "content-range" not in headers:
+            self.position = 0
+            self.stop = self.size = int(headers["content-length"])
+        else:
+            self.close()
+            message = (
+                f"The server does not say how long {path} is, so a cut download would go unnoticed."
+            )
+            raise StorageError(message, "Download it, and give the local file.", path=path)
+        now, written = parse_date(headers.get("date")), parse_date(headers.get("last-modified"))
+        # The object was written so many seconds ago, by the server's clock.
+        self.age = now - written if now and written else 0
 
-    return lambda count, pieces: wait_for(path, lambda: fill(count, pieces)), close
+    def read_into(self, pieces: list[bytes], stop: int) -> None:
+        """Read up to the offset `stop`. What came before a failure stays in `pieces`."""
+
+        async def fill() -> None:
+            while self.position < stop:
+                if not (piece := await self._read(min(stop - self.position, MIB))):
+                    raise Transient(
+                        f"the response ended at byte {self.position:,} of {self.size:,}"
+                    )
+                pieces.append(piece)
+                self.position += len(piece)
+
+        wait_for(self._path, fill)
+
+    def read_all(self) -> bytes:
+        pieces: list[bytes] = []
+        try:
+            self.read_into(pieces, self.size)
+        finally:
+            self.close()
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        get_loop().call_soon_threadsafe(self._release)
 
 
 def wait_for(path: str, start: Callable[[], Awaitable[T]], upload: BinaryIO | None = None) -> T:

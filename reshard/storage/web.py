@@ -9,7 +9,7 @@ from reshard.model.stamps import stamp_of
 from reshard.storage.base import Entry
 from reshard.storage.client import Client
 from reshard.storage.remote import RemoteStore
-from reshard.storage.service import Body
+from reshard.storage.streams import Body
 
 # S3, Google, CloudFront and Azure sign a URL with these parameters.
 _SIGNING = re.compile(

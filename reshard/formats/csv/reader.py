@@ -16,8 +16,7 @@ from reshard.formats.base import Batch, Description, Reading, Scanning, open_sou
 from reshard.formats.csv import cells as parsing
 from reshard.formats.csv import quotes, records, values
 from reshard.formats.csv.cells import Cells
-from reshard.formats.csv.first_row import header_warnings
-from reshard.formats.csv.header import find_table
+from reshard.formats.csv.header import find_table, header_warnings
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
 from reshard.formats.rejects import offsets

@@ -104,7 +104,7 @@ class Learner:
             irregular = [
                 k for k, v in fields if any(s.is_irregular for s in v.walk()) and is_plain_key(k)
             ]
-            usual = struct({k: shapes.usual_type(v, renamed(k), pins) for k, v in fields})
+            usual = struct({k: shapes.type_of(v, renamed(k), pins, False) for k, v in fields})
             complete = {path for k, v in fields if k not in irregular for path in _alike(v, k)}
             if (usual, irregular, complete) != self._usual:
                 self._usual = (usual, irregular, complete)

@@ -17,9 +17,14 @@ from reshard.formats.base import Batch, Description, Reading, Scanning, damage, 
 from reshard.formats.json import chunks
 from reshard.formats.json.chunks import Chunk, split_lines
 from reshard.formats.json.convert import Converter, Misfit
-from reshard.formats.json.documents import as_in_source, count_parts, split_documents
+from reshard.formats.json.documents import (
+    as_in_source,
+    count_parts,
+    holds_values,
+    layout_of,
+    split_documents,
+)
 from reshard.formats.json.field import NoList, list_under
-from reshard.formats.json.layout import holds_values, layout_of
 from reshard.formats.json.learner import Learner, TooWide
 from reshard.formats.json.one_object import as_table
 from reshard.formats.json.pins import Pins
@@ -65,7 +70,7 @@ def _start_of_list(file: SourceFile, report: Report) -> bytes:
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     with open_source(file) as handle:
-        start, stop = text_blocks.span_of(file, handle, scanning, _after_last_line)
+        start, stop = text_blocks.span_of(file, handle, scanning, lambda t: t.rfind(b"\n") + 1)
         handle.seek(start)
         pieces = _text(file, handle, scanning.report, scanning.trusted, stop - start)
         try:
@@ -252,7 +257,3 @@ def _text(
 ) -> Iterator[bytes]:
     pieces = streams.text_of(file, handle, report, trusted, size)
     return pieces if file.rows_key is None else list_under(file.rows_key, pieces)
-
-
-def _after_last_line(text: bytes) -> int:
-    return text.rfind(b"\n") + 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 import msgspec
 
 from reshard.formats.summary import Place
-from reshard.model.schema import NULL, DataType, child_path, json_text
+from reshard.model.schema import NULL, DataType, child_path, json_text, struct
 
 MAX_KEYS = 1_000
 
@@ -101,7 +101,6 @@ class Shape(msgspec.Struct, omit_defaults=True):
         mine, theirs = self.kinds.get("object"), other.kinds.get("object")
         if theirs:
             for key in self.fields.keys() - other.fields.keys():
-                assert theirs
                 self.fields[key].note_gap(theirs.first)
         for key, child in other.fields.items():
             if key not in self.fields:
@@ -166,34 +165,18 @@ class Shape(msgspec.Struct, omit_defaults=True):
         return None
 
 
-def final_type(shape: Shape, path: str, pins: dict[str, str]) -> DataType:
-    """The type that holds every value."""
+def type_of(shape: Shape, path: str, pins: dict[str, str], is_final: bool = True) -> DataType:
+    """The type that holds every value, or else that of most, for the fast parser to try."""
     pin = pins.get(path)
     if pin and pin not in ("json", "object", "list"):
         return DataType(pin)
-    if pin == "json" or shape.why_text():
+    if is_final and (pin == "json" or shape.why_text()):
         return json_text(decode=not shape.is_undecodable())
-    if shape.usual_kind == "object":
-        fields = [(k, final_type(v, child_path(path, k), pins)) for k, v in shape.fields.items()]
-        return DataType("struct", tuple(fields))
-    if shape.usual_kind == "list":
-        return DataType("list", item=final_type(shape.item or Shape(), f"{path}[]", pins))
-    return _scalar_type(shape)
-
-
-def usual_type(shape: Shape, path: str, pins: dict[str, str]) -> DataType:
-    """The type of most values so far, for the fast parser to try."""
-    if (pin := pins.get(path)) and pin not in ("json", "object", "list"):
-        return DataType(pin)
     if shape.usual_kind == "object" and not shape.folded:
-        fields = [(k, usual_type(v, child_path(path, k), pins)) for k, v in shape.fields.items()]
-        return DataType("struct", tuple(fields))
+        fields = shape.fields.items()
+        return struct({k: type_of(v, child_path(path, k), pins, is_final) for k, v in fields})
     if shape.usual_kind == "list" and not shape.folded:
-        return DataType("list", item=usual_type(shape.item or Shape(), f"{path}[]", pins))
-    return _scalar_type(shape)
-
-
-def _scalar_type(shape: Shape) -> DataType:
+        return DataType("list", item=type_of(shape.item or Shape(), f"{path}[]", pins, is_final))
     if shape.usual_kind == "number":
         return DataType("float64" if FLOAT in shape.flags else shape.number_type() or "int64")
     return DataType(_SCALARS[shape.usual_kind]) if shape.usual_kind in _SCALARS else NULL

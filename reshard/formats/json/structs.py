@@ -12,7 +12,7 @@ from reshard.columnar.types import to_arrow
 from reshard.formats.json.chunks import split_lines
 from reshard.formats.json.convert import Misfit, array_of
 from reshard.formats.json.learner import Learner
-from reshard.formats.json.shape import Shape, final_type
+from reshard.formats.json.shape import Shape, type_of
 from reshard.formats.json.values import parse_text
 from reshard.model import serial
 from reshard.model.options import Options
@@ -47,7 +47,7 @@ def with_structs(columns: DataType, learnt: Iterable[Any]) -> DataType:
 
     def replaced(kind: DataType) -> DataType:
         if kind.name == "json":
-            found = final_type(whole.fields.get(str(next(numbers)), Shape()), "", {})
+            found = type_of(whole.fields.get(str(next(numbers)), Shape()), "", {})
             return found if found.name == "struct" else kind
         fields = tuple((name, replaced(child)) for name, child in kind.fields)
         return kind.but(fields=fields, item=kind.item and replaced(kind.item))

@@ -55,7 +55,7 @@ class Summary:
         ]
         for shape in found.values():
             folding.fold_unloadable(shape)
-        types = {k: shapes.final_type(v, k, columns.pins) for k, v in found.items()}
+        types = {k: shapes.type_of(v, k, columns.pins) for k, v in found.items()}
         read = {key: columns.renamed(key) for key in self.shape.fields if columns.is_read(key)}
         parsing = Parsing(
             struct({key: types[name] for key, name in read.items()}),
