@@ -11,47 +11,35 @@ from reshard.engine.passes import RAW_ROWS
 from reshard.errors import OutputError
 from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog
-from reshard.model.frozen import frozen
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, Runner, task_of
 from reshard.storage.hashing import hash_file, hash_stream
-
-
-@frozen
-class JoinTask:
-    path: str
-    series: tuple[tuple[str, ...], ...]  # The parts of each series follow the sources' order.
-    source_names: tuple[str, ...]
 
 
 def stage_logs(
     names: Iterable[str], catalog: Catalog, folder: str, runner: Runner
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Write those of the logs that are not empty to a work folder. Return paths and hashes."""
-    sources = tuple(file.name for file in catalog.listing.files)
-    requests = {
-        name: JoinTask(storage.join(folder, name), series, sources)
-        for name in names
-        if (series := tuple(parts for log, parts in catalog.logs if log == name))
-    }
-    tasks = [task(join, request, name, 0) for name, request in requests.items()]
+    sources = [file.name for file in catalog.listing.files]
+    series = {name: [parts for log, parts in catalog.logs if log == name] for name in names}
+    paths = {name: storage.join(folder, name) for name in series if series[name]}
+    tasks = [task_of(join, (path, series[name], sources), name) for name, path in paths.items()]
     hashes = runner.run("write logs", tasks, str) if tasks else []
-    paths = {name: request.path for name, request in requests.items()}
-    return paths, dict(zip(requests, hashes, strict=True))
+    return paths, dict(zip(paths, hashes, strict=True))
 
 
-def join(request: JoinTask, report: Report) -> str:
-    order = {name: index for index, name in enumerate(request.source_names)}
+def join(path: str, series: list[tuple[str, ...]], sources: list[str], report: Report) -> str:
+    """The parts of each series follow the order of the sources."""
+    order = {name: index for index, name in enumerate(sources)}
 
     def place(line: bytes) -> tuple[int, int]:
         entry = json.loads(line)
         return order.get(entry["file"], len(order)), entry["row"] or 0
 
-    series = [lines_of(parts, report) for parts in request.series]
-    lines: Iterable[bytes] = heapq.merge(*series, key=place)
-    if request.path.endswith(RAW_ROWS):
+    lines: Iterable[bytes] = heapq.merge(*(lines_of(parts, report) for parts in series), key=place)
+    if path.endswith(RAW_ROWS):
         lines = (base64.b64decode(json.loads(line)["base64"]) + b"\n" for line in lines)
-    store = storage.store_for(request.path)
-    with store.create(request.path) as scratch, open(scratch, "w+b") as whole:
+    store = storage.store_for(path)
+    with store.create(path) as scratch, open(scratch, "w+b") as whole:
         whole.writelines(lines)
         whole.seek(0)
         return hash_stream(whole, report)

@@ -11,7 +11,7 @@ from reshard.model.catalog import Listing
 from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.record import summary, version_changes
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, Runner, task_of
 from reshard.output.identity import versions
 from reshard.runtime.executors.everywhere import OnEveryNode
 from reshard.storage import Entry
@@ -28,13 +28,6 @@ class Need:
     path: str
     entry: Entry | None = None  # What the driver sees there, if that matters.
     is_marker: bool = False  # It stands for its folder, where workers must also write.
-
-
-@frozen
-class Probe:
-    needs: tuple[Need, ...]
-    options: Options
-    versions: dict[str, str]
 
 
 def probe(
@@ -59,17 +52,13 @@ def probe(
     with ExitStack() as markers:
         for folder, what in (written or {}).items():
             needs.append(Need(what, markers.enter_context(_marker(folder)), is_marker=True))
-        check = task(
-            look, Probe(tuple(needs), options, versions(options)), "the check of a node", 0
-        )
+        check = task_of(look, (needs, options, versions(options)), "the check of a node")
         runner.run("check nodes", [OnEveryNode(**vars(check))], bool)
 
 
 @contextmanager
 def _marker(folder: str) -> Iterator[str]:
-    """Write a file for workers to look for, since equal paths may be different folders on each
-    node.
-    """
+    """Write a file for workers to look for, since one path may be another folder on each node."""
     store, path = storage.store_for(folder), storage.join(folder, f".probe-{secrets.token_hex(8)}")
     store.write(path, b"")
     try:
@@ -78,12 +67,12 @@ def _marker(folder: str) -> Iterator[str]:
         store.remove([path])
 
 
-def look(request: Probe, report: Report) -> bool:
+def look(needs: list[Need], options: Options, expected: dict[str, str], report: Report) -> bool:
     worker = f"A worker on {socket.gethostname()}"
-    if changes := version_changes(request.versions, versions(request.options)):
+    if changes := version_changes(expected, versions(options)):
         message = f"{worker} has other libraries than this machine: {summary(changes)}."
         raise WorkerError(message, "Install the same versions on every node.")
-    for need in request.needs:
+    for need in needs:
         if trouble := _trouble(need):
             place = need.path.rpartition("/")[0] if need.is_marker else need.path
             place = storage.show(place) if storage.is_remote(place) else place

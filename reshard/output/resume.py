@@ -1,7 +1,7 @@
 """Deciding whether a run starts a job, continues one, or has nothing to do."""
 
 from reshard import storage
-from reshard.engine.user_step import runs_user_code
+from reshard.engine.step import runs_user_code
 from reshard.errors import OutputError
 from reshard.model.manifest import WORK, Manifest
 from reshard.model.record import JobRecord, Stamp, option_changes, source_changes, summary

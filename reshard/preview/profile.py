@@ -14,7 +14,7 @@ from reshard.model.frozen import frozen
 from reshard.model.schema import DataType
 from reshard.model.selection import Selection, selection_for
 from reshard.model.slices import Order, Run, label_of, size_of
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, Runner, task_of
 from reshard.model.units import MIB
 
 TASK_BYTES = 64 * MIB
@@ -46,12 +46,6 @@ class ColumnProfile:
     share: float  # Of all columns' decoded bytes, from 0 to 1.
     nulls: int
     lengths: Lengths | None  # None where values have a fixed width, or all are null.
-
-
-@frozen
-class ProfileTask:
-    runs: tuple[Run, ...]
-    selection: Selection
 
 
 @dataclass
@@ -87,9 +81,8 @@ def profile(catalog: Catalog, runner: Runner) -> tuple[ColumnProfile, ...]:
     catalog = replace(catalog, options=replace(catalog.options, on_error="skip"))
     share = sum(map(catalog.bytes, catalog.splits)) // (runner.width * TASKS_PER_WORKER)
     tasks = [
-        task(tally_runs, ProfileTask(runs, selection), label_of(runs), size_of(runs))
+        task_of(tally_runs, (runs, selection_for(catalog, name)), label_of(runs), size_of(runs))
         for name, files in catalog.splits.items()
-        for selection in [selection_for(catalog, name)]
         for runs in Order(files).batched(max(TASK_BYTES, share))
     ]
     totals = [Tally() for _ in columns]
@@ -120,11 +113,11 @@ def _lengths(tally: Tally, kind: DataType) -> Lengths | None:
     return Lengths(unit, tally.ends[0], p50, p90, p99, tally.ends[1])
 
 
-def tally_runs(request: ProfileTask, report: Report) -> list[Tally]:
-    pipeline = Pipeline(request.selection)
-    units = [unit_of(kind) for _, kind in request.selection.schemas.output.fields]
+def tally_runs(runs: tuple[Run, ...], selection: Selection, report: Report) -> list[Tally]:
+    pipeline = Pipeline(selection)
+    units = [unit_of(kind) for _, kind in selection.schemas.output.fields]
     totals = [Tally() for _ in units]
-    for run in request.runs:
+    for run in runs:
         for part in pipeline.rows(run.file, run.file.blocks):
             for total, unit, column in zip(totals, units, part.batch.columns, strict=True):
                 total.add(_tally(arrays.storage_of(column), unit))

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from reshard.errors import UsageError
 from reshard.model import loading
 from reshard.model.manifest import Manifest
+from reshard.model.packing import INPUT_IDS
+from reshard.model.schema import DataType
 from reshard.planner.loader import Loader, always_equal, step_range
 from reshard.recipes.collators import collator_for
 from reshard.storage import is_remote, join
@@ -53,6 +53,15 @@ def recipe_named(name: str, manifest: Manifest, location: str) -> str:
     return recipes[name]
 
 
+def compile_recipes(columns: DataType) -> None:
+    """Do the slow part of `recipes_for` ahead of time, while the workers write the shards."""
+    names = ["stream", "epochs", "evaluate", "sampler", "parts/shuffle"]
+    if INPUT_IDS in columns.columns:
+        names += ["train", "trainer", "trl", "parts/model", "parts/join", "parts/labels"]
+    for name in names:
+        _templates().get_template(f"{name}.py.jinja")
+
+
 def _lack(name: str, manifest: Manifest) -> str | None:
     """Return what a recipe needs and the output does not have."""
     if name == "evaluate" and not loading.evaluation_splits(list(manifest.splits)):
@@ -63,7 +72,9 @@ def _lack(name: str, manifest: Manifest) -> str | None:
 
 
 @cache
-def _templates() -> Environment:
+def _templates() -> Any:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # See `compile_recipes`.
+
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=StrictUndefined,

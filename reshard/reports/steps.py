@@ -119,12 +119,15 @@ def _folded(counts: list[DropCount], most: int) -> list[DropCount]:
             groups.setdefault((each.source, each.step, reason), []).append(each)
         if len(groups) <= most:
             break
-    return [_joined(own) if len(own) > 1 else own[0] for own in groups.values()]
+    return [
+        _joined(own, "rarer rules" if kept else "rules") if len(own) > 1 else own[0]
+        for own in groups.values()
+    ]
 
 
-def _joined(counts: list[DropCount]) -> DropCount:
+def _joined(counts: list[DropCount], noun: str) -> DropCount:
     rows, size = sum(each.rows for each in counts), sum(each.bytes for each in counts)
-    reason = f"{len(counts)} rules of --{counts[0].step}"
+    reason = f"{len(counts)} {noun} of --{counts[0].step}"
     return replace(counts[0], reason=reason, rows=rows, bytes=size)
 
 

@@ -81,14 +81,8 @@ class _Comparison:
     def run(self) -> list[Finding]:
         step = -(-len(self._shards) // MOST_RANGES)
         broken = [i for i, shard in enumerate(self._shards) if shard.path in self._damaged]
-        cuts = sorted(
-            {
-                *range(0, len(self._shards), step),
-                len(self._shards),
-                *broken,
-                *(i + 1 for i in broken),
-            }
-        )
+        usual = (*range(0, len(self._shards), step), len(self._shards))
+        cuts = sorted({*usual, *broken, *(index + 1 for index in broken)})
         differing = self._differing([self._edges[cut] for cut in cuts])
         spans = [
             (cuts[i], cuts[i + 1])
@@ -118,15 +112,10 @@ class _Comparison:
         if not blank.selection.options.shuffle:
             batches = [runs for runs in batches if _touches(runs, edges[0], edges[-1])]
         theirs = [task(function, replace(blank, runs=r), label_of(r), size_of(r)) for r in batches]
-        ours = [
-            task(
-                function,
-                replace(blank, shards=own),
-                own[0][1].path,
-                sum(s.decoded_bytes for _, s in own),
-            )
-            for own in self._shard_groups(edges[0], edges[-1])
-        ]
+        ours = []
+        for own in self._shard_groups(edges[0], edges[-1]):
+            size = sum(shard.decoded_bytes for _, shard in own)
+            ours.append(task(function, replace(blank, shards=own), own[0][1].path, size))
         return theirs, ours
 
     def _shard_groups(self, start: int, stop: int) -> Iterator[tuple[tuple[int, Shard], ...]]:

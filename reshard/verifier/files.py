@@ -11,14 +11,15 @@ from reshard.model.manifest import (
     MANIFEST,
     TOKENIZER,
     Manifest,
+    Shard,
 )
 from reshard.model.slices import in_groups
-from reshard.model.tasks import Runner, task
+from reshard.model.tasks import Runner, task_of
 from reshard.model.units import MIB
 from reshard.output.card import UNFINISHED, metadata_digest, parse_card
 from reshard.output.folder import COMMIT, JOB, OutputFolder, copies_of
 from reshard.storage.hashing import hash_file
-from reshard.verifier.shards import Checking, Fault, check, size_fault
+from reshard.verifier.shards import OTHER_HASH, Fault, check, size_fault
 
 TASK_BYTES = 64 * MIB
 MOST_SHARDS = 64
@@ -42,13 +43,16 @@ def check_files(
     """Return what is wrong with each file, by its path in the output."""
     sizes = _sizes(folder)
     present = (shard for shard in manifest.shards if shard.path in sizes)
-    requests = [
-        Checking(folder.root, own, manifest.schema, level)
+    tasks = [
+        task_of(check, (folder.root, own, manifest.schema, level), own[0].path, _bytes(own))
         for own in in_groups(present, lambda shard: shard.bytes, TASK_BYTES, MOST_SHARDS)
     ]
-    tasks = [task(check, r, r.shards[0].path, sum(s.bytes for s in r.shards)) for r in requests]
     faults = [fault for result in runner.run("verify", tasks, list[Fault]) for fault in result]
     return _findings(folder, manifest, set(sizes), faults, level)
+
+
+def _bytes(shards: tuple[Shard, ...]) -> int:
+    return sum(shard.bytes for shard in shards)
 
 
 def lost_tails(manifest: Manifest) -> list[Finding]:
@@ -105,7 +109,7 @@ def _other_files(
         if name not in names:
             yield Fault(name, "missing-file", "is missing")
         elif level != "structure" and hash_file(folder.path(name), lambda _: None) != digest:
-            yield Fault(name, "corrupt", "does not have the hash that the manifest records")
+            yield Fault(name, "corrupt", OTHER_HASH)
 
 
 def _extras(folder: OutputFolder, manifest: Manifest, names: set[str]) -> dict[str, Finding]:

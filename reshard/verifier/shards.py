@@ -3,7 +3,6 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -22,14 +21,7 @@ from reshard.storage.hashing import hash_file
 
 # These errors concern one file, as a bad sector does, so the other shards are still checked.
 _UNREADABLE = (errno.EIO, errno.EBADMSG, errno.EACCES)
-
-
-@frozen
-class Checking:
-    root: str
-    shards: tuple[Shard, ...]
-    schema: DataType
-    level: str
+OTHER_HASH = "does not have the hash that the manifest records"
 
 
 @frozen
@@ -47,32 +39,30 @@ def size_fault(shard: Shard, size: int, digest: str | None = None) -> Fault | No
     return Fault(shard.path, "truncated" if size < shard.bytes else "corrupt", problem, digest)
 
 
-def check(request: Checking, report: Report) -> list[Fault]:
-    schema = to_schema(request.schema)
-    faults = (_check(request, shard, schema, report) for shard in request.shards)
+def check(
+    root: str, shards: tuple[Shard, ...], columns: DataType, level: str, report: Report
+) -> list[Fault]:
+    schema, faults = to_schema(columns), []
+    for shard in shards:
+        report(0)
+        try:
+            faults.append(_fault(storage.join(root, shard.path), shard, schema, level, report))
+        except OSError as error:
+            if error.errno not in _UNREADABLE:
+                raise
+            problem = f"cannot be read: {os.strerror(error.errno)}"
+            faults.append(Fault(shard.path, "corrupt", problem))
     return [fault for fault in faults if fault]
 
 
-def _check(request: Checking, shard: Shard, schema: pa.Schema, report: Report) -> Fault | None:
-    report(0)
-    try:
-        return _fault(request, shard, schema, report)
-    except OSError as error:
-        if error.errno not in _UNREADABLE:
-            raise
-        return Fault(shard.path, "corrupt", f"cannot be read: {os.strerror(error.errno)}")
-
-
-def _fault(request: Checking, shard: Shard, schema: pa.Schema, report: Report) -> Fault | None:
-    path = storage.join(request.root, shard.path)
-    digest = None if request.level == "structure" else hash_file(path, report)
+def _fault(path: str, shard: Shard, schema: pa.Schema, level: str, report: Report) -> Fault | None:
+    digest = None if level == "structure" else hash_file(path, report)
     with open_shard(path) as source:
         if fault := size_fault(shard, source.size(), digest):
             return fault
         if digest not in (None, shard.xxh3_128):
-            problem: str | None = "does not have the hash that the manifest records"
-        else:
-            problem = _content_problem(source, shard, schema, request.level, report)
+            return Fault(shard.path, "corrupt", OTHER_HASH, digest)
+        problem = _content_problem(source, shard, schema, level, report)
     return Fault(shard.path, "corrupt", problem, digest) if problem else None
 
 
@@ -104,15 +94,10 @@ def _fingerprint(source: pa.NativeFile, shard: Shard, report: Report) -> str:
     return fingerprint.hexdigest()
 
 
-@contextmanager
-def open_shard(path: str) -> Iterator[pa.NativeFile]:
-    is_remote = storage.is_remote(path)
-    with (
-        pa.PythonFile(storage.store_for(path).open(path), mode="r")
-        if is_remote
-        else open_local(path) as source
-    ):
-        yield source
+def open_shard(path: str) -> pa.NativeFile:
+    if storage.is_remote(path):
+        return pa.PythonFile(storage.store_for(path).open(path), mode="r")
+    return open_local(path)
 
 
 def decoded(source: pa.NativeFile, shard: Shard) -> Iterator[pa.RecordBatch]:
