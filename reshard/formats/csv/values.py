@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from reshard.columnar.arrays import bytes_of, from_numpy
 from reshard.model.option_kinds import INTEGERS
 
 INFERRED = ("bool", "int64", "uint64", "float64")  # In order of preference.
@@ -24,6 +24,8 @@ _SPELLINGS = {
 
 def all_match(cells: pa.Array, pattern: str) -> bool:
     """Return whether each line of each cell matches. One search of them all is the fastest way."""
+    import pyarrow.compute as pc  # It is slow to import, and the driver has no use for it.
+
     filled = cells.drop_null() if cells.null_count else cells
     if not len(filled):
         return True
@@ -34,6 +36,8 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
 
 
 def other_than_numbers(cells: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
     return cells.filter(pc.invert(pc.match_substring_regex(cells, f"^{_SPELLINGS['float64']}$")))
 
 
@@ -50,8 +54,9 @@ def column_as(cells: pa.Array, kind: str) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     if kind == "float64":
-        large = cells.filter(pc.greater_equal(pc.abs(values), float(_EXACT_INTEGERS)))
-        if any(cell_as(cell, kind) is None for cell in large.to_pylist()):
+        large = np.flatnonzero(np.abs(bytes_of(values).view(np.float64)) >= _EXACT_INTEGERS)
+        texts = cells.take(from_numpy(large)).drop_null().to_pylist()
+        if any(cell_as(text, kind) is None for text in texts):
             return None
     return values
 
