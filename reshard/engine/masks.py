@@ -25,7 +25,7 @@ from reshard.engine.numbering import Numbering
 from reshard.engine.rows import Context, Mask, Rows, numbered
 from reshard.engine.segments import read_shared, write_shared
 from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
-from reshard.errors import Finding, StorageError
+from reshard.errors import Finding, StorageError, UsageError
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import Bucket, Spilled
 from reshard.exchange.spill_file import DAMAGED
@@ -135,6 +135,9 @@ class MaskingStep(SelectStep):
         if "train" not in catalog.splits:
             flag = f"--{self.name.replace(' ', '-')}"
             message = f"{flag} drops only rows of train, and there is no such split."
+            if data.is_whole_job and any(name.startswith("train") for name in catalog.splits):
+                fix = "Name the files to train on with --split train=SOURCE."
+                raise UsageError(message, fix, code="no-train-split")
             warning = Finding("no-train-split", "warning", message, "Name one with --split.")
             return StepResult(self, is_counted=True, findings=[warning])
         # What the rows weigh has no say in which of them are dropped.

@@ -51,10 +51,7 @@ def by_blocks(files: dict[int, SourceFile]) -> list[Share]:
 
 def costly_task_bytes(files: Sequence[SourceFile]) -> int:
     total = sum(file.bytes for file in files)
-    usual = max(
-        1 << (total // 128).bit_length(), 2 * MIB
-    )  # A power of two rarely moves with a file.
-    return max(1, min(total // COSTLY_TASKS, usual, 32 * MIB))
+    return max(1, min(total // COSTLY_TASKS, slices.task_bytes(total, 2 * MIB), 32 * MIB))
 
 
 def is_hard_to_divide(file: SourceFile, task_bytes: int) -> bool:
@@ -68,20 +65,16 @@ def by_windows(
     files: Sequence[SourceFile], window: int, task_bytes: int, cuts_blocks: bool = True
 ) -> Iterator[Share]:
     """Cut a large source at multiples of `window` rows, and put small ones together."""
-    small: dict[int, SourceFile] = {}
-    size = 0
     filled = ((index, file) for index, file in enumerate(files) if file.rows)
-    for _, parts in groupby(filled, lambda pair: pair[1].name):  # Each segment is a part.
-        whole = Share(dict(parts))
-        if small and (size + whole.bytes > task_bytes or len(small) >= MOST_FILES):
-            yield _between(Share(small), 0, None)
-            small, size = {}, 0
-        if whole.bytes <= task_bytes:
-            small, size = small | whole.files, size + whole.bytes
-        else:
-            yield from _divided(whole, window, task_bytes, cuts_blocks)
-    if small:
-        yield _between(Share(small), 0, None)
+    # A source whose rows are stored has a file for each segment, all of the same name.
+    sources = (Share(dict(parts)) for _, parts in groupby(filled, lambda pair: pair[1].name))
+    for is_large, run in groupby(sources, lambda source: source.bytes > task_bytes):
+        if is_large:
+            for source in run:
+                yield from _divided(source, window, task_bytes, cuts_blocks)
+            continue
+        for group in slices.in_groups(run, lambda source: source.bytes, task_bytes, MOST_FILES):
+            yield _between(Share({k: v for each in group for k, v in each.files.items()}), 0, None)
 
 
 def _divided(whole: Share, window: int, task_bytes: int, cuts_blocks: bool) -> Iterator[Share]:

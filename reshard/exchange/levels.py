@@ -9,7 +9,7 @@ from itertools import pairwise
 from reshard import storage
 from reshard.caching.receipts import read_receipt, write_receipt
 from reshard.exchange.spill import Bucket, SpillPart, Target, scatter, send_again
-from reshard.model import serial
+from reshard.model import serial, slices
 from reshard.model.frozen import frozen
 from reshard.model.tasks import Runner, Task, task_of
 from reshard.model.units import GIB, MIB
@@ -19,8 +19,8 @@ FAN_OUT = 256
 
 def task_bytes(size: int) -> int:
     """Return the bytes that one task should scatter. Each adds a file that every bucket reads."""
-    enough_for_many_cores = min(size // 64, 32 * MIB)
-    return min(max(size // 256, enough_for_many_cores, 2 * MIB), GIB)
+    usual = min(slices.task_bytes(2 * size, 2 * MIB), 32 * MIB)
+    return min(max(usual, size // 256), GIB)
 
 
 def in_tasks(buckets: list[Bucket], size: int) -> list[list[Bucket]]:

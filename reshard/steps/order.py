@@ -24,12 +24,12 @@ from reshard.steps.columns.chat.step import TokenizeChats, ask_for_chat
 from reshard.steps.columns.choice import ChooseColumns
 from reshard.steps.columns.end_token import EndToken
 from reshard.steps.columns.features import SetComputedFeatures, SetFeatures
-from reshard.steps.columns.loss_check import check_loss
+from reshard.steps.columns.loss import check_loss
 from reshard.steps.columns.map import Map
 from reshard.steps.columns.media import EmbedMedia
 from reshard.steps.columns.origins import SourceColumn
 from reshard.steps.columns.tokenize import Tokenize
-from reshard.steps.layout import pack, packed_sources, short_pieces
+from reshard.steps.layout import pack, packed_sources
 from reshard.steps.layout.balance import CheckBalance
 from reshard.steps.layout.mix import Mix
 from reshard.steps.layout.shuffle import ShuffleRows
@@ -48,8 +48,7 @@ from reshard.steps.select.near_duplicates.step import NearDedup
 from reshard.steps.select.quality.step import Quality
 from reshard.steps.select.signatures import CheckSignatures
 from reshard.steps.select.stratify import Stratified
-from reshard.steps.select.validation import Validation
-from reshard.steps.select.validation_by_source import check_validated_sources, validate_by_source
+from reshard.steps.select.validation import Validation, check_validated_sources, validate_by_source
 from reshard.steps.select.where import Where
 
 # These steps take something from outside, such as a function, a package or a tokenizer.
@@ -62,7 +61,7 @@ def steps_for(options: Options) -> list[Step]:
 
 
 def _computing(options: Options) -> Iterator[Step]:
-    yield DriverStep(short_pieces.find_short_pieces)
+    yield DriverStep(packed_sources.find_short_pieces)
     if options.after_step is None:
         refuse_stopped_options(options)
     else:
@@ -151,7 +150,7 @@ def _for_training(options: Options) -> Iterator[Step]:
         yield DriverStep(packed_sources.keep_packing)
     if weight := Columns(options).weight:
         yield CheckBalance(weight)
-    yield DriverStep(short_pieces.check_short_pieces)
+    yield DriverStep(packed_sources.check_short_pieces)
     if options.shuffle:
         yield ShuffleRows(options.seed)
 

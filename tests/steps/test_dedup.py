@@ -160,6 +160,8 @@ def test_wrong_columns_and_missing_splits_are_explained(tmp_path, out):
         reshard.plan(source, target_gpus=1, dedup="txt")
     result = reshard.convert(split={"test": source}, output=out, target_gpus=1, dedup="text")
     assert "no-train-split" in codes(result, "warning") and result.written_rows == 6
+    with pytest.raises(reshard.UsageError, match="only rows of train"):  # A job would train on it.
+        reshard.plan(split={"train_sft": source}, target_gpus=1, dedup="text")
 
 
 def test_only_keys_are_decoded_and_whole_groups_are_copied(tmp_path, out, monkeypatch):

@@ -13,11 +13,7 @@ from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.media import cells_of, holds_media
 from reshard.columnar.nested import arrays_at
 from reshard.columnar.types import to_arrow
-from reshard.engine.column_reading import (
-    ColumnReading,
-    readings_of,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.rows import Context, Rows
 from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import DataError, UsageError

@@ -44,17 +44,17 @@ from reshard.steps.columns.loss import (
     TrainOnWholeRows,
     loss_columns,
     marks_padding,
+    refuse_marks_under_other_names,
     refuse_text_labels,
 )
-from reshard.steps.columns.loss_check import refuse_marks_under_other_names
 from reshard.steps.layout.documents import CheckDocuments, DocumentCounts, refuse_other_types
 from reshard.steps.layout.packed_sources import (
     cut_before,
     keeps_tokens,
     shared_packing,
     tokens_in,
+    with_short_pieces_last,
 )
-from reshard.steps.layout.short_pieces import with_short_pieces_last
 
 BATCH_TOKENS = 1 << 20
 WINDOWS_PER_FILE = 8  # At least so many are described together, with one list of their parts.

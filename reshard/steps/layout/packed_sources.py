@@ -1,6 +1,9 @@
-"""Packed outputs as sources: their rows stay packed, and their short pieces stay out of train."""
+"""Packed outputs as sources, and the short piece that `concat` leaves.
 
-from collections.abc import Iterator, Sequence
+Packed rows stay packed. A short piece is held out, so that every row of train is full.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -13,15 +16,16 @@ from reshard.columnar.conform import conform
 from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Counting, Dataset, StepResult, replaced_by
-from reshard.errors import DataError, Finding
+from reshard.engine.step import ColumnStep, Counting, Dataset, Splits, StepResult, replaced_by
+from reshard.errors import DataError, Finding, PlanError
 from reshard.model.catalog import SourceFile
 from reshard.model.frozen import frozen
 from reshard.model.history import EarlierOutput
 from reshard.model.packing import INPUT_IDS, SEQ_LENGTHS, Packing
+from reshard.model.plan import REMAINDER
 from reshard.model.schema import NULL, DataType
+from reshard.model.units import counted
 from reshard.steps.columns.loss import TrainOnWholeRows
-from reshard.steps.layout.short_pieces import has_short_piece, with_short_pieces_last
 
 
 def keep_packing(data: Dataset) -> StepResult:
@@ -139,7 +143,7 @@ def shared_packing(files: Sequence[SourceFile]) -> Packing | None:
 
 def _packing_of(file: SourceFile) -> Packing | None:
     """A shard that `--split` brings into train with a short piece among its rows does not count."""
-    is_ragged = file.split == "train" and has_short_piece(file) and not file.is_remainder
+    is_ragged = file.split == "train" and _has_short_piece(file) and not file.is_remainder
     return file.listed.packing if file.listed and not is_ragged else None
 
 
@@ -153,3 +157,63 @@ def keeps_tokens(data: Dataset) -> bool:
         and not data.options.map
         and names.isdisjoint(replaced_by(data.steps))
     )
+
+
+def find_short_pieces(data: Dataset) -> StepResult:
+    """It marks the shards in which earlier outputs hold their short pieces."""
+    if not any(map(_is_held_out, data.files)):
+        return StepResult()
+    splits = {
+        name: tuple(f.but(is_remainder=True) if _is_held_out(f) else f for f in files)
+        for name, files in data.catalog.splits.items()
+    }
+    return StepResult(splits=splits)
+
+
+def check_short_pieces(data: Dataset) -> StepResult:
+    """It reports the short pieces that reach the output, and refuses a train with nothing else."""
+    train, balance = data.catalog.splits.get("train", ()), data.options.balance
+    short = [block for file in train if file.is_remainder for block in file.blocks if block.rows]
+    if not short or data.is_scan or not data.is_whole_job:
+        return StepResult()
+    if not data.catalog.shuffled_rows("train"):
+        tokens = sum(block.weight for block in short)
+        raise PlanError(
+            f"train has {counted(tokens, 'token') if tokens else 'too few tokens'}, so packing "
+            "fills no row of it.",
+            "Use more data or a smaller --pack, or allow shorter rows with --pack-method best-fit.",
+            code="too-few-rows",
+        )
+    if balance != "rows":
+        raise PlanError(
+            f"--balance {balance} cannot be used on rows that were packed to one length.",
+            "Leave out --balance: all of train's rows have the same number of tokens.",
+        )
+    message = (
+        f"Packing leaves {counted(sum(block.rows for block in short), 'short row')} of train, "
+        f"kept at the end of the split {REMAINDER} so that every row of train is full."
+    )
+    return StepResult(findings=[Finding("short-piece", "note", message)])
+
+
+def _has_short_piece(file: SourceFile) -> bool:
+    """Return whether the file is a shard of an earlier output that has a short row of `concat`."""
+    if not (shard := file.listed) or not shard.packing:
+        return False
+    return shard.packing.method == "concat" and shard.tokens < shard.rows * shard.packing.length
+
+
+def _is_held_out(file: SourceFile) -> bool:
+    return file.listed is not None and file.listed.split == REMAINDER and _has_short_piece(file)
+
+
+def with_short_pieces_last(splits: Mapping[str, Sequence[SourceFile]]) -> Splits:
+    """Move train's short pieces to its end. In any other split they are rows like the rest."""
+    return {
+        name: tuple(
+            sorted(files, key=lambda file: file.is_remainder)
+            if name == "train"
+            else (file.but(is_remainder=False) for file in files)
+        )
+        for name, files in splits.items()
+    }

@@ -1,11 +1,12 @@
 """`--after` leaves out of train the documents that earlier outputs hold in any split.
 
 A document is a row of a source file. Files are matched by their content, so they may have moved.
+The documents of a file that has changed would pass as new ones, so such a file is refused.
 """
 
 import posixpath
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 
@@ -16,17 +17,17 @@ from reshard.discovery.own_output import manifest_at
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
 from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
-from reshard.errors import PlanError, UsageError
+from reshard.errors import DataError, Finding, PlanError, UsageError
 from reshard.model import loading, serial
 from reshard.model.catalog import SourceFile
+from reshard.model.formats import without_data_suffixes
 from reshard.model.frozen import frozen
 from reshard.model.manifest import Manifest
 from reshard.model.options import Inputs, Options
 from reshard.model.order_options import EarlierStage
 from reshard.model.row_origins import ROW_ORIGIN, OriginFile, origin_columns, origin_files
-from reshard.model.units import listed
+from reshard.model.units import counted, listed
 from reshard.steps.columns.origins import folder_of_shard, inherited_files, own_files
-from reshard.steps.select.changed_sources import compare_sources
 from reshard.steps.select.held_documents import (
     OriginNumbers,
     Starts,
@@ -36,6 +37,9 @@ from reshard.steps.select.held_documents import (
 )
 
 _HELD = "earlier stages"  # The split of `SetAsideHeld`. No real split has a space in its name.
+_GIVE_UNCHANGED = (
+    "Give the files as they were, read with the same options. New data may be in new files."
+)
 
 
 @frozen
@@ -112,7 +116,7 @@ class After(SelectStep):
         findings = [
             finding
             for root, files in held.items()
-            for finding in compare_sources(storage.show(root), files, present, starts)
+            for finding in _compare_sources(storage.show(root), files, present, starts)
         ]
         path, bits = shared(data, numbers), write_bits(outputs, starts, data)
         step = replace(self, splits=_training_splits(data), numbers=path, bits=bits)
@@ -231,3 +235,56 @@ def _rows_by_source(data: Dataset, splits: Iterable[str]) -> Counter[str]:
     for file in (file for split in splits for file in data.catalog.splits.get(split, ())):
         rows[file.source] += file.rows
     return rows
+
+
+def _compare_sources(
+    output: str, earlier: list[OriginFile], present: list[OriginFile], known: Container[object]
+) -> Iterator[Finding]:
+    """Refuse the sources that have changed, and warn of those that may have.
+
+    `known` has the contents of the files of all the earlier outputs.
+    """
+    gone, new = _without(earlier, present), _without(present, earlier)
+    for old, file in _namesakes(gone, new):
+        change = f"{old.file} had {counted(old.rows, 'row')}, and it has {file.rows:,}"
+        change = change if old.rows != file.rows else "its content differs"
+        message = f"{file.file} has changed since {output} was made from it: {change}."
+        raise DataError(message, _GIVE_UNCHANGED, code="source-changed", path=file.file)
+    if len(gone) == len(earlier):
+        message = f"None of the files that {output} was made from is among the sources."
+        raise DataError(message, _GIVE_UNCHANGED, code="source-changed")
+    lost = {file.source for file in gone} - {file.source for file in _without(earlier, gone)}
+    if replaced := sorted(filter(None, lost & {file.source for file in new})):
+        raise DataError(
+            f"The source {replaced[0]} has none of the files that {output} took from it.",
+            "Give the files as they were. If its documents are all new, give it another name.",
+            code="source-changed",
+        )
+    if gone and any(file.content not in known for file in new):
+        message = (
+            f"{output} was also made from {listed([file.file for file in gone], 3)}. If those "
+            "documents are now in other files, --after does not leave them out."
+        )
+        yield Finding("source-changed", "warning", message)
+
+
+def _without(files: list[OriginFile], others: list[OriginFile]) -> list[OriginFile]:
+    contents = {file.content for file in others}
+    return [file for file in files if file.content not in contents]
+
+
+def _namesakes(
+    gone: list[OriginFile], new: list[OriginFile]
+) -> Iterator[tuple[OriginFile, OriginFile]]:
+    """Pair the files whose names differ only in format, compression or leading folders."""
+
+    def stem(file: OriginFile) -> str:
+        return without_data_suffixes(f"/{file.file}")
+
+    by_name = defaultdict(list)
+    for file in new:
+        by_name[posixpath.basename(stem(file))].append(file)
+    for old in gone:
+        for file in by_name[posixpath.basename(stem(old))]:
+            if stem(old).endswith(stem(file)) or stem(file).endswith(stem(old)):
+                yield old, file

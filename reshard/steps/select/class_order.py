@@ -5,12 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from reshard.columnar.hashing import Hashes, row_hashes
-from reshard.engine.column_reading import (
-    ColumnReading,
-    sample_of,
-    sample_reading,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, sample_of, sample_reading, survey
 from reshard.engine.step import Dataset, StepResult
 from reshard.errors import DataError, Finding
 from reshard.model.columns import Columns

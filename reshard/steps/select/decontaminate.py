@@ -16,12 +16,7 @@ import pyarrow as pa
 from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.token_columns import numbers_in
-from reshard.engine.column_reading import (
-    ColumnReading,
-    sample_of,
-    sample_reading,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, sample_of, sample_reading, survey
 from reshard.engine.masks import MaskingStep, Search, dropped
 from reshard.engine.numbering import SIZE, Stretch, sizes_in
 from reshard.engine.rows import Rows

@@ -8,11 +8,7 @@ import pyarrow as pa
 from reshard.columnar import arrays
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
-from reshard.engine.column_reading import (
-    ColumnReading,
-    readings_of,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.paths import find_path, values_at
 from reshard.engine.rows import Mask
 from reshard.engine.step import Dataset

@@ -18,10 +18,7 @@ from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes, mix, row_hashes
 from reshard.columnar.labels import MOST_CLASSES
 from reshard.columnar.permutation import seed_key
-from reshard.engine.column_reading import (
-    ColumnReading,
-    readings_of,
-)
+from reshard.engine.column_reading import ColumnReading, readings_of
 from reshard.engine.rows import Mask, Rows, numbered
 from reshard.engine.segments import read_shared
 from reshard.engine.step import Dataset

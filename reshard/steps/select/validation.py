@@ -5,6 +5,7 @@ A named source that the sample misses gives one row, or the rows of one key, in 
 A row's ticket stands for it in that choice: the hash of its key, or else its number in train.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import field, replace
@@ -16,14 +17,10 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
-from reshard.engine.column_reading import (
-    ColumnReading,
-    readings_of,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.rows import Context, Mask, Rows, numbered
 from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
-from reshard.errors import Finding, PlanError
+from reshard.errors import Finding, PlanError, UsageError
 from reshard.model import shell
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.frozen import frozen
@@ -38,7 +35,7 @@ from reshard.steps.select.repeats import (
 )
 
 _AT_ONCE = 1 << 20
-USUAL_NAMES = ("validation", "valid", "val", "dev")
+_USUAL_NAMES = ("validation", "valid", "val", "dev")
 
 
 @frozen
@@ -230,7 +227,7 @@ def _refuse_other_splits(catalog: Catalog, options: Options) -> None:
             "Name one with --split.",
         )
     for name in catalog.splits:
-        if name.lower() in USUAL_NAMES:
+        if name.lower() in _USUAL_NAMES:
             raise PlanError(
                 f"The source already has a validation split, named {name}.",
                 "Leave out --validation, or leave out that split's files with --exclude.",
@@ -240,3 +237,40 @@ def _refuse_other_splits(catalog: Catalog, options: Options) -> None:
 
 def _without(block: Block, taken: Block) -> Block:
     return block.with_rows(block.rows - taken.rows)._replace(weight=block.weight - taken.weight)
+
+
+def validate_by_source(data: Dataset) -> StepResult:
+    splits = dict(data.catalog.splits)
+    files = [f for name in data.catalog.splits if name in _USUAL_NAMES for f in splits.pop(name)]
+    if not files:
+        message = "--validation-per-source needs a validation split, and the sources have none."
+        raise UsageError(message, "Draw one, as with --validation 0.001.")
+    for source in data.options.sources:
+        name = "validation_" + re.sub(r"\W", "_", source.name)
+        if name.lower() in map(str.lower, splits):
+            message = f"The source {source.name} would get the split {name}, which is taken."
+            raise PlanError(message, "Give the source another name in a spec.")
+        if own := tuple(file for file in files if file.source == source.name and file.rows):
+            splits[name] = own
+    return StepResult(splits=splits)
+
+
+def check_validated_sources(data: Dataset) -> StepResult:
+    """It comes after the last step that can drop a row of validation."""
+    validated = {
+        file.source
+        for name, files in data.catalog.splits.items()
+        for file in files
+        if file.rows and name.partition("_")[0] in _USUAL_NAMES
+    }
+    trained = (file.source for file in data.catalog.splits.get("train", ()) if file.rows)
+    fix = "Give it validation files like the others, or draw all of them with --validation."
+    if data.options.validation:
+        fix = "It has only one row or key, or later steps dropped those that were drawn. "
+        fix += "Add data to it, or draw more rows."
+    findings = [
+        Finding("too-few-rows", "warning", f"Validation has no row of {source}.", fix)
+        for source in dict.fromkeys(trained)
+        if source and source not in validated
+    ]
+    return StepResult(findings=findings)

@@ -10,11 +10,7 @@ import pyarrow as pa
 
 from reshard.columnar.conform import conform
 from reshard.columnar.types import to_arrow
-from reshard.engine.column_reading import (
-    ColumnReading,
-    readings_of,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.paths import type_at
 from reshard.engine.step import Dataset
 from reshard.errors import UsageError

@@ -54,7 +54,7 @@ class Delimiters:
             parts += (before, ids, after)
             lengths.append(len(before) + len(ids) + len(after))
         offsets = np.cumsum(lengths, dtype=np.int32)
-        values = np.concatenate(parts, dtype=dtype, casting="unsafe")
+        values = np.concatenate(parts, dtype=np.int32).astype(dtype, copy=False)
         return pa.ListArray.from_arrays(arrays.from_numpy(offsets), arrays.from_numpy(values))
 
     @cached_property

@@ -4,15 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import islice
 
-from reshard.engine.column_reading import (
-    ColumnReading,
-    sample_of,
-    sample_reading,
-    survey,
-)
+from reshard.engine.column_reading import ColumnReading, sample_of, sample_reading, survey
 from reshard.engine.step import Dataset
 from reshard.errors import DataError, UsageError
 from reshard.model.catalog import SourceFile
@@ -26,31 +20,27 @@ _MOST_SERIES = 64
 _EDGE = 32 * KIB  # So many characters at each end of a document are searched.
 
 
-@dataclass
-class Spelling:
-    sampled: int
-    spelling: int  # The sampled documents that spell a special token.
-    tokens: list[str]  # The commonest of those tokens.
-
-
 def refuse_spelt_tokens(tokenizer: bytes, column: str, data: Dataset) -> None:
     added = Outline.of(tokenizer).added_tokens
-    if not (tokens := tuple(t.content for t in added if t.special and t.content.strip())):
+    if not (tokens := [t.content for t in added if t.special and t.content.strip()]):
         return
-    readings: dict[tuple[str, str], ColumnReading] = {}
+    samples: dict[tuple[str, str], list[ColumnReading]] = {}
     for split, files in data.catalog.splits.items():
         for name, sample in _samples(files):
-            readings.setdefault(
-                (name, sample[0].split), sample_reading(data, split, [column], sample)
-            )
-    results = survey(data, "sample text", list(readings.values()), count_spelling, tokens)
+            own = [sample_reading(data, split, [column], [place]) for place in sample]
+            samples.setdefault((name, sample[0].split), own)
+    readings = [reading for own in samples.values() for reading in own]
+    results = iter(survey(data, "sample text", readings, spelt_tokens, tokens))
     wholes = {file.source for file in data.files}
-    for (name, _), found in zip(readings, results, strict=True):
-        if 2 * found.spelling > found.sampled and (name in wholes or found.sampled >= _FEWEST):
+    for (name, _), own in samples.items():
+        documents = [each for place in islice(results, len(own)) for each in place]
+        spelling = sum(map(bool, documents))
+        if 2 * spelling > len(documents) and (name in wholes or len(documents) >= _FEWEST):
+            commonest = Counter(token for each in documents for token in each).most_common(3)
             raise UsageError(
-                f"{found.spelling:,} of {found.sampled:,} sampled documents"
+                f"{spelling:,} of {len(documents):,} sampled documents"
                 f"{f' of {name}' if name else ''} spell special tokens of the tokenizer, "
-                f"such as {listed([f'`{token}`' for token in found.tokens])}.",
+                f"such as {listed([f'`{token}`' for token, _ in commonest])}.",
                 "Add --parse-special-tokens to give them their own ids, as rendered chats need, "
                 "or --no-parse-special-tokens to tokenize them as ordinary text.",
                 code="special-tokens",
@@ -74,17 +64,13 @@ def _samples(files: Sequence[SourceFile]) -> Iterator[tuple[str, tuple[SourceFil
             yield first.name, (next(sample_of([first], _DOCUMENTS)),)
 
 
-def count_spelling(reading: ColumnReading, special: tuple[str, ...], report: Report) -> Spelling:
+def spelt_tokens(reading: ColumnReading, special: list[str], report: Report) -> list[list[str]]:
+    """Return the special tokens that each of the first documents spells."""
     pattern = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))))
-    found, tokens = Spelling(0, 0, []), Counter[str]()
+    cells, found = (cell for rows in reading.rows(report) for cell in rows.batch.column(0)), []
     with suppress(DataError):  # Damage is reported by the pass that tokenizes the rows.
-        for file in reading.files:
-            batches = replace(reading, files=(file,)).rows(lambda _: report(0))
-            cells = (cell for rows in batches for cell in rows.batch.column(0))
-            for text in islice(filter(None, (cell.as_py() for cell in cells)), _DOCUMENTS):
-                own = sorted({*pattern.findall(text, 0, _EDGE), *pattern.findall(text[-_EDGE:])})
-                tokens.update(own)
-                found.sampled += 1
-                found.spelling += bool(own)
-    found.tokens = [token for token, _ in tokens.most_common(3)]
+        for text in islice(filter(None, (cell.as_py() for cell in cells)), _DOCUMENTS):
+            found.append(
+                sorted({*pattern.findall(text, 0, _EDGE), *pattern.findall(text[-_EDGE:])})
+            )
     return found
