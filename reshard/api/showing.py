@@ -164,7 +164,8 @@ def _refuse_contradictions(call: Call, is_output: bool) -> None:
     for mode in (mode for mode in _MODES if mode in given):
         if not is_output:
             message = f"--{mode} needs an output of reshard, and this is a source."
-            raise UsageError(message, "Convert it first, and show the output.")
+            words = "--dropped --against SOURCE" if mode == "dropped" else f"--{mode} ..."
+            raise UsageError(message, f"Convert it first, and run `reshard show OUT {words}`.")
         for other in (other for other in _MODES[mode] if other in given):
             message = f"--{mode} cannot go with {given[other].flag}, since it prints nothing else."
             raise UsageError(message, "Give one of them.")

@@ -259,7 +259,7 @@ def _cache(result: CacheReport) -> Parts:
         for each in result.steps
     ]
     if rows:
-        yield table(["source", "step", "entries", "size", "last use"], rows)
+        yield table(["source", "step", "entries", "size", "last use"], rows, text_columns=2)
 
 
 def _day(seconds: int | None) -> str:

@@ -29,6 +29,8 @@ ERRORS_ON_A_SCREEN = 3  # This many of one kind are shown. A file or a pipe gets
 WIDEST = 100
 MOST_LINES = 30  # For a `convert` without --verbose. Only warnings may make it print more.
 
+Section = list[RenderableType]
+
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 
 
@@ -47,10 +49,7 @@ def show(
     notices = _console(sys.stderr) if failed else out
     most_errors = ERRORS_ON_A_SCREEN if _is_screen(notices) else None
     folds = unfolded(findings) if verbose else folded(findings, most_errors)
-    lines: list[RenderableType] = [
-        *_findings(folds, _width(notices)),
-        *_hint(folds, "--verbose lists", len(folds)),
-    ]
+    lines = _listed(folds, folds, _width(notices))
     if not result:
         _print(notices, lines)
         return
@@ -58,7 +57,7 @@ def show(
 
     if summaries.is_script(result):  # Findings would spoil the file that it is saved to.
         notices = _console(sys.stderr)
-    recipe, ending = list[RenderableType](), list[RenderableType]()
+    recipe, ending = Section(), Section()
     if isinstance(result, records.ConvertReport) and not verbose:
         ending = list(summaries.next_command(result))
         report, lines = _brief(out, summaries.brief_reports(result), folds, ending)
@@ -73,49 +72,42 @@ def show(
             for most in range(out.height, 0, -1)
         )
         report = next((each for each in shorter if _fits(out, [*_outcome(each), *tally])), report)
-    outcome, rest = _outcome(report), [*lines, *recipe, *([GAP, *ending] if ending else [])]
-    if outcome and not _fits(out, [*report, *([GAP] if rest else []), *rest]):
+    sections = [(out, report), (notices, lines), (out, [*recipe, *ending])]
+    outcome = _outcome(report)
+    if outcome and not _fits(out, _spaced(parts for _, parts in sections)):
         details = [part for part in report if not isinstance(part, Highlight)]
         if not _fits(out, [*outcome, *tally]):
             outcome = [*outcome[1:], GAP, outcome[0]]
         sections = [(out, recipe), (out, details), (notices, lines), (out, [*outcome, *tally])]
-    else:
-        sections = [(out, report), (notices, lines), (out, [*recipe, *ending])]
-    filled = [(console, parts) for console, parts in sections if parts]
-    for index, (console, parts) in enumerate(filled):
-        if index:
-            _print(console, [GAP])
-        _print(console, _single_spaced(flattened(parts)))
+    for index, (console, parts) in enumerate(section for section in sections if section[1]):
+        _print(console, [GAP] if index else [])
+        _print(console, _spaced([parts]))
 
 
 def _brief(
-    out: Console,
-    reports: Iterable[list[RenderableType]],
-    folds: Sequence[Fold],
-    ending: Sequence[RenderableType],
-) -> tuple[list[RenderableType], list[RenderableType]]:
+    out: Console, reports: Iterable[Section], folds: Sequence[Fold], ending: Section
+) -> tuple[Section, Section]:
     """Return the fullest report and findings that fit MOST_LINES. Notes are left out last."""
     others = [fold for fold in folds if fold.shown.severity != "note"]
     notes = [fold for fold in folds if fold.shown.severity == "note"]
     bare = [replace(fold, shown=replace(fold.shown, fix="")) for fold in notes]
 
-    def lines_of(shown: Sequence[Fold]) -> list[RenderableType]:
-        return [*_findings(shown, _width(out)), *_hint(folds, "--verbose lists", len(shown))]
-
-    def is_short(report: Sequence[RenderableType], shown: Sequence[Fold]) -> bool:
+    def is_short(report: Section, shown: Sequence[Fold]) -> bool:
+        whole = _spaced([report, _listed(shown, folds, _width(out)), ending])
         # A screen that is too short for all of it also gets a line that says what is above.
-        return _height(out, [*report, GAP, *lines_of(shown), GAP, *ending]) < MOST_LINES - 1
+        return _height(out, whole) < MOST_LINES - 1
 
     fullest, *shorter = reports
     for report, kept in [(fullest, notes), *((each, bare) for each in (fullest, *shorter))]:
         if is_short(report, [*kept, *others]):
-            return report, lines_of([*kept, *others])
-    while kept and not is_short(report, kept):  # No note makes way for a warning.
-        kept = kept[:-1]
-    return report, lines_of([*kept, *others])
+            break
+    else:
+        while kept and not is_short(report, kept):  # No note makes way for a warning.
+            kept = kept[:-1]
+    return report, _listed([*kept, *others], folds, _width(out))
 
 
-def _shortened(report: Iterable[RenderableType], most: int) -> list[RenderableType]:
+def _shortened(report: Iterable[RenderableType], most: int) -> Section:
     return [part.shortened(most) if isinstance(part, Highlight) else part for part in report]
 
 
@@ -128,11 +120,7 @@ def as_text(result: Any, findings: Sequence[Finding]) -> str:
     for text in _sentences(parts, isinstance(result, records.ShowReport)):
         text.plain = with_keywords(text.plain)
     folds = folded(findings)
-    with console.capture() as capture:
-        _print(
-            console, [*parts, *_findings(folds, None), *_hint(folds, "`findings` has", len(folds))]
-        )
-    lines = Text.from_ansi(capture.get()).plain.splitlines()
+    lines = _rendered(console, [*parts, *_listed(folds, folds, None, "`findings` has")])
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -145,15 +133,15 @@ def _sentences(parts: Sequence[RenderableType], has_rows: bool) -> Iterator[Text
             yield from (cell for cell in part.columns[-1].cells if isinstance(cell, Text))
 
 
-def _outcome(report: Sequence[RenderableType]) -> list[RenderableType]:
+def _outcome(report: Section) -> Section:
     return [part for part in report if isinstance(part, Highlight)]
 
 
-def _single_spaced(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
-    """Leave out the empty lines that moving the outcome has left at an end or in a pair."""
-    runs = [list(run) for is_gap, run in groupby(parts, _is_gap) if not is_gap]
-    for index, run in enumerate(runs):
-        yield from ([GAP] if index > 0 else []) + run
+def _spaced(sections: Iterable[Section]) -> Section:
+    """Join sections, with single empty lines between them and none at either end."""
+    parts = flattened(part for section in sections for part in (GAP, *section))
+    runs = (run for is_gap, run in groupby(parts, _is_gap) if not is_gap)
+    return [part for run in runs for part in (GAP, *run)][1:]
 
 
 def _is_gap(part: RenderableType) -> bool:
@@ -184,15 +172,19 @@ def _print(console: Console, parts: Iterable[RenderableType]) -> None:
         console.print(part, soft_wrap=isinstance(part, Text) or None)
 
 
-def _fits(console: Console, parts: Sequence[RenderableType]) -> bool:
+def _fits(console: Console, parts: Section) -> bool:
     """Return whether the parts leave a line for the prompt. Anything fits a file."""
     return not _is_screen(console) or _height(console, parts) < console.height
 
 
-def _height(console: Console, parts: Sequence[RenderableType]) -> int:
+def _rendered(console: Console, parts: Section) -> list[str]:
     with console.capture() as capture:
         _print(console, parts)
-    lines = Text.from_ansi(capture.get()).plain.splitlines()
+    return Text.from_ansi(capture.get()).plain.splitlines()
+
+
+def _height(console: Console, parts: Section) -> int:
+    lines = _rendered(console, parts)
     if not _is_screen(console):
         return len(lines)
     return sum(max(1, -(-cell_len(line) // console.width)) for line in lines)
@@ -217,9 +209,14 @@ def _findings(folds: Sequence[Fold], width: int | None) -> Iterator[Text]:
             yield Text("\n".join(_lines(printable(finding.fix), width, "  ", "  ")), no_wrap=True)
 
 
-def _hint(folds: Sequence[Fold], where: str, shown: int) -> Iterator[Text]:
-    if (count := sum(1 + len(fold.others) for fold in folds)) > shown:
-        yield Text(f"{where} all {count:,} findings.", "dim")
+def _listed(
+    shown: Sequence[Fold], folds: Sequence[Fold], width: int | None, where: str = "--verbose lists"
+) -> Section:
+    """Return the findings that are shown, and a line that says where all of `folds` are."""
+    lines: Section = list(_findings(shown, width))
+    if (count := sum(1 + len(fold.others) for fold in folds)) > len(shown):
+        lines.append(Text(f"{where} all {count:,} findings.", "dim"))
+    return lines
 
 
 def _tally(findings: Sequence[Finding], has_recipe: bool) -> Iterator[Text]:
