@@ -21,19 +21,23 @@ class Fingerprint:
     def __init__(self) -> None:
         self._streams: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._counts: dict[str, int] = defaultdict(int)
+        self._columns: dict[tuple[int, int], list[tuple[str, str, int]]] = {}
 
     def update(self, batch: pa.RecordBatch, first: int = 0) -> None:
         """Add a batch to the hash. It may hold only some columns, from the index `first` on."""
         if not (rows := batch.num_rows):
             return
-        for index, column in enumerate(batch.columns, first):
+        if (band := (first, batch.num_columns)) not in self._columns:
+            widths = enumerate(map(arrays.fixed_bytes, batch.schema.types), first)
+            self._columns[band] = [(str(i), f"{i}/values", width) for i, width in widths]
+        for (node, values, width), column in zip(self._columns[band], batch.columns, strict=True):
             # This equals `_add` but is faster, which matters with thousands of columns.
-            if (width := arrays.fixed_bytes(column.type)) and not column.null_count:
-                self._counts[str(index)] += rows
+            if width and not column.null_count:
+                self._counts[node] += rows
                 data = column.buffers()[1].slice(column.offset * width, rows * width)
-                self._streams[f"{index}/values"].update(data)
+                self._streams[values].update(data)
             else:
-                self._add(str(index), column)
+                self._add(node, column)
 
     def hexdigest(self) -> str:
         parts = [f"{node}={count}" for node, count in self._counts.items()]

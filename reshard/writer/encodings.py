@@ -21,10 +21,12 @@ from reshard.writer.features import as_json
 
 LONG_TEXT = 128  # For text of a greater mean length, a minimum and a maximum help no query.
 SAMPLE = 256
+DISTINCT_SHARE = 0.8  # A column gets a dictionary if no more of its sampled values differ.
 NARROW_RANGE = 2**20  # Integers that lie this close pack smaller than zstd gets them.
 SPLICE_BYTES = 64 * KIB
 
 _T = pa.types
+_SIGNED = (pa.int32().id, pa.int64().id)
 # BYTE_STREAM_SPLIT is never used: Spark cannot read it in lists, nor DuckDB 1.x on integers.
 _PLAIN, _DICTIONARY, _DELTA = "PLAIN", "RLE_DICTIONARY", "DELTA_BINARY_PACKED"
 
@@ -129,7 +131,7 @@ def _is_long(array: pa.Array) -> bool:
 
 
 def _is_narrow(array: pa.Array) -> bool:
-    if array.type not in (pa.int32(), pa.int64()) or array.null_count == len(array):
+    if array.type.id not in _SIGNED or array.null_count == len(array):
         return False
     values = arrays.bytes_of(array).view(f"<i{array.type.byte_width}")
     values = values[arrays.valid_mask(array)] if array.null_count else values
@@ -160,10 +162,9 @@ def _repeats(array: pa.Array) -> bool:
         heads = [bytes(view[start:stop]) for start, stop in spans]
         return _has_repeats(list(zip(lengths.tolist(), heads, strict=True)))
     width = kind.byte_width
-    return _has_repeats(
-        data.view(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")[rows].tolist()
-    )
+    sample = np.sort(data.view(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}")[rows])
+    return bool(1 + np.count_nonzero(sample[1:] != sample[:-1]) <= DISTINCT_SHARE * len(sample))
 
 
 def _has_repeats(values: list[Any]) -> bool:
-    return len(set(values)) <= 0.8 * len(values)
+    return len(set(values)) <= DISTINCT_SHARE * len(values)

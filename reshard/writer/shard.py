@@ -103,7 +103,6 @@ class ShardWriter:
         written = Written()
         groups = self._groups(pieces, written, report)
         held = [next(groups)]
-        held = held if may_copy else [held[0].combine_chunks()]  # type: ignore[union-attr]
         choice = None if may_copy else self._choose(held[0])
         if choice and not choice.bulk:
             written.nan_leaves = self._encode(sink, _after(held, groups), choice)

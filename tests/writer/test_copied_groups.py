@@ -153,3 +153,15 @@ def test_free_space_does_not_decide_whether_a_zip_s_groups_are_copied(tmp_path, 
         monkeypatch.setattr(LocalStore, "free_bytes", lambda *_: 2_000_000)
         reshard.convert(tmp_path / "a.zip", output=tmp_path / "tight", **job)
     assert published(tmp_path / "tight") == published(tmp_path / "roomy")
+
+
+def test_a_wide_shard_of_copied_and_encoded_groups_has_the_fingerprint_of_its_rows(tmp_path, out):
+    """The read-back takes an encoded group in bands of columns, and `verify` all at once."""
+    numbers = {f"c{index}": [index * row for row in range(300)] for index in range(250)}
+    table = pa.table(numbers | {"pairs": [[row, 7] for row in range(300)]})
+    pq.write_table(table, source := tmp_path / "a.parquet", row_group_size=100)
+    with in_process():
+        reshard.convert(source, output=out, target_gpus=2)
+        assert reshard.verify(out, level="rows").ok
+    assert [[codec[0] for _, codec in own] for own in groups(out)] == [["S", "Z"], ["Z", "S"]]
+    assert read_table(out).to_pydict() == table.to_pydict()
