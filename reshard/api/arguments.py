@@ -18,9 +18,8 @@ from reshard.model import serial, shell
 from reshard.model.actions import Actions
 from reshard.model.declarations import Option, declared_in
 from reshard.model.formats import without_data_suffixes
-from reshard.model.frozen import frozen
 from reshard.model.in_memory import PLACE, InMemory, is_spooled
-from reshard.model.options import Inputs, Options, Runtime, Source, SourceSettings, options_of
+from reshard.model.options import Call, Inputs, Options, Runtime, Source, SourceSettings, options_of
 from reshard.model.record import option_changes, summary
 from reshard.output.location import loadable_name
 from reshard.steps.order import identified, steps_for
@@ -29,27 +28,18 @@ from reshard.steps.select.curation_settings import check_curation
 CACHE_VARIABLE = "RESHARD_CACHE"
 
 
-@frozen
-class Call:
-    """The checked arguments of one call of a command."""
+def with_hashes(call: Call) -> Call:
+    """Add the hashes of the code and data that the steps take from outside."""
+    return replace(call, options=identified(call.options, call.inputs))
 
-    inputs: Inputs
-    options: Options
-    runtime: Runtime
-    actions: Actions
-    given: tuple[str, ...]  # The names of the fields that the caller set.
 
-    def identified(self) -> "Call":
-        """Add the hashes of the code and data that the steps take from outside."""
-        return replace(self, options=identified(self.options, self.inputs))
-
-    def with_stored(self, options: Options, origin: str) -> "Call":
-        """Take the options of a plan or a manifest, if what was given again is still the same."""
-        given = replace(options, sources=self.options.sources or options.sources)
-        if changes := option_changes(options, identified(given, self.inputs)):
-            message = f"These are not the inputs that {origin} was made with: {summary(changes)}."
-            raise UsageError(message, "Give the same ones as then.", code="source-changed")
-        return replace(self, options=options)
+def with_stored(call: Call, options: Options, origin: str) -> Call:
+    """Take the options of a plan or a manifest, if what was given again is still the same."""
+    given = replace(options, sources=call.options.sources or options.sources)
+    if changes := option_changes(options, identified(given, call.inputs)):
+        message = f"These are not the inputs that {origin} was made with: {summary(changes)}."
+        raise UsageError(message, "Give the same ones as then.", code="source-changed")
+    return replace(call, options=options)
 
 
 def parse(command: str, sources: Any, keywords: Mapping[str, Any]) -> Call:

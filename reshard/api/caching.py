@@ -11,7 +11,7 @@ from reshard.api import arguments
 from reshard.api.describing import described
 from reshard.api.keywords import CacheKeywords, Location
 from reshard.api.results import CacheResult
-from reshard.api.running import command_scope
+from reshard.api.running import called
 from reshard.caching import upkeep
 from reshard.caching.upkeep import StoredEntry
 from reshard.errors import Finding, UsageError
@@ -24,9 +24,8 @@ from reshard.reports.records import CachedStep
 @described
 def cache(folder: Location | None = None, **keywords: Unpack[CacheKeywords]) -> CacheResult:
     """List a cache's entries by source and step. With `prune`, first delete the oldest ones."""
-    with command_scope(keywords):
-        actions = arguments.parse("cache", None, keywords).actions
-        _refuse_contradictions(actions)
+    with called("cache", None, keywords) as call:
+        _refuse_contradictions(actions := call.actions)
         root, pruned, spared = _folder(folder), list[StoredEntry](), list[StoredEntry]()
         if actions.prune:
             pruned, spared = upkeep.prune(root, actions.older_than, actions.max_size)

@@ -4,22 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from threading import Timer
 
 from typing_extensions import Unpack
 
 from reshard.api import arguments
-from reshard.api.arguments import Call
 from reshard.api.describing import described
 from reshard.api.keywords import ConvertKeywords, Sources
 from reshard.api.results import ConvertResult
-from reshard.api.running import command_scope, judge, running
-from reshard.api.spooling import has_data_in_memory, spooled, with_benchmark_files
+from reshard.api.running import called, judge, running
+from reshard.api.spooling import has_data_in_memory, spooled
 from reshard.discovery import discover
 from reshard.errors import DataError, PlanError, ReshardError, UsageError
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.declarations import declared_in
 from reshard.model.manifest import Manifest
-from reshard.model.options import Options
+from reshard.model.options import Call, Options
 from reshard.model.plan import Plan
 from reshard.model.releases import made_by, release_to_install
 from reshard.model.units import listed
@@ -31,7 +32,7 @@ from reshard.output.folder import JOB, OutputFolder
 from reshard.output.identity import local_snapshot, record_of
 from reshard.output.plan_file import SavedPlan, load_plan
 from reshard.planner import describe_fit, make_plan
-from reshard.recipes.scripts import fullest_recipe, recipes_for
+from reshard.recipes.scripts import compile_recipes, fullest_recipe, recipes_for
 from reshard.reports.card import render_card
 from reshard.reports.job import packing_of_output
 
@@ -42,12 +43,9 @@ def convert(sources: Sources | None = None, **keywords: Unpack[ConvertKeywords])
 
     Calling it again continues an interrupted job. `plan` names a file that `plan` saved.
     """
-    with (
-        command_scope(keywords),
-        with_benchmark_files(arguments.parse("convert", sources, keywords)) as call,
-    ):
+    with called("convert", sources, keywords) as call:
         if not call.actions.plan:
-            return _into_folder(call.identified(), None)
+            return _into_folder(arguments.with_hashes(call), None)
         saved = load_plan(call.actions.plan)
         with made_by(saved.release, "the plan"):
             return _into_folder(_with_plan(call, saved), saved)
@@ -59,7 +57,7 @@ def _into_folder(call: Call, saved: SavedPlan | None) -> ConvertResult:
     folder = OutputFolder(call.actions.output or arguments.default_output(call.inputs))
     location.refuse_unloadable(folder)
     overlap.refuse_inside(folder, call.inputs)
-    overlap.refuse_other_places(call.inputs, call.runtime, call.actions, folder)
+    overlap.refuse_other_places(call, folder)
     found = None if has_data_in_memory(call) else _sources(call, saved, folder)
     with folder.locked():
         if not found:
@@ -104,7 +102,7 @@ def _with_plan(call: Call, saved: SavedPlan) -> Call:
     ours, theirs = vars(call.inputs), vars(replace(saved.inputs, by_source=own))
     places = ("sources", "media_root", "tokenizer", "benchmarks", "earlier_stages", "by_source")
     inputs = replace(call.inputs, **{name: ours[name] or theirs[name] for name in places})
-    return replace(call, inputs=inputs).with_stored(saved.options, "the plan")
+    return arguments.with_stored(replace(call, inputs=inputs), saved.options, "the plan")
 
 
 def _convert(
@@ -127,26 +125,35 @@ def _convert(
     resume.begin(folder, record, overwrite)
     with (
         _discarding(folder),
-        running(call, call.options, listing, work=folder.path(JOB)) as runner,
+        running(call, listing, work=folder.path(JOB)) as runner,
+        _warming_up(call),
     ):
         decide = partial(_decide, call, saved, folder)
-        job = Conversion(
-            folder,
-            call.inputs,
-            listing,
-            snapshot,
-            record,
-            call.runtime,
-            call.actions,
-            runner,
-            decide,
-        )
-        staged = job.stage(may_guess=not call.actions.strict)
+        staged = Conversion(call, folder, listing, snapshot, record, runner, decide).stage()
         judge([*staged.findings, *oversized(staged.manifest)], call.actions.strict, kind=PlanError)
     # The user may have edited the card, or added a file, during the hours since the first look.
     commit(folder, folder.claim(), staged.manifest, staged.files, record.sources, render_card)
     resume.tidy(folder, record)
     return _result(folder, listing, staged.manifest, staged)
+
+
+@contextmanager
+def _warming_up(call: Call) -> Iterator[None]:
+    """Load what the card and the report need while the workers are busy, and not after them."""
+
+    def load() -> None:
+        compile_recipes(has_ids=bool(call.options.tokenize or call.options.pack))
+        if call.actions.progress:  # The command line will print a report.
+            import_module("reshard.reports.terminal")
+            import_module("reshard.reports.summaries")
+
+    timer = Timer(0.3, load)  # Until then it would hold up the first tasks.
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 @contextmanager

@@ -4,8 +4,9 @@ Editors read types and run no code, so `make keywords` writes the declared optio
 """
 
 import inspect
-import textwrap
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from reshard.model.declarations import EVERY_COMMAND, PLANNING, READING, Option
@@ -16,40 +17,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 _SHARED = {"Run": EVERY_COMMAND, "Reading": READING, "Planning": PLANNING}
 _BASES = {"verify": "Run", "scan": "Reading", "plan": "Planning", "convert": "Planning"}
 _OTHERS = ("show", "export", "cache")
-_HEAD = '''"""Each command's keywords. `make keywords` writes this file from model/options.py."""
-
-import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypedDict
-
-
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
-
-
-class HuggingFaceDataset(Protocol):
-    def with_format(self, type: Any = None) -> Any: ...
-
-
-class FastTokenizer(Protocol):
-    @property
-    def backend_tokenizer(self) -> Any: ...
-
-
-class PlainTokenizer(Protocol):
-    def to_str(self) -> str: ...
-
-
-Function = str | Callable[[Any], Any]
-Location = str | os.PathLike[str]
-Locations = Location | Sequence[Location]
-Names = str | Sequence[str]
-Pairs = Mapping[str, str] | Names  # A text is written `NAME=VALUE`, as on the command line.
-Size = int | str
-Source = Location | ArrowStream | HuggingFaceDataset
-Sources = Source | Sequence[Source]
-Tokenizer = FastTokenizer | PlainTokenizer
-'''
 
 
 def described(function: F) -> F:
@@ -68,11 +35,12 @@ def described(function: F) -> F:
 
 def _entry(option: Option) -> str:
     text = f"{option.keyword} ({option.kind.annotation}): {option.help}"
-    return textwrap.fill(text, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    # `textwrap` is slow enough to delay every command.
+    return " " * 4 + f"\n{' ' * 8}".join(re.findall(r"(\S.{0,83})(?: |$)", text))
 
 
 def keywords_module() -> str:
-    """Return the text of keywords.py. A class inherits the keywords that its command shares."""
+    """Return keywords.py with new classes. Each inherits the keywords that its command shares."""
     classes, base, inherited = [], "TypedDict", list[Option]()
     for name, commands in _SHARED.items():
         shared = [each for each in options_of("convert") if {*commands} <= {*each.commands}]
@@ -82,7 +50,8 @@ def keywords_module() -> str:
             own = [each for each in options_of(command) if each not in shared]
             classes.append(_class(command.title(), base, own))
     classes += [_class(name.title(), "TypedDict", options_of(name)) for name in _OTHERS]
-    return "\n\n".join([_HEAD, *classes])
+    head = Path(__file__).with_name("keywords.py").read_text().partition("class RunKeywords")[0]
+    return head + "\n\n".join(classes)
 
 
 def _class(name: str, base: str, options: list[Option]) -> str:

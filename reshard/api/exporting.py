@@ -6,7 +6,7 @@ from reshard.api import arguments
 from reshard.api.describing import described
 from reshard.api.keywords import ExportKeywords, Location
 from reshard.api.results import ExportResult
-from reshard.api.running import command_scope, judge, running
+from reshard.api.running import called, judge, running
 from reshard.errors import UsageError
 from reshard.exporter.destination import Destination
 from reshard.exporter.job import Export
@@ -25,8 +25,7 @@ def export(path: Location, **keywords: Unpack[ExportKeywords]) -> ExportResult:
 
     The result's `config` has the lines for that trainer's configuration.
     """
-    with command_scope(keywords):
-        call = arguments.parse("export", None, keywords)
+    with called("export", None, keywords) as call:
         actions, source = call.actions, OutputFolder(option_kinds.location(path, "OUT"))
         if not actions.to:
             raise UsageError("--to is required.", f"Give one of these: {', '.join(TRAINERS)}.")
@@ -37,7 +36,7 @@ def export(path: Location, **keywords: Unpack[ExportKeywords]) -> ExportResult:
         overlap.refuse_inside(folder, inputs)
         needed = {source.path(MANIFEST): "the output"}
         with folder.prepared(actions.overwrite):
-            with running(call, call.options, None, needed, work=folder.staging) as runner:
+            with running(call, None, needed, work=folder.staging) as runner:
                 record, findings = job.write(folder.staging, runner)
             judge(findings, actions.strict)
             folder.publish(record)

@@ -1,4 +1,4 @@
-"""Each command's keywords. `make keywords` writes this file from model/options.py."""
+"""Each command's keywords. `make keywords` writes their classes from model/options.py."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,8 @@
 """scan and plan: the commands that only read."""
 
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import monotonic
@@ -13,12 +14,14 @@ from reshard.api import arguments
 from reshard.api.describing import described
 from reshard.api.keywords import PlanKeywords, ScanKeywords, Sources
 from reshard.api.results import PlanResult, ScanResult
-from reshard.api.running import command_scope, judge, running, temporary_folder
-from reshard.api.spooling import spooled, with_benchmark_files
+from reshard.api.running import called, judge, running, temporary_folder
+from reshard.api.spooling import spooled
 from reshard.discovery import discover
 from reshard.errors import PlanError
 from reshard.model.catalog import Catalog, Listing, SourceFile
+from reshard.model.options import Call
 from reshard.model.plan import SplitPlan
+from reshard.model.tasks import Runner
 from reshard.output.overlap import refuse_other_places
 from reshard.output.plan_file import save_plan
 from reshard.planner import describe_fit, diagnose, make_plan
@@ -38,18 +41,10 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
 
     Raises DataError where there is damage. Its `result` is then the whole report.
     """
-    with command_scope(keywords), ExitStack() as spool:
-        call = arguments.parse("scan", sources, keywords)
-        call = spool.enter_context(with_benchmark_files(call)).identified()
+    with called("scan", sources, keywords) as call:
+        call = arguments.with_hashes(call)
         options, depth = call.options, "plan" if call.actions.quick else "deep"
-        refuse_other_places(call.inputs, call.runtime, call.actions)
-        listing = discover(spool.enter_context(spooled(call)).inputs, options)
-        with (
-            temporary_folder(call) as space,
-            running(call, options, listing, space=space) as runner,
-        ):
-            space = replace(space, is_for_scan=True)
-            catalog = prepared_catalog(listing, options, call.inputs, runner, space, depth)
+        with _prepared(call, depth, is_for_scan=True) as (listing, catalog, runner):
             is_sound = not errors_of(catalog)
             columns = profile(catalog, runner) if call.actions.profile and is_sound else None
     command = partial(arguments.convert_command, call.inputs)
@@ -69,19 +64,11 @@ def scan(sources: Sources | None = None, **keywords: Unpack[ScanKeywords]) -> Sc
 @described
 def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> PlanResult:
     """Say what `convert` would write. With `output`, save that for `convert(plan=...)`."""
-    with command_scope(keywords), ExitStack() as spool:
-        call = arguments.parse("plan", sources, keywords)
-        call = spool.enter_context(with_benchmark_files(call)).identified()
-        options = call.options
-        arguments.require_topology(options)
-        refuse_other_places(call.inputs, call.runtime, call.actions)
-        listing = discover(spool.enter_context(spooled(call)).inputs, options)
-        with (
-            temporary_folder(call) as space,
-            running(call, options, listing, space=space) as runner,
-        ):
-            start = monotonic()
-            catalog = prepared_catalog(listing, options, call.inputs, runner, space)
+    with called("plan", sources, keywords) as call:
+        call = arguments.with_hashes(call)
+        arguments.require_topology(options := call.options)
+        start = monotonic()
+        with _prepared(call, "plan") as (listing, catalog, _):
             seconds = round(monotonic() - start)
         judge(catalog.findings, strict=False)
         made = make_plan(catalog, options)
@@ -93,13 +80,27 @@ def plan(sources: Sources | None = None, **keywords: Unpack[PlanKeywords]) -> Pl
             spill_bytes=spill_bytes(made),
             loader=describe_fit(catalog, options, made),
             packing=packing_of_plan(made),
-            seconds_to_save=seconds if seconds >= SLOW_SECONDS and not space.shared else None,
+            seconds_to_save=seconds if seconds >= SLOW_SECONDS and not call.runtime.cache else None,
             **_about_rows(listing, catalog),
         )
         judge(result.findings, call.actions.strict, result, PlanError)
         if path := call.actions.save_plan:
             save_plan(made, call.inputs, path)
     return result
+
+
+@contextmanager
+def _prepared(
+    call: Call, depth: str, is_for_scan: bool = False
+) -> Iterator[tuple[Listing, Catalog, Runner]]:
+    """Take the sources through the steps. Their rows can be read until the block ends."""
+    refuse_other_places(call)
+    with spooled(call) as files, temporary_folder(call) as space:
+        listing = discover(files.inputs, call.options)
+        space = replace(space, is_for_scan=is_for_scan)
+        with running(call, listing, space=space) as runner:
+            catalog = prepared_catalog(listing, call.options, call.inputs, runner, space, depth)
+            yield listing, catalog, runner
 
 
 def _files(listing: Listing, splits: dict[str, tuple[SourceFile, ...]]) -> tuple[ScannedFile, ...]:

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from reshard.api.arguments import Call
 from reshard.api.running import judge, running
 from reshard.errors import Finding, OutputError
 from reshard.model.catalog import Listing
 from reshard.model.manifest import Manifest
 from reshard.model.migrations import CHANGED_DEFAULTS
+from reshard.model.options import Call
 from reshard.model.record import JobRecord
 from reshard.model.releases import made_by
 from reshard.output import repair, resume
@@ -39,8 +39,8 @@ def confirm_done(
     if is_ours and not call.actions.keep_rejected:
         return []
     with (
-        repair.workspace(folder, call.runtime.tmp_dir) as space,
-        running(call, call.options, listing, work=folder.root, space=space) as runner,
+        repair.workspace(call, folder) as space,
+        running(call, listing, work=folder.root, space=space) as runner,
     ):
         _require_whole(check_files(folder, manifest, "bytes", runner))
         space = replace(space, keeps_rejected=bool(call.actions.keep_rejected))

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +10,10 @@ from typing_extensions import Unpack
 
 from reshard import storage
 from reshard.api import arguments
-from reshard.api.arguments import Call
 from reshard.api.describing import described
 from reshard.api.keywords import ShowKeywords, Sources
 from reshard.api.results import ShowResult
-from reshard.api.running import command_scope
+from reshard.api.running import called
 from reshard.api.showing_dropped import dropped_rows
 from reshard.api.spooling import spooled
 from reshard.discovery import discover
@@ -25,6 +23,7 @@ from reshard.model import loading
 from reshard.model.actions import Actions
 from reshard.model.columns import unknown_column
 from reshard.model.declarations import STEP, declared_in
+from reshard.model.options import Call
 from reshard.model.packing import INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.row_origins import origin_columns
 from reshard.model.schema import DataType
@@ -58,11 +57,10 @@ def show(path: Sources, **keywords: Unpack[ShowKeywords]) -> ShowResult:
 
     Of a large source only a sample is read, and the result says which figures are estimates.
     """
-    with command_scope(keywords), ExitStack() as spool:
-        call = arguments.parse("show", path, keywords)
+    with called("show", path, keywords) as given, spooled(given) as call:
         arguments.require_sources(call.inputs)
-        actions, data = call.actions, _opened(spool.enter_context(spooled(call)))
-        result = _of_output(data) if isinstance(data, Output) else _of_source(data, call)
+        actions, data = call.actions, _opened(call)
+        result = _of_output(data) if isinstance(data, Output) else _of_source(data, given)
         _refuse_contradictions(call, isinstance(data, Output))
         if isinstance(data, Output) and actions.dropped:
             return replace(result, dropped=dropped_rows(data, actions.dropped, call))

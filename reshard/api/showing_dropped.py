@@ -9,7 +9,6 @@ from difflib import get_close_matches
 from itertools import cycle, islice
 from typing import Any
 
-from reshard.api.arguments import Call
 from reshard.api.running import running
 from reshard.api.spooling import spooled
 from reshard.caching.cache import Cache
@@ -19,7 +18,7 @@ from reshard.errors import UsageError, VerificationError
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.drops import DroppedRow, drop_counts
 from reshard.model.manifest import DROPPED, Manifest
-from reshard.model.options import Options, Source
+from reshard.model.options import Call, Options, Source
 from reshard.model.selection import selection_for
 from reshard.model.units import listed
 from reshard.output.logs import lines_of
@@ -132,7 +131,7 @@ def _source_rows(places: set[_Place], manifest: Manifest, call: Call) -> dict[_P
         if not files:
             message = "--against has none of the output's source files, as they were then."
             raise UsageError(message, f"It was made from {listed(list(sizes), 3)}.")
-        with running(given, manifest.options, None) as runner:
+        with running(replace(given, options=manifest.options), None) as runner:
             for name in files.keys() & {name for name, _ in places}:
                 wanted = {position for own, position in places if own == name}
                 options = _options_for(name, manifest)[0]

@@ -6,6 +6,8 @@ same job, wherever and whenever the spool is written.
 
 import os
 import re
+import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -15,19 +17,39 @@ from typing import Any
 import pyarrow as pa
 
 from reshard import storage
-from reshard.api.arguments import Call
-from reshard.api.running import temporary_path
 from reshard.errors import DataError, UsageError
 from reshard.formats.in_memory import TABLE_BYTES, TABLE_ROWS, tables_of
 from reshard.model import serial
 from reshard.model.in_memory import PLACE, SPOOL, InMemory, type_name
 from reshard.model.manifest import WORK
-from reshard.model.options import Source
+from reshard.model.options import Call, Source
 from reshard.output.folder import OutputFolder
+from reshard.runtime.executors.slurm_logs import cache_folder
 from reshard.storage.hashing import hash_file
 
 _IN_OUTPUT = f"{WORK}/{SPOOL}"
 _MOST_JOINED = 1024  # Each table has a cost in memory, however few rows it holds.
+
+
+def temporary_path(call: Call, prefix: str) -> str:
+    """Return a new folder's path, in a place that every worker sees.
+
+    A cluster's nodes do not share the system's temporary folder, but nearly always the home folder.
+    """
+    is_local = call.runtime.executor == "local"
+    parent = call.runtime.tmp_dir or (tempfile.gettempdir() if is_local else str(cache_folder()))
+    return storage.join(parent, f"{prefix}-{secrets.token_hex(8)}")
+
+
+@contextmanager
+def private_folder(folder: str, is_used: bool = True) -> Iterator[str]:
+    """Make a folder in which other users can neither read rows nor replace code, and remove it."""
+    try:
+        if is_used and not storage.is_remote(folder):
+            os.makedirs(folder, mode=0o700)
+        yield folder
+    finally:
+        storage.store_for(folder).remove_tree(folder)
 
 
 def has_data_in_memory(call: Call) -> bool:
@@ -66,18 +88,13 @@ def with_benchmark_files(call: Call) -> Iterator[Call]:
 
 @contextmanager
 def _spool(sources: Iterable[Source], folder: str) -> Iterator[tuple[Source, ...]]:
-    store = storage.store_for(folder)
-    store.remove_tree(folder)
-    try:
-        if not storage.is_remote(folder):
-            os.makedirs(folder, mode=0o700)  # Other users may not read the rows.
+    storage.store_for(folder).remove_tree(folder)
+    with private_folder(folder):
         yield tuple(
             file
             for number, source in enumerate(sources)
             for file in _as_files(source, storage.join(folder, str(number)))
         )
-    finally:
-        store.remove_tree(folder)
 
 
 def _folder(call: Call, output: OutputFolder | None) -> str:

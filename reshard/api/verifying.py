@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing_extensions import Unpack
 
 from reshard.api import arguments
-from reshard.api.arguments import Call
 from reshard.api.describing import described
 from reshard.api.keywords import Location, VerifyKeywords
 from reshard.api.results import VerifyResult
-from reshard.api.running import command_scope, judge, running, temporary_folder
-from reshard.api.spooling import spooled, with_benchmark_files
+from reshard.api.running import called, judge, running, temporary_folder
+from reshard.api.spooling import spooled
 from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import option_kinds
 from reshard.model.catalog import Catalog
 from reshard.model.manifest import MANIFEST, Manifest
+from reshard.model.options import Call
 from reshard.model.releases import made_by, release_to_install
 from reshard.model.tasks import Runner
 from reshard.output import overlap
@@ -37,8 +37,7 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
 
     Raises VerificationError if anything is wrong. Its `result` is then the whole report.
     """
-    with command_scope(keywords), ExitStack() as spool:
-        call = arguments.parse("verify", None, keywords)
+    with called("verify", None, keywords) as call, ExitStack() as spool:
         level, repair = call.actions.level, call.actions.repair
         if repair and not call.inputs.sources:
             raise UsageError(
@@ -46,25 +45,23 @@ def verify(output: Location, **keywords: Unpack[VerifyKeywords]) -> VerifyResult
             )
         folder = OutputFolder(option_kinds.location(output, "OUT"))
         manifest = read_manifest(folder)
-        overlap.refuse_other_places(call.inputs, call.runtime, call.actions, folder)
+        overlap.refuse_other_places(call, folder)
         listing = None
         if call.inputs.sources:
-            call = spool.enter_context(with_benchmark_files(call))
             call = replace(call, inputs=with_own_copy(call.inputs, folder, manifest))
             with made_by(manifest.release, "the output"):
-                call = spool.enter_context(
-                    spooled(call.with_stored(manifest.options, "the output"))
-                )
+                call = arguments.with_stored(call, manifest.options, "the output")
+                call = spool.enter_context(spooled(call))
                 listing = sources_of(manifest, call.inputs)
         # A shard must be whole before its values can be compared.
         level = "bytes" if listing and level == "structure" else level
         needed = {folder.path(MANIFEST): "the output"}
         with (
             folder.locked() if repair else nullcontext(),
-            repairing.workspace(folder, call.runtime.tmp_dir)
-            if repair
-            else temporary_folder(call) as space,
-            running(call, manifest.options, listing, needed, space=space) as runner,
+            repairing.workspace(call, folder) if repair else temporary_folder(call) as space,
+            running(
+                replace(call, options=manifest.options), listing, needed, space=space
+            ) as runner,
         ):
             faults = check_files(folder, manifest, level, runner)
             result = _report(folder, manifest, level, faults)
@@ -112,14 +109,7 @@ def _with_source(
     if call.actions.repair and (mendable := tuple(name for name in faults if name in ours)):
         try:
             manifest = repairing.repair(
-                folder,
-                manifest,
-                catalog,
-                call.inputs,
-                mendable,
-                call.runtime.tmp_dir,
-                runner,
-                render_card,
+                call, folder, manifest, catalog, mendable, runner, render_card
             )
         except VerificationError as error:
             unmended = [replace(finding, fix="") for finding in result.findings]

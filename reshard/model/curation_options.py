@@ -47,49 +47,28 @@ _similarity = kinds.number(lambda found: 0.5 <= found <= 1, "a number from 0.5 t
 
 @frozen
 class CurationOptions:
-    language: tuple[str, ...] = CURATION(
-        (),
-        kinds.names,
-        "CODE[,CODE]",
-        "Keep only the rows whose text is in one of these languages, such as en or de,fr.",
+    language: tuple[str, ...] = CURATION((), kinds.names, "CODE[,CODE]").doc(
+        "Keep only the rows whose text is in one of these languages, such as en or de,fr."
     )
-    quality: tuple[str, ...] = CURATION(
-        (),
-        _rule_sets,
-        "NAME[,NAME]",
+    quality: tuple[str, ...] = CURATION((), _rule_sets, "NAME[,NAME]").doc(
         "Drop the rows whose text fails these published rules for English web pages: gopher, "
-        "repetition, c4, fineweb, or web for all four. c4 also removes lines.",
+        "repetition, c4, fineweb, or web for all four. c4 also removes lines."
     )
-    quality_thresholds: dict[str, str] = CURATION(
-        {},
-        _thresholds,
-        "RULE=VALUE",
-        "Change a threshold of --quality, as in gopher.min_words=20 or c4.max_curly_brackets=off.",
+    quality_thresholds: dict[str, str] = CURATION({}, _thresholds, "RULE=VALUE").doc(
+        "Change a threshold of --quality, as in gopher.min_words=20 or c4.max_curly_brackets=off."
     )
-    dedup: tuple[str, ...] = CURATION(
-        (),
-        kinds.names,
-        "A,B",
+    dedup: tuple[str, ...] = CURATION((), kinds.names, "A,B").doc(
         "Drop exact duplicates from train: rows that match an earlier row, or a row of another "
-        "split, in these columns.",
+        "split, in these columns."
     )
-    near_dedup: str | None = CURATION(
-        None,
-        kinds.text,
-        "COLUMN",
+    near_dedup: str | None = CURATION(None, kinds.text, "COLUMN").doc(
         "Drop near-duplicates from train: rows whose text in this column is similar to that of an "
-        "earlier row that is kept, or of a row of another split.",
+        "earlier row that is kept, or of a row of another split."
     )
-    similarity: float = CURATION(
-        0.75,
-        _similarity,
-        "S",
-        "The Jaccard index of word 5-grams from which --near-dedup drops a row. [0.75]",
+    similarity: float = CURATION(0.75, _similarity, "S").doc(
+        "The Jaccard index of word 5-grams from which --near-dedup drops a row. [0.75]"
     )
     decontaminate: tuple[Benchmark, ...] = recorded_for("--decontaminate", ())
-    ngram: int = CURATION(
-        13,
-        kinds.whole(1),
-        "N",
-        "How many consecutive words must match for --decontaminate to drop a row. [13]",
+    ngram: int = CURATION(13, kinds.whole(1), "N").doc(
+        "How many consecutive words must match for --decontaminate to drop a row. [13]"
     )

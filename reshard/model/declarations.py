@@ -1,12 +1,12 @@
 """How an option is declared, and under which headings. The options are in `options.py`."""
 
 from collections.abc import Iterable
-from dataclasses import field, fields, replace
+from dataclasses import Field, field, fields, replace
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from reshard.model.frozen import frozen
-from reshard.model.option_kinds import Kind
+from reshard.model.option_kinds import Kind, choice, one_of
 
 EVERY_COMMAND = ("scan", "plan", "convert", "verify")
 COMMANDS = (*EVERY_COMMAND, "show")  # `show` runs no job, and so takes few of the options.
@@ -18,13 +18,20 @@ PLANNING = ("plan", "convert")
 class Option:
     kind: Kind
     value: str  # What stands for the value in the help, such as `SIZE`. A switch has none.
-    help: str
     heading: str  # The section of the help that lists it.
     commands: tuple[str, ...]
-    default: Any = None
+    default: Any
+    help: str = ""
     keyword: str = ""  # The keyword argument, where that is not the field's name.
     field: str = ""
     is_resolved: bool = False  # Whether a relative path is made absolute as it is read.
+
+    def doc(self, help: str) -> Any:
+        """Add the help, and return the dataclass field that declares the option."""
+        metadata = {"option": replace(self, help=help)}
+        if isinstance(self.default, dict):
+            return field(default_factory=dict, metadata=metadata)
+        return field(default=self.default, metadata=metadata)
 
     @property
     def flag(self) -> str:
@@ -38,17 +45,14 @@ class Option:
 
 @frozen
 class Heading:
-    """Calling a heading declares an option under it, as the default of a dataclass's field."""
+    """A section of the help. Calling it makes an option under it."""
 
     title: str
     commands: tuple[str, ...] = READING
 
-    def __call__(self, default: Any, kind: Kind, value: str, help: str, **settings: Any) -> Any:
+    def __call__(self, default: Any, kind: Kind, value: str = "", **settings: Any) -> Option:
         settings = {"commands": self.commands, "default": default, **settings}
-        metadata = {"option": Option(kind, value, help, self.title, **settings)}
-        if isinstance(default, dict):
-            return field(default_factory=dict, metadata=metadata)
-        return field(default=default, metadata=metadata)
+        return Option(kind, value, self.title, **settings)
 
 
 @frozen
@@ -70,11 +74,17 @@ def recorded_for(flag: str, default: Any) -> Any:
 @cache
 def declared_in(owner: Any) -> tuple[Option, ...]:
     """Return the options among the fields of a class."""
-    return tuple(
-        replace(option, field=each.name, keyword=option.keyword or each.name)
-        for each in fields(owner)
-        if (option := each.metadata.get("option"))
-    )
+    return tuple(_completed(each) for each in fields(owner) if "option" in each.metadata)
+
+
+def _completed(declared: Field[Any]) -> Option:
+    """Add what follows from the field's name and type."""
+    option: Option = declared.metadata["option"]
+    if option.kind is choice:
+        literal = get_args(declared.type)[0] if option.default is None else declared.type
+        choices = get_args(literal)
+        option = replace(option, kind=one_of(*choices), value=option.value or "|".join(choices))
+    return replace(option, field=declared.name, keyword=option.keyword or declared.name)
 
 
 # The sections of the help, in their order.

@@ -19,81 +19,57 @@ def _levels(value: Any, flag: str) -> str:
 
 @frozen
 class FileOptions:
-    include: tuple[str, ...] = FILES((), kinds.texts, "GLOB", "Read only the files that match.")
-    exclude: tuple[str, ...] = FILES((), kinds.texts, "GLOB", "Leave out the files that match.")
-    max_files: int | None = FILES(
-        None, kinds.whole(1), "N", "Read only the first N files, for a quick trial."
+    include: tuple[str, ...] = FILES((), kinds.texts, "GLOB").doc("Read only the files that match.")
+    exclude: tuple[str, ...] = FILES((), kinds.texts, "GLOB").doc("Leave out the files that match.")
+    max_files: int | None = FILES(None, kinds.whole(1), "N").doc(
+        "Read only the first N files, for a quick trial."
     )
-    config: str | None = FILES(
-        None,
-        kinds.text,
-        "NAME",
-        "Which config to read, where the source's README.md lists several.",
+    config: str | None = FILES(None, kinds.text, "NAME").doc(
+        "Which config to read, where the source's README.md lists several."
     )
-    field: str | None = FILES(
-        None, kinds.text, "KEY", "Take a JSON file's rows from the list under this key."
+    field: str | None = FILES(None, kinds.text, "KEY").doc(
+        "Take a JSON file's rows from the list under this key."
     )
-    format: str | None = FILES(
-        None,
-        kinds.one_of(*FORMAT_CHOICES),
-        "FORMAT",
+    format: str | None = FILES(None, kinds.one_of(*FORMAT_CHOICES), "FORMAT").doc(
         "Read the files as csv, tsv, text, json, parquet or arrow. [by content, and by suffix for "
-        "CSV and plain text]",
+        "CSV and plain text]"
     )
     sample_by: Literal["line", "paragraph", "document"] | None = FILES(
-        None,
-        kinds.one_of("line", "paragraph", "document"),
-        "UNIT",
-        "What a row of plain text is: a line, paragraph or document. [line]",
+        None, kinds.choice, "UNIT"
+    ).doc("What a row of plain text is: a line, paragraph or document. [line]")
+    end_to_end: bool = FILES(False, kinds.switch).doc(
+        "Read text files one after another even if they seem to match line by line."
     )
-    end_to_end: bool = FILES(
-        False,
-        kinds.switch,
-        "",
-        "Read text files one after another even if they seem to match line by line.",
-    )
-    label_from: str | None = FILES(
-        None,
-        _levels,
-        "LEVELS|none",
+    label_from: str | None = FILES(None, _levels, "LEVELS|none").doc(
         "The folders that name a file's class: 1 is its own folder or archive, 2 the one above, "
-        "and 2,1 joins both. [for media, the level at which the folders differ]",
+        "and 2,1 joins both. [for media, the level at which the folders differ]"
     )
-    key_ends: Literal["first-dot", "last-dot"] | None = FILES(
-        None,
-        kinds.one_of("first-dot", "last-dot"),
-        "DOT",
+    key_ends: Literal["first-dot", "last-dot"] | None = FILES(None, kinds.choice, "DOT").doc(
         "Where the key in a WebDataset's file names ends: first-dot or last-dot. [first-dot, and "
-        "names that leave it in doubt are refused]",
+        "names that leave it in doubt are refused]"
     )
 
 
 @frozen
 class CsvOptions:
-    encoding: str | None = FILES(
-        None,
-        kinds.encoding,
-        "NAME",
-        "The encoding of text files, such as cp1252. A byte order mark overrides it. [utf-8]",
+    encoding: str | None = FILES(None, kinds.encoding, "NAME").doc(
+        "The encoding of text files, such as cp1252. A byte order mark overrides it. [utf-8]"
     )
-    delimiter: str | None = FILES(
-        None, kinds.delimiter, "CHAR|tab", "The character between CSV cells. [detected]"
+    delimiter: str | None = FILES(None, kinds.delimiter, "CHAR|tab").doc(
+        "The character between CSV cells. [detected]"
     )
-    quote: str | None = FILES(
-        None,
-        kinds.quote,
-        "CHAR|none",
-        'The character that quotes CSV cells. With none, quotes are ordinary text. ["]',
+    quote: str | None = FILES(None, kinds.quote, "CHAR|none").doc(
+        'The character that quotes CSV cells. With none, quotes are ordinary text. ["]'
     )
-    backslash_escapes: bool = FILES(
-        False, kinds.switch, "", "A backslash escapes a quote in a CSV cell, as Spark writes it."
+    backslash_escapes: bool = FILES(False, kinds.switch).doc(
+        "A backslash escapes a quote in a CSV cell, as Spark writes it."
     )
-    pad_rows: bool = FILES(
-        False, kinds.switch, "", "Give null to the last cells that a CSV row leaves off."
+    pad_rows: bool = FILES(False, kinds.switch).doc(
+        "Give null to the last cells that a CSV row leaves off."
     )
-    skip_rows: int | None = FILES(
-        None, kinds.whole(0), "N", "Skip the first N lines of each CSV file, such as a title."
+    skip_rows: int | None = FILES(None, kinds.whole(0), "N").doc(
+        "Skip the first N lines of each CSV file, such as a title."
     )
-    header: tuple[str, ...] = FILES(
-        (), kinds.header, "NAME,NAME", "Name the columns of CSV files that have no header."
+    header: tuple[str, ...] = FILES((), kinds.header, "NAME,NAME").doc(
+        "Name the columns of CSV files that have no header."
     )

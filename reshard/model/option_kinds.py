@@ -279,6 +279,9 @@ def one_of(*choices: str) -> Kind:
     return read
 
 
+choice = one_of()  # `declared_in` gives it the choices of its field's `Literal` type.
+
+
 @kind("Names", is_repeatable=True)
 def texts(value: Any, flag: str) -> tuple[str, ...]:
     return tuple(text(item, flag) for item in each(value))

@@ -57,87 +57,52 @@ class Inputs:
     """Where the data lies. This never goes into a manifest."""
 
     sources: tuple[Source, ...] = FILES(
-        (),
-        kinds.named_sources,
-        "NAME=SOURCE",
-        "Read this source as the named split, such as test=held-out.jsonl.",
-        keyword="split",
-        commands=READING,
-    )
+        (), kinds.named_sources, "NAME=SOURCE", keyword="split", commands=READING
+    ).doc("Read this source as the named split, such as test=held-out.jsonl.")
     media_root: str | None = FILES(
-        None,
-        kinds.location,
-        "DIR",
-        "Allow paths of images, audio and video to point into this folder outside the source.",
-        commands=COMMANDS,
-        is_resolved=True,
-    )
+        None, kinds.location, "DIR", commands=COMMANDS, is_resolved=True
+    ).doc("Allow paths of images, audio and video to point into this folder outside the source.")
     functions: tuple[Any, ...] = ROWS(
-        (),
-        kinds.functions,
-        "FILE.py:FUNCTION",
+        (), kinds.functions, "FILE.py:FUNCTION", keyword="map", commands=EVERY_COMMAND
+    ).doc(
         "Run your function on batches of rows, as datasets.map(batched=True) does. MODULE:FUNCTION "
-        "works too.",
-        keyword="map",
-        commands=EVERY_COMMAND,
+        "works too."
     )
     filters: tuple[Any, ...] = ROWS(
-        (),
-        kinds.functions,
-        "FILE.py:FUNCTION",
+        (), kinds.functions, "FILE.py:FUNCTION", keyword="filter", commands=EVERY_COMMAND
+    ).doc(
         "Keep only the rows for which your function says True. It gets a batch as --map does, and "
-        "returns one boolean for each row.",
-        keyword="filter",
-        commands=EVERY_COMMAND,
+        "returns one boolean for each row."
     )
     benchmarks: tuple[str, ...] = CURATION(
         (),
         kinds.benchmarks(lambda: benchmark_options()),
         "SOURCE",
-        "Drop each training row that shares a sequence of words (see --ngram) with this benchmark.",
         keyword="decontaminate",
         commands=EVERY_COMMAND,
+    ).doc(
+        "Drop each training row that shares a sequence of words (see --ngram) with this benchmark."
     )
     tokenizer: str | None = TOKENS(
-        None,
-        kinds.tokenizer,
-        "TOKENIZER",
+        None, kinds.tokenizer, "TOKENIZER", keyword="tokenize", commands=EVERY_COMMAND
+    ).doc(
         "Replace the text with input_ids. Give a model's name on the Hugging Face Hub, a folder or "
-        "a tokenizer.json.",
-        keyword="tokenize",
-        commands=EVERY_COMMAND,
+        "a tokenizer.json."
     )
     template_file: str | None = TOKENS(
-        None,
-        kinds.location,
-        "FILE",
-        "Use this Jinja template for --chat. [the model's own]",
-        keyword="chat_template",
-        commands=EVERY_COMMAND,
-    )
+        None, kinds.location, "FILE", keyword="chat_template", commands=EVERY_COMMAND
+    ).doc("Use this Jinja template for --chat. [the model's own]")
     weighted: tuple[tuple[str, float], ...] = MIXING(
-        (),
-        kinds.weighted_sources,
-        "SOURCE=WEIGHT",
-        "Mix sources by weight, as in --mix web=70 --mix books=30. It implies --shuffle.",
-        keyword="mix",
-        commands=EVERY_COMMAND,
-    )
+        (), kinds.weighted_sources, "SOURCE=WEIGHT", keyword="mix", commands=EVERY_COMMAND
+    ).doc("Mix sources by weight, as in --mix web=70 --mix books=30. It implies --shuffle.")
     earlier_stages: tuple[str, ...] = CONTINUING(
-        (),
-        kinds.locations,
-        "OUT",
+        (), kinds.locations, "OUT", keyword="after", commands=(*PLANNING, "verify")
+    ).doc(
         "Leave out of train the documents that this earlier output holds in any split. It must "
-        "have been made with --source-column.",
-        keyword="after",
-        commands=(*PLANNING, "verify"),
+        "have been made with --source-column."
     )
-    spec: str | None = MIXING(
-        None,
-        kinds.location,
-        "FILE.yaml",
-        "Read the sources and options from this file. A flag overrides the same option there.",
-        commands=EVERY_COMMAND,
+    spec: str | None = MIXING(None, kinds.location, "FILE.yaml", commands=EVERY_COMMAND).doc(
+        "Read the sources and options from this file. A flag overrides the same option there."
     )
     # By the name of a source, the code and data that a spec gives to that source alone.
     by_source: "dict[str, Inputs]" = field(default_factory=dict)
@@ -179,136 +144,90 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
     """Everything that decides the output's bytes. The manifest records it."""
 
     # Only `scan` may omit `target_gpus`. It then does not check how the files fit a training job.
-    target_gpus: tuple[int, ...] = JOB(
-        (),
-        kinds.world_sizes,
-        "N[,N...]",
-        "The number of GPUs in the training job. With a list, the shards fit a job of each size.",
+    target_gpus: tuple[int, ...] = JOB((), kinds.world_sizes, "N[,N...]").doc(
+        "The number of GPUs in the training job. With a list, the shards fit a job of each size."
     )
-    workers: int = JOB(1, kinds.worker_count, "K", "DataLoader workers per GPU. [1]")
-    batch_size: int | None = JOB(
-        None,
-        kinds.whole(1),
-        "B",
-        "Batch size per GPU. With it, the shards give every rank the same number of steps.",
+    workers: int = JOB(1, kinds.worker_count, "K").doc("DataLoader workers per GPU. [1]")
+    batch_size: int | None = JOB(None, kinds.whole(1), "B").doc(
+        "Batch size per GPU. With it, the shards give every rank the same number of steps."
     )
-    drop_last: bool = JOB(False, kinds.switch, "", "Plan for a DataLoader that has drop_last=True.")
+    drop_last: bool = JOB(False, kinds.switch).doc("Plan for a DataLoader that has drop_last=True.")
     remainder: Literal["auto", "spread", "hold-out"] = JOB(
-        "auto",
-        kinds.one_of("auto", "spread", "hold-out"),
-        "HOW",
+        "auto", kinds.choice, "HOW", commands=PLANNING
+    ).doc(
         "What to do when train's rows do not divide by its shards. spread gives some shards one "
         "more row. hold-out moves the extra rows to the split train_remainder. [auto: hold-out if "
-        "ranks could otherwise take unequal steps, at --batch-size or, without it, at any size]",
-        commands=PLANNING,
+        "ranks could otherwise take unequal steps, at --batch-size or, without it, at any size]"
     )
-    node_memory: int | None = JOB(
-        None,
-        kinds.size,
-        "SIZE",
-        "The RAM that all DataLoader workers on a node may use together. Shards shrink to fit it.",
+    node_memory: int | None = JOB(None, kinds.size, "SIZE").doc(
+        "The RAM that all DataLoader workers on a node may use together. Shards shrink to fit it."
     )
-    gpus_per_node: int | None = JOB(
-        None, kinds.whole(1), "N", "The GPUs in one node, for --node-memory. [up to 8]"
+    gpus_per_node: int | None = JOB(None, kinds.whole(1), "N").doc(
+        "The GPUs in one node, for --node-memory. [up to 8]"
     )
 
-    name: str | None = OUTPUT(
-        None,
-        kinds.text,
-        "NAME",
-        "The dataset's title in the output's README.md.",
-        commands=PLANNING,
+    name: str | None = OUTPUT(None, kinds.text, "NAME", commands=PLANNING).doc(
+        "The dataset's title in the output's README.md."
     )
 
-    max_shard_size: int = SHARDS(
-        256 * MIB, kinds.size, "SIZE", "The largest size of a shard, uncompressed. [256MiB]"
+    max_shard_size: int = SHARDS(256 * MIB, kinds.size, "SIZE").doc(
+        "The largest size of a shard, uncompressed. [256MiB]"
     )
-    row_group_size: int = SHARDS(
-        32 * MIB,
-        kinds.size,
-        "SIZE",
+    row_group_size: int = SHARDS(32 * MIB, kinds.size, "SIZE").doc(
         "The largest size of a Parquet row group, uncompressed. A reader loads one at a time. "
-        "[32MiB]",
+        "[32MiB]"
     )
-    num_shards: int | None = SHARDS(
-        None, kinds.whole(1), "N", "Write exactly this many shards of train.", commands=PLANNING
+    num_shards: int | None = SHARDS(None, kinds.whole(1), "N", commands=PLANNING).doc(
+        "Write exactly this many shards of train."
     )
-    compression: str = SHARDS(
-        "auto",
-        kinds.compression,
-        "CODEC",
-        "auto, zstd, zstd:LEVEL, snappy or none. [auto]",
-        commands=PLANNING,
+    compression: str = SHARDS("auto", kinds.compression, "CODEC", commands=PLANNING).doc(
+        "auto, zstd, zstd:LEVEL, snappy or none. [auto]"
     )
-    compat: bool = SHARDS(
-        False,
-        kinds.switch,
-        "",
-        "Write only what pyarrow 15 and datasets 2.18 can read.",
-        commands=PLANNING,
+    compat: bool = SHARDS(False, kinds.switch, commands=PLANNING).doc(
+        "Write only what pyarrow 15 and datasets 2.18 can read."
     )
 
-    on_error: Literal["fail", "skip"] = BAD_ROWS(
-        "fail",
-        kinds.one_of("fail", "skip"),
-        "fail|skip",
+    on_error: Literal["fail", "skip"] = BAD_ROWS("fail", kinds.choice).doc(
         "With skip, leave out and log the rows that cannot be read, and keep what is readable of a "
-        "damaged file. [fail]",
+        "damaged file. [fail]"
     )
-    max_errors: str = BAD_ROWS(
-        "1%",
-        kinds.error_limit,
-        "N|P%",
+    max_errors: str = BAD_ROWS("1%", kinds.error_limit, "N|P%").doc(
         "Fail if --on-error skip would leave out more bad rows than this. A damaged file counts as "
-        "one bad row, however many it lost. [1%]",
+        "one bad row, however many it lost. [1%]"
     )
-    types: dict[str, str] = BAD_ROWS(
-        {},
-        kinds.pins,
-        "PATH=TYPE",
+    types: dict[str, str] = BAD_ROWS({}, kinds.pins, "PATH=TYPE", keyword="type").doc(
         "Set the type of a column or field, as in meta.score=float64. A row with another type "
         "there is a bad row. The types image, audio and video turn paths or bytes into media, and "
-        "label turns values into a ClassLabel.",
-        keyword="type",
+        "label turns values into a ClassLabel."
     )
-    columns: tuple[str, ...] = ROWS(
-        (), kinds.names, "A,B", "Keep only these columns.", commands=(*READING, "show")
+    columns: tuple[str, ...] = ROWS((), kinds.names, "A,B", commands=(*READING, "show")).doc(
+        "Keep only these columns."
     )
-    drop_columns: tuple[str, ...] = ROWS((), kinds.names, "A,B", "Leave out these columns.")
-    rename: dict[str, str] = ROWS({}, kinds.renames, "OLD=NEW", "Rename a column.")
-    source_column: str | None = ROWS(
-        None,
-        kinds.text,
-        "NAME",
-        "Add a column that names each row's source file and its position there.",
-        commands=PLANNING,
+    drop_columns: tuple[str, ...] = ROWS((), kinds.names, "A,B").doc("Leave out these columns.")
+    rename: dict[str, str] = ROWS({}, kinds.renames, "OLD=NEW").doc("Rename a column.")
+    source_column: str | None = ROWS(None, kinds.text, "NAME", commands=PLANNING).doc(
+        "Add a column that names each row's source file and its position there."
     )
-    where: str | None = ROWS(
-        None, kinds.text, "SQL", 'Keep only the rows for which this is true, as in "score > 0.5".'
+    where: str | None = ROWS(None, kinds.text, "SQL").doc(
+        'Keep only the rows for which this is true, as in "score > 0.5".'
     )
-    add: tuple[tuple[str, str], ...] = ROWS(
-        (), kinds.expressions, "NAME=SQL", 'Add or replace a column, as in "chars=length(text)".'
+    add: tuple[tuple[str, str], ...] = ROWS((), kinds.expressions, "NAME=SQL").doc(
+        'Add or replace a column, as in "chars=length(text)".'
     )
-    segments: Literal["cut", "whole"] | None = ROWS(
-        None,
-        kinds.one_of("cut", "whole"),
-        "cut|whole",
+    segments: Literal["cut", "whole"] | None = ROWS(None, kinds.choice).doc(
         "Where a row gives an offset and a duration in an audio file, embed only that segment, or "
-        "the whole file.",
+        "the whole file."
     )
-    check_media: bool = ROWS(
-        False, kinds.switch, "", "Decode all images, audio and video. A broken one is a bad row."
+    check_media: bool = ROWS(False, kinds.switch).doc(
+        "Decode all images, audio and video. A broken one is a bad row."
     )
     map: tuple[Resource, ...] = recorded_for("--map", ())
     filter: tuple[Resource, ...] = recorded_for("--filter", ())
-    map_batch_size: int = ROWS(
-        1000, kinds.whole(1), "N", "The most rows that --map and --filter get at once. [1000]"
+    map_batch_size: int = ROWS(1000, kinds.whole(1), "N").doc(
+        "The most rows that --map and --filter get at once. [1000]"
     )
-    map_format: Literal["python", "arrow"] = ROWS(
-        "python",
-        kinds.one_of("python", "arrow"),
-        "python|arrow",
-        "Give --map and --filter a dict of lists, or a pyarrow Table. [python]",
+    map_format: Literal["python", "arrow"] = ROWS("python", kinds.choice).doc(
+        "Give --map and --filter a dict of lists, or a pyarrow Table. [python]"
     )
     sources: tuple[SourceSettings, ...] = recorded_for("the list of sources", ())
 
@@ -361,45 +280,50 @@ class Options(OrderOptions, TokenOptions, CurationOptions, CsvOptions, FileOptio
 class Runtime:
     """Where and how fast the work runs. It never changes the output's bytes."""
 
-    jobs: int | None = RUNNING(
-        None, kinds.whole(1), "N", "Tasks to run at once. [what the cores and memory allow]"
+    jobs: int | None = RUNNING(None, kinds.whole(1), "N").doc(
+        "Tasks to run at once. [what the cores and memory allow]"
     )
-    stall_timeout: float = RUNNING(
-        600, kinds.seconds, "SECONDS", "Fail if a task makes no progress for this long. [600]"
+    stall_timeout: float = RUNNING(600, kinds.seconds, "SECONDS").doc(
+        "Fail if a task makes no progress for this long. [600]"
     )
-    tmp_dir: str | None = RUNNING(
-        None,
-        kinds.location,
-        "DIR",
-        "The folder for temporary files, such as a shuffle's. [inside the output]",
-        is_resolved=True,
+    tmp_dir: str | None = RUNNING(None, kinds.location, "DIR", is_resolved=True).doc(
+        "The folder for temporary files, such as a shuffle's. [inside the output]"
     )
     cache: str | None = RUNNING(
-        None,
-        kinds.location,
-        "DIR",
+        None, kinds.location, "DIR", commands=READING, is_resolved=True
+    ).doc(
         "Keep the results of scanning, tokenizing and other slow steps in this folder or bucket, "
-        "and reuse them in later commands. [RESHARD_CACHE, or none]",
-        commands=READING,
-        is_resolved=True,
+        "and reuse them in later commands. [RESHARD_CACHE, or none]"
     )
-    executor: str = RUNNING(
-        "local",
-        kinds.one_of("local", "ray", "slurm"),
-        "WHERE",
-        "Where the work runs: local, ray or slurm. [local]",
+    executor: str = RUNNING("local", kinds.one_of("local", "ray", "slurm"), "WHERE").doc(
+        "Where the work runs: local, ray or slurm. [local]"
     )
-    ray_address: str | None = RUNNING(
-        None, kinds.text, "ADDRESS", "The Ray cluster to join. [RAY_ADDRESS, or a local one]"
+    ray_address: str | None = RUNNING(None, kinds.text, "ADDRESS").doc(
+        "The Ray cluster to join. [RAY_ADDRESS, or a local one]"
     )
-    slurm_partition: str | None = RUNNING(None, kinds.text, "NAME", "The partition for Slurm jobs.")
-    slurm_time: int | None = RUNNING(
-        None, kinds.whole(1), "MINUTES", "The time limit of each Slurm job."
+    slurm_partition: str | None = RUNNING(None, kinds.text, "NAME").doc(
+        "The partition for Slurm jobs."
     )
-    slurm_memory: int | None = RUNNING(None, kinds.size, "SIZE", "The memory of each Slurm job.")
-    slurm_option: tuple[str, ...] = RUNNING(
-        (), kinds.texts, "NAME=VALUE", "Any long option of sbatch, such as account=lab or qos=low."
+    slurm_time: int | None = RUNNING(None, kinds.whole(1), "MINUTES").doc(
+        "The time limit of each Slurm job."
     )
+    slurm_memory: int | None = RUNNING(None, kinds.size, "SIZE").doc(
+        "The memory of each Slurm job."
+    )
+    slurm_option: tuple[str, ...] = RUNNING((), kinds.texts, "NAME=VALUE").doc(
+        "Any long option of sbatch, such as account=lab or qos=low."
+    )
+
+
+@frozen
+class Call:
+    """The checked arguments of one call of a command."""
+
+    inputs: Inputs
+    options: Options
+    runtime: Runtime
+    actions: Actions
+    given: tuple[str, ...]  # The names of the fields that the caller set.
 
 
 def options_of(command: str) -> list[Option]:

@@ -3,12 +3,7 @@
 from typing import Literal
 
 from reshard.model import option_kinds as kinds
-from reshard.model.declarations import (
-    PLANNING,
-    TOKENS,
-    Resource,
-    recorded_for,
-)
+from reshard.model.declarations import PLANNING, TOKENS, Resource, recorded_for
 from reshard.model.frozen import frozen
 
 
@@ -45,51 +40,33 @@ class ChatTemplate(Resource):
 class TokenOptions:
     tokenize: Tokenizer | None = recorded_for("--tokenize", None)
     chat_template: ChatTemplate | None = recorded_for("--chat-template", None)
-    chat: bool = TOKENS(
-        False,
-        kinds.switch,
-        "",
+    chat: bool = TOKENS(False, kinds.switch).doc(
         "Tokenize conversations with the model's chat template, and write labels that train on "
-        "the answers.",
+        "the answers."
     )
-    train_on: Literal["assistant", "last", "all"] = TOKENS(
-        "assistant",
-        kinds.one_of("assistant", "last", "all"),
-        "assistant|last|all",
-        "What --chat trains on: every answer, only the last one, or every token. [assistant]",
+    train_on: Literal["assistant", "last", "all"] = TOKENS("assistant", kinds.choice).doc(
+        "What --chat trains on: every answer, only the last one, or every token. [assistant]"
     )
-    text_column: str = TOKENS(
-        "text",
-        kinds.text,
-        "NAME",
-        "The column of text for --tokenize, --quality and --language. [text]",
+    text_column: str = TOKENS("text", kinds.text, "NAME").doc(
+        "The column of text for --tokenize, --quality and --language. [text]"
     )
-    eos: str | None = TOKENS(
-        None, kinds.token, "TOKEN|none", "The token that ends each document. [the tokenizer's own]"
+    eos: str | None = TOKENS(None, kinds.token, "TOKEN|none").doc(
+        "The token that ends each document. [the tokenizer's own]"
     )
-    parse_special_tokens: bool | None = TOKENS(
-        None,
-        kinds.switch,
-        "",
+    parse_special_tokens: bool | None = TOKENS(None, kinds.switch).doc(
         "Give special tokens in the text, such as <|im_start|>, their own ids, as rendered chats "
-        "need, or spell them out. [spell them out, but ask if most documents have some]",
+        "need, or spell them out. [spell them out, but ask if most documents have some]"
     )
-    max_tokens: int | None = TOKENS(
-        None, kinds.whole(1), "N", "Leave out documents whose input_ids have more than N tokens."
+    max_tokens: int | None = TOKENS(None, kinds.whole(1), "N").doc(
+        "Leave out documents whose input_ids have more than N tokens."
     )
-    pack: int | None = TOKENS(
-        None,
-        kinds.whole(1),
-        "N",
-        "Pack the documents' input_ids into rows of N tokens.",
-        commands=PLANNING,
+    pack: int | None = TOKENS(None, kinds.whole(1), "N", commands=PLANNING).doc(
+        "Pack the documents' input_ids into rows of N tokens."
     )
     pack_method: Literal["concat", "best-fit"] | None = TOKENS(
-        None,
-        kinds.one_of("concat", "best-fit"),
-        "concat|best-fit",
+        None, kinds.choice, commands=PLANNING
+    ).doc(
         "concat joins all documents and cuts every N tokens. best-fit cuts only documents of more "
         "than N tokens, so rows may be shorter than N. [best-fit for rows with labels or a loss "
-        "mask, and otherwise concat]",
-        commands=PLANNING,
+        "mask, and otherwise concat]"
     )

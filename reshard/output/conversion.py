@@ -7,11 +7,10 @@ from dataclasses import replace
 from reshard.engine.pass_runner import Workspace
 from reshard.errors import DataError, Finding, StorageError, WorkerError
 from reshard.model import serial
-from reshard.model.actions import Actions
 from reshard.model.catalog import Catalog, Listing
 from reshard.model.frozen import frozen
 from reshard.model.manifest import LOGS, Manifest
-from reshard.model.options import Inputs, Runtime
+from reshard.model.options import Call
 from reshard.model.plan import Plan
 from reshard.model.record import JobRecord
 from reshard.output import resume
@@ -40,20 +39,18 @@ class Staged:
 
 @frozen
 class Conversion:
+    call: Call
     folder: OutputFolder
-    inputs: Inputs
     listing: Listing
     snapshot: int | None  # Of the sources, from before they were listed.
     record: JobRecord
-    runtime: Runtime
-    actions: Actions
     runner: JobRunner
     decide: Callable[[Catalog], Plan]  # It raises an error if the job may not go on.
 
-    def stage(self, may_guess: bool) -> Staged:
+    def stage(self) -> Staged:
         """Write every shard to the work folder, and check that the sources stayed the same."""
         try:
-            staged = self._stage_with_fallback(may_guess)
+            staged = self._stage_with_fallback()
         except (DataError, StorageError, WorkerError) as error:
             # A file that is rewritten under a reader looks damaged or missing, or kills it.
             if error.findings[0].code != "stalled":  # Checking a stalled disk would hang.
@@ -61,16 +58,16 @@ class Conversion:
                     self._require_same_sources()
             raise
         self._require_same_sources()
-        require_no_new_files(self.inputs, self.record, self.snapshot)
+        require_no_new_files(self.call.inputs, self.record, self.snapshot)
         return staged
 
     def _require_same_sources(self) -> None:
         require_unchanged(self.listing)
         require_not_rewritten(self.listing, self.record)
 
-    def _stage_with_fallback(self, may_guess: bool) -> Staged:
+    def _stage_with_fallback(self) -> Staged:
         """Try a schema guessed from samples, and scan every row if some row does not fit it."""
-        may_guess = may_guess and self.folder.read(_NO_GUESSING) is None
+        may_guess = not self.call.actions.strict and self.folder.read(_NO_GUESSING) is None
         catalog = None
         try:
             catalog = self._catalog("guess" if may_guess else "plan")
@@ -85,35 +82,35 @@ class Conversion:
         return self._stage(self.decide(self._catalog("plan")))
 
     def _catalog(self, depth: str) -> Catalog:
-        staging = Staging.under(self.folder.root, JOB, self.runtime.tmp_dir, "")
+        staging = Staging.under(self.folder.root, JOB, self.call.runtime.tmp_dir, "")
         resume.sweep(staging.folder)
-        if self.runtime.tmp_dir:
+        if self.call.runtime.tmp_dir:
             resume.note_spill(self.folder, JOB, staging.spill)
             resume.sweep(staging.spill)
         space = Workspace(
             staging.segments,
             results=self.folder.path(f"{JOB}/scan"),
-            shared=self.runtime.cache,
+            shared=self.call.runtime.cache,
             is_for_output=True,
-            keeps_rejected=bool(self.actions.keep_rejected),
+            keeps_rejected=bool(self.call.actions.keep_rejected),
         )
         options = self.record.options
-        return prepared_catalog(self.listing, options, self.inputs, self.runner, space, depth)
+        return prepared_catalog(self.listing, options, self.call.inputs, self.runner, space, depth)
 
     def _stage(self, plan: Plan) -> Staged:
-        media_root, runner = self.inputs.media_root, self.runner
+        media_root, runner = self.call.inputs.media_root, self.runner
         key = serial.digest([self.record, plan.catalog.schemas.output, media_root, _cuts(plan)])
-        staging = Staging.under(self.folder.root, JOB, self.runtime.tmp_dir, key)
+        staging = Staging.under(self.folder.root, JOB, self.call.runtime.tmp_dir, key)
         if self.folder.read(COMMIT) is None or not resume.has_work(self.folder, "receipts"):
             # After an interrupted commit the shards exist already, and need no more space.
             require_space(plan, staging, runner)
-        tokenizer, warnings = copy_for(plan.catalog, self.inputs)
+        tokenizer, warnings = copy_for(plan.catalog, self.call.inputs)
         outcomes = write_shards(plan, staging, runner)
         files = {o.shard.path: staging.shard(o.shard.path) for o in outcomes if not o.is_in_place}
         logs, hashes = stage_logs(LOGS, plan.catalog, staging.folder, runner)
         files |= logs
-        keep_rejected_rows(self.actions, plan.catalog, staging.folder, runner)
-        named = any(source.split for source in self.inputs.sources)
+        keep_rejected_rows(self.call.actions, plan.catalog, staging.folder, runner)
+        named = any(source.split for source in self.call.inputs.sources)
         manifest = manifest_of(
             plan, [o.shard for o in outcomes], self.record.versions, hashes, named
         )

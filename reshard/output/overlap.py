@@ -9,10 +9,9 @@ from itertools import accumulate
 from reshard import storage
 from reshard.discovery.patterns import card_pattern, is_pattern
 from reshard.errors import OutputError
-from reshard.model.actions import Actions
 from reshard.model.catalog import Listing
 from reshard.model.manifest import MANIFEST
-from reshard.model.options import Inputs, Runtime
+from reshard.model.options import Call, Inputs
 from reshard.output.folder import OutputFolder
 
 _ELSEWHERE = "Choose another --output."
@@ -40,13 +39,12 @@ def refuse_holding(folder: OutputFolder, listing: Listing, inputs: Inputs) -> No
             raise OutputError(message, _ELSEWHERE)
 
 
-def refuse_other_places(
-    inputs: Inputs, runtime: Runtime, actions: Actions, output: OutputFolder | None = None
-) -> None:
+def refuse_other_places(call: Call, output: OutputFolder | None = None) -> None:
     """Refuse the other files that a command writes, where they would be read or published.
 
     Temporary files may lie in a hidden folder of the output, since they are removed.
     """
+    inputs, runtime, actions = call.inputs, call.runtime, call.actions
     places = {
         "The plan": actions.save_plan,
         "--tmp-dir": runtime.tmp_dir,

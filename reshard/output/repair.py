@@ -19,7 +19,7 @@ from reshard.model.manifest import (
     Shard,
     Split,
 )
-from reshard.model.options import Inputs
+from reshard.model.options import Call
 from reshard.model.plan import Plan, ShardPlan, SplitPlan
 from reshard.model.record import JobRecord, Stamp, source_changes, summary, version_changes
 from reshard.model.slices import Order, overlapping
@@ -38,14 +38,14 @@ from reshard.writer.tasks import write_shards
 
 
 @contextmanager
-def workspace(folder: OutputFolder, tmp_dir: str | None) -> Iterator[Workspace]:
+def workspace(call: Call, folder: OutputFolder) -> Iterator[Workspace]:
     """Give a place to work on a finished output, and remove that work and any killed repair's.
 
     The caller holds the output's lock.
     """
     try:
         resume.discard_repair(folder)  # The sources may have changed since it was killed.
-        staging = Staging.under(folder.root, REPAIR, tmp_dir, "")
+        staging = Staging.under(folder.root, REPAIR, call.runtime.tmp_dir, "")
         resume.note_spill(folder, REPAIR, staging.spill)
         yield Workspace(staging.segments, is_for_output=True)
     finally:
@@ -53,12 +53,11 @@ def workspace(folder: OutputFolder, tmp_dir: str | None) -> Iterator[Workspace]:
 
 
 def repair(
+    call: Call,
     folder: OutputFolder,
     manifest: Manifest,
     catalog: Catalog,
-    inputs: Inputs,
     damaged: Collection[str],
-    tmp_dir: str | None,
     runner: Runner,
     render_card: RenderCard,
 ) -> Manifest:
@@ -71,7 +70,7 @@ def repair(
     record = record_of(catalog.listing, manifest.options)
     # The key includes the damaged files, since a shuffle spills only their rows.
     key = serial.digest([manifest, record, sorted(damaged)])
-    staging = Staging.under(folder.root, REPAIR, tmp_dir, key)
+    staging = Staging.under(folder.root, REPAIR, call.runtime.tmp_dir, key)
     plan = _plan_of(manifest, replace(catalog, careful=False), set(damaged))
     outcomes = write_shards(plan, staging, runner, only=damaged)
     repaired = _with_shards(manifest, plan, [outcome.shard for outcome in outcomes])
@@ -82,7 +81,7 @@ def repair(
     if wrong and not (list(logs) == lost and _may_reword_logs(folder, manifest, catalog, record)):
         raise _cannot_rebuild(manifest, catalog, wrong, [])
     staged, repaired = staged | logs, repaired.with_logs(hashes)
-    tokenizer = copy_for(catalog, inputs)[0] if TOKENIZER in damaged else None
+    tokenizer = copy_for(catalog, call.inputs)[0] if TOKENIZER in damaged else None
     if TOKENIZER in damaged and not (tokenizer and tokenizer.identity == manifest.tokenizer):
         raise _cannot_rebuild(manifest, catalog, [TOKENIZER], [TOKENIZER])
     copies = stage_copies(tokenizer, manifest, staging.folder)

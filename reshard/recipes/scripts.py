@@ -11,8 +11,6 @@ from typing import Any
 from reshard.errors import UsageError
 from reshard.model import loading
 from reshard.model.manifest import Manifest
-from reshard.model.packing import INPUT_IDS
-from reshard.model.schema import DataType
 from reshard.planner.loader import Loader, always_equal, step_range
 from reshard.recipes.collators import collator_for
 from reshard.storage import is_remote, join
@@ -26,6 +24,7 @@ RECIPES = {
     "trainer": "Train a model with the Transformers Trainer",
     "trl": "Train a model with TRL's SFTTrainer",
 }
+_FOR_IDS = ("train", "trainer", "trl")
 
 
 def recipes_for(manifest: Manifest, location: str) -> dict[str, str]:
@@ -53,20 +52,18 @@ def recipe_named(name: str, manifest: Manifest, location: str) -> str:
     return recipes[name]
 
 
-def compile_recipes(columns: DataType) -> None:
-    """Do the slow part of `recipes_for` ahead of time, while the workers write the shards."""
-    names = ["stream", "epochs", "evaluate", "sampler", "parts/shuffle"]
-    if INPUT_IDS in columns.columns:
-        names += ["train", "trainer", "trl", "parts/model", "parts/join", "parts/labels"]
-    for name in names:
-        _templates().get_template(f"{name}.py.jinja")
+def compile_recipes(has_ids: bool) -> None:
+    """Do the slow part of `recipes_for` ahead of time."""
+    for name in _templates().list_templates():
+        if has_ids or not name.startswith((*_FOR_IDS, "parts/model")):
+            _templates().get_template(name)
 
 
 def _lack(name: str, manifest: Manifest) -> str | None:
     """Return what a recipe needs and the output does not have."""
     if name == "evaluate" and not loading.evaluation_splits(list(manifest.splits)):
         return "a split to evaluate on"
-    if name in ("train", "trainer", "trl") and not collator_for(manifest).suits_language_model:
+    if name in _FOR_IDS and not collator_for(manifest).suits_language_model:
         return "`input_ids` for a language model, as --tokenize writes them"
     return None
 

@@ -4,19 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.planner import Fit, Layout, Ranks
 from reshard.planner.fit import ACCELERATE, BY_NODE, TRAINER
-from reshard.reports.parts import (
-    Bar,
-    Entry,
-    facts,
-    span,
-    table,
-)
+from reshard.reports.parts import Bar, Entry, facts, span, table
 
 _COLOURS = {"source": "cyan", "output": "green"}
 
@@ -52,7 +45,7 @@ def _unequal_splits(fit: Fit) -> Text:
     return Text(text, "yellow")
 
 
-def _bars(layouts: list[tuple[str, Layout]], scale: int, fit: Fit) -> Table:
+def _bars(layouts: list[tuple[str, Layout]], scale: int, fit: Fit) -> RenderableType:
     rows: list[list[Entry]] = [
         [
             Text(label if ranks.first == 0 else "", "bold"),
@@ -88,7 +81,7 @@ def _workers(idle: int, workers: int, reads: int) -> Text:
     return Text("read all files", "red") if reads > 1 else Text("all busy")
 
 
-def _summary(layouts: list[tuple[str, Layout]], fit: Fit) -> Table:
+def _summary(layouts: list[tuple[str, Layout]], fit: Fit) -> RenderableType:
     last, memory = layouts[-1][1], show_size(fit.before.memory_per_node)
     if fit.after:
         memory += f" for the source, {show_size(fit.after.memory_per_node)} for the output"

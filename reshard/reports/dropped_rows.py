@@ -6,18 +6,13 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from reshard.model.drops import DroppedRow
 from reshard.model.units import printable
 from reshard.preview.cells import cut
-from reshard.reports.parts import (
-    GAP,
-    Parts,
-    line,
-    table,
-)
+from reshard.reports.parts import GAP, Parts, line, table
 from reshard.reports.records import ShowReport
 from reshard.reports.steps import drop_table
 
@@ -70,7 +65,7 @@ def _excerpt(dropped: DroppedRow) -> Iterator[Text]:
         yield Text(f"  ({len(text):,} characters in all)", "dim")
 
 
-def _side_by_side(text: str, matched: str) -> Table:
+def _side_by_side(text: str, matched: str) -> RenderableType:
     """A passage that only one of the texts has is marked with - or +, and in colour."""
     sides = [each.split()[:COMPARED_WORDS] for each in (text, matched)]
     one, other = ([re.sub(r"\W", "", word).casefold() for word in words] for words in sides)

@@ -1,8 +1,7 @@
 """The parts that reports are made of. They spell out any control character in a user's text."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
-from itertools import islice
+from typing import TypeVar
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
@@ -13,6 +12,8 @@ from reshard.model.units import printable
 
 FEWEST_ROWS = 3  # A table that is shortened keeps at least this many rows.
 GAP = Text()
+
+T = TypeVar("T")
 
 Parts = Iterator[RenderableType]
 Entry = RenderableType | int | None  # What a cell of a table is made from.
@@ -49,12 +50,14 @@ def table(
     text_columns: int = 1,
     text_width: int | None = None,
     is_tight: bool = False,
-) -> Table:
+    most: int | None = None,
+) -> RenderableType:
     """The first `text_columns` are aligned on the left, and the others on the right.
 
     A column that has only None is left out. One of bars takes the width that is left. A tight
-    table has one space between its columns, and not two.
+    table has one space between its columns, and not two. It is shortened to about `most` rows.
     """
+    rows, rest = _shortened(list(rows), most)
     drawn = Table(box=None, pad_edge=False, header_style="dim", collapse_padding=is_tight)
     columns = []
     for index, (header, *cells) in enumerate(zip(headers, *rows, strict=True)):
@@ -70,17 +73,25 @@ def table(
         columns.append(map(_drawn, cells))
     for row in zip(*columns, strict=True):
         drawn.add_row(*row)
-    return drawn
+    return Group(drawn, *rest)
 
 
-def facts(pairs: Iterable[tuple[str, Entry]]) -> Table:
+def facts(pairs: Iterable[tuple[str, Entry]], most: int | None = None) -> RenderableType:
     """Set each text beside its label."""
+    pairs, rest = _shortened(list(pairs), most)
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True, overflow="crop")
     grid.add_column(overflow="fold")
     for label, text in pairs:
         grid.add_row(label, _drawn(text))
-    return grid
+    return Group(grid, *rest)
+
+
+def _shortened(rows: list[T], most: int | None) -> tuple[list[T], list[Text]]:
+    """Return the first rows, and a line that counts the others if there are any."""
+    if not most or len(rows) <= (kept := max(most, FEWEST_ROWS)) + 1:
+        return rows, []
+    return rows[:kept], [Text(f"and {len(rows) - kept:,} more, which --json lists", "dim")]
 
 
 def _drawn(entry: Entry) -> RenderableType:
@@ -105,22 +116,3 @@ class Highlight(Group):
 
     Where a report's highlights do not all fit, the first is the one that stays.
     """
-
-    def __init__(self, *parts: RenderableType, most: int | None = None) -> None:
-        self._whole, self._most = parts, most
-        super().__init__(*(each for part in parts for each in _shortened(part, most)))
-
-    def shortened(self, most: int) -> "Highlight":
-        """Keep at most the first `most` rows of each table."""
-        return Highlight(*self._whole, most=max(min(most, self._most or most), FEWEST_ROWS))
-
-
-def _shortened(part: RenderableType, most: int | None) -> Parts:
-    if most is None or not isinstance(part, Table) or part.row_count <= most + 1:
-        yield part
-        return
-    short = copy(part)
-    short.columns, short.rows = [column.copy() for column in part.columns], []
-    for cells in islice(zip(*(column.cells for column in part.columns), strict=True), most):
-        short.add_row(*cells)
-    yield from (short, Text(f"and {part.row_count - most:,} more, which --json lists", "dim"))

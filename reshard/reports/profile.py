@@ -8,9 +8,7 @@ from rich.text import Text
 from reshard.model.units import counted, show_size
 from reshard.preview.profile import ColumnProfile
 from reshard.reports.overview import percent
-from reshard.reports.parts import (
-    table,
-)
+from reshard.reports.parts import table
 
 MOST_COLUMNS = 40
 MOST_TYPE = 14

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import TYPE_CHECKING, Any
 
 from reshard.errors import Finding
@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # Only the commands that make these import their modules.
     from reshard.preview.profile import ColumnProfile
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Report:
     findings: tuple[Finding, ...]
 
@@ -36,7 +36,7 @@ class Report:
         return {**plain, "findings": [finding.to_json() for finding in self.findings]}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class JobReport(Report):
     """What every command that takes rows through the steps says about them."""
 
@@ -47,7 +47,7 @@ class JobReport(Report):
     near_duplicate_rows: int
     contaminated_rows: int
     steps: tuple[StepCount, ...]  # As in a manifest.
-    reuse: tuple[Reuse, ...] = ()  # Under --cache, the rows of each slow step.
+    reuse: tuple[Reuse, ...]  # Under --cache, the rows of each slow step.
 
 
 @frozen
@@ -70,7 +70,7 @@ class ScannedSplit:
     decoded_bytes: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ScanReport(JobReport):
     splits: dict[str, ScannedSplit]
     split_rule: str
@@ -96,7 +96,7 @@ class PlannedSplit:
     tokens: int | None = None  # Of packed rows, unless it depends on which are held out.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class PlanReport(JobReport):
     splits: dict[str, PlannedSplit]
     source_splits: dict[str, ScannedSplit]
@@ -108,7 +108,7 @@ class PlanReport(JobReport):
     seconds_to_save: int | None = None  # Set if there is no cache, and the steps were slow.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ConvertReport(JobReport):
     output: str
     splits: dict[str, Split]  # As in the manifest.
@@ -123,7 +123,7 @@ class ConvertReport(JobReport):
     trainer_recipe: str | None = None  # Only packed rows have one.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class VerifyReport(Report):
     output: str
     ok: bool
@@ -144,7 +144,7 @@ class ShownSplit:
     is_estimate: bool = False  # Whether `rows` was estimated from a sample.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ShowReport(Report):
     path: str
     name: str
@@ -176,7 +176,7 @@ class ShowReport(Report):
     class_balances: tuple[Counts, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ExportReport(Report):
     output: str
     format: str
@@ -195,7 +195,7 @@ class CachedStep:
     last_use: int | None  # In seconds since 1970. None if no entry was ever finished.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class CacheReport(Report):
     folder: str
     bytes: int

@@ -13,12 +13,7 @@ from reshard.model.units import listed, printable
 from reshard.planner.stream import loader_in_words
 from reshard.preview.at_step import ShownStep
 from reshard.preview.cells import Cell, Stretch, cut, marked
-from reshard.reports.parts import (
-    GAP,
-    Highlight,
-    Parts,
-    line,
-)
+from reshard.reports.parts import GAP, Highlight, Parts, line
 from reshard.reports.records import ShowReport
 
 PROMPT_CHARACTERS = 70

@@ -15,17 +15,7 @@ from reshard.preview.cells import TRAINED_MARKS, Cell, Stretch, cut, shortened
 from reshard.preview.figures import Counts
 from reshard.reports.dropped_rows import shown_dropped
 from reshard.reports.overview import SourceShare, percent, step_effect, step_name
-from reshard.reports.parts import (
-    GAP,
-    Bar,
-    Entry,
-    Highlight,
-    Parts,
-    code,
-    facts,
-    line,
-    table,
-)
+from reshard.reports.parts import GAP, Bar, Entry, Highlight, Parts, code, facts, line, table
 from reshard.reports.records import ShowReport
 from reshard.reports.rows import Clipped, at_step, stacked
 
@@ -46,9 +36,7 @@ def shown(result: ShowReport, most: int | None = None) -> Parts:
 
 def _summary(result: ShowReport, most: int | None) -> Parts:
     title = line(f"{result.path}: {headline(result)}", "bold")
-    body = (
-        _counts(result.counts, most) if result.counts else (_splits(result), facts(_facts(result)))
-    )
+    body = _counts(result.counts, most) if result.counts else _about(result, most)
     yield Highlight(title, *body)
     if result.html:
         yield Highlight(Text(f"Wrote the page {printable(result.html)}.", "bold green"))
@@ -91,13 +79,14 @@ def value_in_words(value: object) -> str:
     return cut(plain, 80) or '""'
 
 
-def _splits(result: ShowReport) -> Table:
+def _about(result: ShowReport, most: int | None) -> Parts:
     rows = (
         (name, amount(s.rows, s.is_estimate), s.tokens, s.files, show_size(s.bytes))
         for name, s in result.splits.items()
     )
     files = "shards" if result.is_output else "files"
-    return table(["split", "rows", "tokens", files, "on disk"], rows)
+    yield table(["split", "rows", "tokens", files, "on disk"], rows, most=most)
+    yield facts(_facts(result), most)
 
 
 def _share(source: SourceShare) -> str:
@@ -188,7 +177,7 @@ def _marked_documents(result: ShowReport, most: int | None) -> Parts:
     for index, (row, stretches) in enumerate(documents):
         grid.add_row(str(index), _Marked(stretches, most and 20 * (most + 3)))
         others = [name for name in row if name not in (INPUT_IDS, SEQ_LENGTHS, LABELS, *LOSS_MASKS)]
-        for name in others[:MOST_COLUMNS]:
+        for name in others[:MOST_COLUMNS][:most]:
             value = cut(f"{cut(name, 24)}: {' '.join(row[name].pieces)}", 72)
             grid.add_row("", line(value, "cyan"))
     yield grid

@@ -10,13 +10,7 @@ from reshard.model.drops import CURATING, DropCount, drop_counts
 from reshard.model.history import StepCount
 from reshard.model.units import counted, listed, show_size
 from reshard.reports.overview import percent
-from reshard.reports.parts import (
-    GAP,
-    Bar,
-    Entry,
-    Parts,
-    table,
-)
+from reshard.reports.parts import GAP, Bar, Entry, Parts, table
 
 _RESHAPING = ("map", "pack", "mix")  # Any other step can only take rows out.
 _DROPPING = ("dedup", "decontaminate")  # These list the rows in the log of dropped rows.
@@ -99,14 +93,15 @@ def has_drop_table(steps: Sequence[StepCount]) -> bool:
     return any(each.step in CURATING or each.source != counts[0].source for each in counts)
 
 
-def drop_table(steps: Sequence[StepCount], most: int | None = None) -> Parts:
+def drop_table(steps: Sequence[StepCount], most: int | None = None, rules: int = 0) -> Parts:
+    """Beyond so many `rules`, the rarer ones share a line."""
     if counts := drop_counts(steps):
         rows: list[list[Entry]] = [
             [c.reason, c.source or None, c.rows, percent(c.rows / c.of_rows), show_size(c.bytes)]
-            for c in _folded(counts, most or len(counts))
+            for c in _folded(counts, rules or len(counts))
         ]
         share = "of its rows" if any(each.source for each in counts) else "share"
-        yield table(["dropped by", "from", "rows", share, "size"], rows, text_columns=2)
+        yield table(["dropped by", "from", "rows", share, "size"], rows, text_columns=2, most=most)
 
 
 def _folded(counts: list[DropCount], most: int) -> list[DropCount]:

@@ -1,7 +1,6 @@
 """What each command prints."""
 
 import time
-from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -12,17 +11,7 @@ from reshard.model.manifest import DROPPED, REJECTS
 from reshard.model.units import counted, listed, printable, show_size
 from reshard.reports.chart import draw_fit, fit_sentences
 from reshard.reports.job import PackedRows
-from reshard.reports.parts import (
-    FEWEST_ROWS,
-    GAP,
-    Entry,
-    Highlight,
-    Parts,
-    code,
-    line,
-    span,
-    table,
-)
+from reshard.reports.parts import FEWEST_ROWS, GAP, Entry, Highlight, Parts, code, line, span, table
 from reshard.reports.records import (
     CacheReport,
     ConvertReport,
@@ -48,38 +37,25 @@ _CHECKED = {
 }
 
 
-def report(result: Report, most: int | None = None) -> Parts:
-    """`most` limits the lines that list a dataset's rows, columns or values."""
-    if isinstance(result, ScanReport):
-        return _scan(result, most)
-    if isinstance(result, PlanReport):
-        return _plan(result)
-    if isinstance(result, ConvertReport):
-        return _convert(result)
-    if isinstance(result, ShowReport):
-        from reshard.reports.shown import shown  # No other command needs its imports.
+def report(result: Report, most: int | None = None, is_brief: bool = False) -> Parts:
+    """`most` limits the lines of each list in the outcome. `is_brief` is for `convert`."""
+    match result:
+        case ScanReport():
+            yield from _scan(result, most)
+        case PlanReport():
+            yield from _plan(result, most)
+        case ConvertReport():
+            yield from _convert(result, most, is_brief)
+        case VerifyReport():
+            yield Highlight(*_verify(result))
+        case ExportReport():
+            yield from _export(result, most)
+        case CacheReport():
+            yield from _cache(result)
+        case ShowReport():
+            from reshard.reports.shown import shown  # No other command needs its imports.
 
-        return shown(result, most)
-    if isinstance(result, ExportReport):
-        return _export(result)
-    if isinstance(result, CacheReport):
-        return _cache(result)
-    assert isinstance(result, VerifyReport)
-    return iter([Highlight(*_verify(result))])
-
-
-def is_script(result: Report) -> bool:
-    return isinstance(result, ShowReport) and bool(result.recipe)
-
-
-def brief_reports(result: ConvertReport) -> Iterator[list[RenderableType]]:
-    """Yield what `convert` prints without --verbose, in ever shorter forms."""
-    outcome, fit = Highlight(*_converted(result)), list(fit_sentences(result.loader))
-    yield [outcome, *fit, *_reuse(result), *mix_table(result.steps)]
-    yield [outcome, *fit, *_reuse(result)]
-    yield [outcome, *fit]
-    for most in (12, 8, 5, FEWEST_ROWS):
-        yield [Highlight(*_converted(result, most), most=most), *fit]
+            yield from shown(result, most)
 
 
 def next_command(result: ConvertReport) -> Parts:
@@ -106,49 +82,55 @@ def _scan(result: ScanReport, most: int | None) -> Parts:
     title = Text(
         f"Scanned {counted(sum(file.count for file in result.files), 'file')}{formats}", "bold"
     )
-    yield Highlight(title, *_sources(result.splits, result.split_rule), *_omissions(result))
+    yield Highlight(
+        title, *_sources(result.splits, result.split_rule, most), *_omissions(result, most)
+    )
     yield from _reuse(result)
     if result.profile:
         from reshard.reports.profile import draw_profile  # `convert` does without its imports.
 
         yield Highlight(GAP, draw_profile(result.profile, most))
     elif result.schema:
-        yield from (GAP, *_schema(result.schema))
+        yield from (GAP, _schema(result.schema))
     if result.loader:
         yield from (GAP, draw_fit(result.loader))
 
 
-def _plan(result: PlanReport) -> Parts:
+def _plan(result: PlanReport, most: int | None) -> Parts:
     yield from (Text("The source", "bold"), *_sources(result.source_splits, result.split_rule))
     yield from (*mix_table(result.steps), GAP)
-    yield Highlight(Text("convert would write", "bold"), *_planned(result), *_omissions(result))
+    yield Highlight(*_planned(result, most), *_omissions(result, most))
     yield from _reuse(result)
     if seconds := result.seconds_to_save:
         yield Text(f"With --cache DIR, convert would not repeat these {seconds:,} seconds of work.")
     yield from (GAP, draw_fit(result.loader))
 
 
-def _planned(result: PlanReport) -> Parts:
+def _planned(result: PlanReport, most: int | None) -> Parts:
+    yield Text("convert would write", "bold")
     rows: list[list[Entry]] = []
     for name, split in result.splits.items():
         counts = [shard.rows for shard in split.shards if shard.rows]
         each = _rows(counts) if counts else f"{split.target_total:,} in total"
         size = show_size(split.largest_shard_bytes)
         rows.append([name, split.rows, split.tokens, len(split.shards), each, size])
-    yield table([*_SPLIT_HEADERS, "largest, uncompressed"], rows)
+    yield table([*_SPLIT_HEADERS, "largest, uncompressed"], rows, most=most)
     yield from _packed(result.packing)
     if result.spill_bytes:
         yield Text(f"The shuffle needs about {show_size(result.spill_bytes)} of temporary files.")
 
 
-def _convert(result: ConvertReport) -> Parts:
-    yield Highlight(*_converted(result))
-    yield from (*_reuse(result), *mix_table(result.steps))
-    if result.loader:
+def _convert(result: ConvertReport, most: int | None, is_brief: bool) -> Parts:
+    yield Highlight(*_converted(result, most))
+    if is_brief:
+        yield from fit_sentences(result.loader)
+    if not (is_brief and most):
+        yield from (*_reuse(result), *mix_table(result.steps))
+    if result.loader and not is_brief:
         yield from (GAP, draw_fit(result.loader))
 
 
-def _converted(result: ConvertReport, most: int | None = None) -> Parts:
+def _converted(result: ConvertReport, most: int | None) -> Parts:
     shards = counted(sum(len(split.shards) for split in result.splits.values()), "shard")
     rows, output = counted(result.written_rows, "row"), printable(result.output)
     if not result.loader:
@@ -165,7 +147,7 @@ def _converted(result: ConvertReport, most: int | None = None) -> Parts:
         each = _rows(counts) if split.shards[0].total is None else f"{span(counts)} in total"
         size = show_size(sum(shard.bytes for shard in split.shards))
         splits.append([name, split.rows, split.tokens, len(split.shards), each, size])
-    yield table([*_SPLIT_HEADERS, "on disk"], splits)
+    yield table([*_SPLIT_HEADERS, "on disk"], splits, most=most)
     yield from (*_packed(result.packing), *_omissions(result, most))
     if result.rejected_rows:
         log = f"{output}/{REJECTS}"
@@ -210,35 +192,36 @@ def _verify(result: VerifyReport) -> Parts:
     yield Text(f"Checked {_CHECKED[result.level]}{values}.")
 
 
-def _export(result: ExportReport) -> Parts:
+def _export(result: ExportReport, most: int | None) -> Parts:
     title = f"Wrote {result.output} for {result.format}, with ids as {result.id_type}"
     rows: list[list[Entry]] = [
         [name, split.documents, split.tokens, len(split.files), show_size(split.bytes)]
         for name, split in result.splits.items()
     ]
     headers = ["split", "documents", "tokens", "files", "on disk"]
-    yield Highlight(line(title, "bold green"), table(headers, rows))
+    yield Highlight(line(title, "bold green"), table(headers, rows, most=most))
     yield Highlight(GAP, Text("Give the trainer these settings:", "bold"), *code(result.config))
 
 
-def _sources(splits: dict[str, ScannedSplit], rule: str) -> Parts:
+def _sources(splits: dict[str, ScannedSplit], rule: str, most: int | None = None) -> Parts:
     rows: list[list[Entry]] = [
         [name, split.rows, split.files, show_size(split.bytes), show_size(split.decoded_bytes)]
         for name, split in splits.items()
     ]
     if rows:
-        yield table(["split", "rows", "files", "on disk", "uncompressed"], rows)
+        yield table(["split", "rows", "files", "on disk", "uncompressed"], rows, most=most)
         yield line(rule_in_words(rule), "dim")
 
 
-def _omissions(result: JobReport, most: int | None = None) -> Parts:
+def _omissions(result: JobReport, most: int | None) -> Parts:
     """Say what the steps did, in `most` sentences and as many lines of a table."""
     if files := [f"{file.name} ({file.reason})" for file in result.left_out]:
         yield line(f"Files left out: {listed(files, 5)}", "dim")
+    most = most and max(most, FEWEST_ROWS)
     yield from map(line, step_sentences(result.steps, most))
     if has_drop_table(result.steps):
-        usual = BRIEF_DROPS if isinstance(result, ConvertReport) else None
-        yield from drop_table(result.steps, min(most, BRIEF_DROPS) if most else usual)
+        usual = BRIEF_DROPS if isinstance(result, ConvertReport) else 0
+        yield from drop_table(result.steps, most, min(most, BRIEF_DROPS) if most else usual)
     if rejected := result.rejected_rows:
         yield Text(f"The counts leave out {counted(rejected, 'bad row')}.")
 
@@ -266,13 +249,9 @@ def _day(seconds: int | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if seconds else "never"
 
 
-def _schema(schema: dict[str, str]) -> Parts:
-    kinds = (kind if len(kind) < 300 else f"{kind[:300]}..." for kind in schema.values())
-    drawn = table(["column", "type"], list(zip(schema, kinds, strict=True))[:MOST_COLUMNS], 2)
-    drawn.columns[0].max_width = 30
-    yield drawn
-    if len(schema) > MOST_COLUMNS:
-        yield Text(f"and {len(schema) - MOST_COLUMNS:,} more, which --json lists", "dim")
+def _schema(schema: dict[str, str]) -> RenderableType:
+    rows = ([name, f"{kind[:300]}..." if kind[300:] else kind] for name, kind in schema.items())
+    return table(["column", "type"], rows, text_columns=2, most=MOST_COLUMNS)
 
 
 def _rows(counts: list[int]) -> str:

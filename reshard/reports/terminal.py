@@ -29,6 +29,8 @@ ERRORS_ON_A_SCREEN = 3  # This many of one kind are shown. A file or a pipe gets
 WIDEST = 100
 MOST_LINES = 30  # For a `convert` without --verbose. Only warnings may make it print more.
 
+_LIMITS = (48, 32, 24, 20, 16, 12, 10, 8, 6, 5, 4, 3, 2, 1)  # On a list's lines, as they are tried.
+
 Section = list[RenderableType]
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
@@ -55,23 +57,20 @@ def show(
         return
     from reshard.reports import records, summaries  # A usage error does without their imports.
 
-    if summaries.is_script(result):  # Findings would spoil the file that it is saved to.
-        notices = _console(sys.stderr)
+    if isinstance(result, records.ShowReport) and result.recipe:
+        notices = _console(sys.stderr)  # Findings would spoil the file that it is saved to.
     recipe, ending = Section(), Section()
-    if isinstance(result, records.ConvertReport) and not verbose:
-        ending = list(summaries.next_command(result))
-        report, lines = _brief(out, summaries.brief_reports(result), folds, ending)
-    else:
-        report = list(summaries.report(result))
-        if isinstance(result, records.ConvertReport):
-            recipe = list(summaries.recipe(result))
+    if isinstance(result, records.ConvertReport):
+        recipe = list(summaries.recipe(result)) if verbose else []
+        ending = [] if verbose else list(summaries.next_command(result))
     tally = [*_tally(findings, bool(recipe)), *ending]
-    if not is_chosen and not _fits(out, [*_outcome(report), *tally]):
-        shorter = (
-            _shortened(report if ending else summaries.report(result, most), most)
-            for most in range(out.height, 0, -1)
-        )
-        report = next((each for each in shorter if _fits(out, [*_outcome(each), *tally])), report)
+    for most in (None, *_LIMITS):
+        report = list(summaries.report(result, most, is_brief=not verbose))
+        is_short = True
+        if ending:
+            lines, is_short = _in_few_lines(out, [report, ending], folds)
+        if is_short and (is_chosen or _fits(out, [*_outcome(report), *tally])):
+            break
     sections = [(out, report), (notices, lines), (out, [*recipe, *ending])]
     outcome = _outcome(report)
     if outcome and not _fits(out, _spaced(parts for _, parts in sections)):
@@ -84,31 +83,25 @@ def show(
         _print(console, _spaced([parts]))
 
 
-def _brief(
-    out: Console, reports: Iterable[Section], folds: Sequence[Fold], ending: Section
-) -> tuple[Section, Section]:
-    """Return the fullest report and findings that fit MOST_LINES. Notes are left out last."""
+def _in_few_lines(out: Console, rest: list[Section], folds: list[Fold]) -> tuple[Section, bool]:
+    """Return the findings to go with the `rest`, and whether they all fit into MOST_LINES.
+
+    Notes lose their fixes first, and are then left out. No note makes way for a warning.
+    """
     others = [fold for fold in folds if fold.shown.severity != "note"]
     notes = [fold for fold in folds if fold.shown.severity == "note"]
     bare = [replace(fold, shown=replace(fold.shown, fix="")) for fold in notes]
 
-    def is_short(report: Section, shown: Sequence[Fold]) -> bool:
-        whole = _spaced([report, _listed(shown, folds, _width(out)), ending])
+    def is_short(shown: list[Fold]) -> bool:
         # A screen that is too short for all of it also gets a line that says what is above.
-        return _height(out, whole) < MOST_LINES - 1
+        return _height(out, _spaced([*rest, _listed(shown, folds, _width(out))])) < MOST_LINES - 1
 
-    fullest, *shorter = reports
-    for report, kept in [(fullest, notes), *((each, bare) for each in (fullest, *shorter))]:
-        if is_short(report, [*kept, *others]):
-            break
-    else:
-        while kept and not is_short(report, kept):  # No note makes way for a warning.
-            kept = kept[:-1]
-    return report, _listed([*kept, *others], folds, _width(out))
-
-
-def _shortened(report: Iterable[RenderableType], most: int) -> Section:
-    return [part.shortened(most) if isinstance(part, Highlight) else part for part in report]
+    for kept in (notes, bare):
+        if is_short([*kept, *others]):
+            return _listed([*kept, *others], folds, _width(out)), True
+    while bare and not is_short(bare):
+        bare.pop()
+    return _listed([*bare, *others], folds, _width(out)), False
 
 
 def as_text(result: Any, findings: Sequence[Finding]) -> str:

@@ -5,14 +5,7 @@ from collections.abc import Iterator
 from reshard import storage
 from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import shell
-from reshard.model.manifest import (
-    CARD,
-    GUARD,
-    MANIFEST,
-    TOKENIZER,
-    Manifest,
-    Shard,
-)
+from reshard.model.manifest import CARD, GUARD, MANIFEST, TOKENIZER, Manifest, Shard
 from reshard.model.slices import in_groups
 from reshard.model.tasks import Runner, task_of
 from reshard.model.units import MIB
