@@ -1,15 +1,15 @@
 """Decompressing a large text once, so that every later stage can share it out among tasks.
 
 Only this is serial for a stream. A copy only saves time: the blocks, and so the shards, are the
-same without it. Writing one can cost more than decompressing again, so only those files get one
-that are too large for two tasks, or that would be fetched again.
+same without it. Writing one can cost more than decompressing again, so there are copies only where
+a stream is too large for two tasks, or would be fetched again.
 """
 
 import errno
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reshard import storage
 from reshard.caching.cache import Cache
@@ -20,24 +20,15 @@ from reshard.formats.sniff import identify
 from reshard.model import serial
 from reshard.model.catalog import LocalCopy, SourceFile
 from reshard.model.formats import format_named, has_compression_suffix, suggested_format
-from reshard.model.frozen import frozen
 from reshard.model.options import Options
 from reshard.model.selection import for_reading
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report, task_of
 from reshard.storage.checked_files import CheckedWriter
 from reshard.storage.failures import NO_ROOM
 
 USUAL_RATIO = 3  # Compression shrinks text to about a third.
 ROOM = 4  # Stored rows, a shuffle's files and the shards may each need as much as the copies.
 PIECES_AHEAD = 4
-
-
-@frozen
-class CopyTask:
-    file: SourceFile
-    options: Options
-    path: str
-    most_bytes: int  # The task gives up at a text that is longer.
 
 
 @dataclass
@@ -60,8 +51,8 @@ def with_copies(
     for index, most_bytes in _chosen(files, work, cache, shares):
         file = files[index]
         entry = cache.own_entry(["copy", file, reading])
-        request = CopyTask(file, reading, entry, most_bytes)
-        tasks[index] = task(write_copy, request, file.name, file.size, entry=entry)
+        made = task_of(write_copy, (file, reading, entry, most_bytes), file.name, file.size)
+        tasks[index] = replace(made, entry=entry)
     for index, result in zip(
         tasks, cache.results("decode", [*tasks.values()], CopyResult), strict=True
     ):
@@ -85,22 +76,29 @@ def _chosen(
     if receipt := cache.find("decode", [entry])[0]:
         return serial.from_plain(list[tuple[int, int]], receipt.result)
     room = (storage.store_for(work).free_bytes(work) or 0) // ROOM
+    texts = {index: file for index, file in enumerate(files) if _may_be_copied(file)}
+    largest = max((_text_bytes(f) for f in texts.values() if f.seems_compressed), default=0)
+    large = 2 * (total // shares)  # Two workers read a file twice while one would copy it.
+    if largest > large:  # The workers that would idle meanwhile copy the other streams.
+        large = 0
     chosen = [
         (index, room * _text_bytes(file) // total)
-        for index, file in enumerate(files)
-        if room >= total and _gains(file, total // shares)
+        for index, file in texts.items()
+        if room >= total and _gains(file, large)
     ]
     if entry:
         cache.save(entry, chosen)
     return chosen
 
 
-def _gains(file: SourceFile, share: int) -> bool:
-    record, size = suggested_format(file.name), _text_bytes(file)
-    if not (record and record.is_text) or file.scan_limit or file.lost or file.media:
-        return False
-    # Two workers read a file twice in about the time that one takes to copy it.
-    if size > max(2 * share, PART_BYTES):
+def _may_be_copied(file: SourceFile) -> bool:
+    record = suggested_format(file.name)
+    return bool(record and record.is_text and not (file.scan_limit or file.lost or file.media))
+
+
+def _gains(file: SourceFile, large: int) -> bool:
+    size = _text_bytes(file)
+    if size > max(large, PART_BYTES):
         return file.seems_compressed  # Many can fetch a plain file side by side.
     return size >= BATCH_BYTES and storage.is_remote(file.path)
 
@@ -110,16 +108,18 @@ def _text_bytes(file: SourceFile) -> int:
     return file.size * USUAL_RATIO if has_compression_suffix(file.name) else file.size
 
 
-def write_copy(request: CopyTask, report: Report) -> CopyResult:
-    """Damage makes it give up too. The scan then meets the same damage, and reports it."""
-    store = storage.store_for(request.path)
+def write_copy(
+    file: SourceFile, options: Options, path: str, most_bytes: int, report: Report
+) -> CopyResult:
+    """Give up at a text over `most_bytes`, or at damage, which the scan then meets and reports."""
+    store = storage.store_for(path)
     try:
-        file = identify(request.file, Scanning(request.options, "plan", report))
+        file = identify(file, Scanning(options, "plan", report))
         if not format_named(file.format).is_text:
             return CopyResult()
-        with store.create(request.path, sync=False) as scratch, open(scratch, "wb") as sink:
+        with store.create(path, sync=False) as scratch, open(scratch, "wb") as sink:
             writer = CheckedWriter(sink)
-            _write_text(file, writer, request.most_bytes, report)
+            _write_text(file, writer, most_bytes, report)
             digest = writer.finish()
     except (DataError, streams.CutShort, streams.Garbled, FileNotFoundError, PermissionError):
         return CopyResult()
@@ -127,7 +127,7 @@ def write_copy(request: CopyTask, report: Report) -> CopyResult:
         if error.errno not in NO_ROOM:
             raise
         return CopyResult()
-    copy = LocalCopy(request.path, writer.size)
+    copy = LocalCopy(path, writer.size)
     # A path may hold a secret, which no receipt may store.
     return CopyResult(file.but(copy=copy, path="", root=""), {copy.path: digest})
 

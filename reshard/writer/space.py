@@ -7,10 +7,9 @@ from reshard import storage
 from reshard.engine.pipeline import Pipeline
 from reshard.errors import OutputError
 from reshard.model.catalog import SourceFile
-from reshard.model.frozen import frozen
 from reshard.model.plan import Plan
 from reshard.model.selection import Selection, selection_for
-from reshard.model.tasks import Report, Runner, task
+from reshard.model.tasks import Report, Runner, task_of
 from reshard.model.units import KIB, show_size
 from reshard.writer.shard import ShardWriter
 from reshard.writer.shuffle import spill_bytes
@@ -19,12 +18,6 @@ from reshard.writer.staging import Staging
 SAMPLES = 16
 BLOCK = 4 * KIB
 SHARD_OVERHEAD = 2 * BLOCK  # The part-filled disk blocks of a shard and of its receipt.
-
-
-@frozen
-class Sampling:
-    files: tuple[SourceFile, ...]
-    selection: Selection
 
 
 def require_space(plan: Plan, staging: Staging, runner: Runner) -> None:
@@ -86,17 +79,17 @@ def _ratio(plan: Plan, runner: Runner) -> float:
         file.but(blocks=(next(block for block in file.blocks if block.rows),))
         for file in files[:: len(files) // SAMPLES + 1]
     )
-    request = Sampling(chosen, selection_for(plan.catalog, split))
-    sample = task(stored_ratio, request, f"a sample of {chosen[0].name}", 0)
+    selection = selection_for(plan.catalog, split)
+    sample = task_of(stored_ratio, (chosen, selection), f"a sample of {chosen[0].name}")
     return runner.run("estimate size", [sample], float)[0]
 
 
-def stored_ratio(request: Sampling, report: Report) -> float:
+def stored_ratio(files: tuple[SourceFile, ...], selection: Selection, report: Report) -> float:
     """Return the bytes on disk for each estimated decoded byte, from each file's first rows."""
-    pipeline = Pipeline(request.selection, report)
-    writer = ShardWriter(request.selection.schemas.output, request.selection.options)
+    pipeline = Pipeline(selection, report)
+    writer = ShardWriter(selection.schemas.output, selection.options)
     batches, estimate = [], 0
-    for file in request.files:
+    for file in files:
         parts = (part for part in pipeline.rows(file, file.blocks) if len(part))
         for part in islice(parts, 1):
             batches.append(part.batch)

@@ -1,7 +1,7 @@
 """Sharing a plan's shards out as tasks. How they are shared never shows in their bytes."""
 
 import heapq
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,10 +22,12 @@ from reshard.writer.write import write_in_order
 WASTE_COST = 1 / 5  # The cost of decoding a byte, as a share of writing and checking it.
 READ_AHEAD_BYTES = 8 * MIB
 LEAST_TASK_BYTES = MIB  # Less is written in about the time that a task takes to start.
-LITTLE_WASTE, MUCH_WASTE = 1 / 8, 8  # What a task may decode in vain, for each byte of the last.
+LITTLE_WASTE = 1 / 8  # What a task may decode in vain, for each byte of the task before it.
+SLACK = 1.03  # Decoding more in vain must shorten the stage by at least this factor.
 MOST_SHARDS = 256  # The most in one task, where cutting it would waste no decoding.
 
-_Groups = list[tuple[ShardPlan, ...]]  # The shards of each task.
+_Groups = list[list[ShardPlan]]  # The shards of each task.
+_Waste = Callable[[int], int]  # The bytes that a task decodes in vain to start at a place.
 
 
 def write_shards(
@@ -76,73 +78,76 @@ def _from_sources(whole: WriteTask, files: Sequence[SourceFile], width: int) -> 
         return size + READ_AHEAD_BYTES if size and is_remote else size
 
     # Decoding some bytes twice may be cheaper than leaving cores idle. Fetching them is not.
-    for shards in (_grouped if is_remote else _fastest)(whole.shards, cache(waste), width):
+    for shards in (_thrifty if is_remote else _fastest)(whole.shards, cache(waste), width):
         runs = order.runs(_span(order.edges, shards, weighted))
         label = f"{_names(shards)} (from {label_of(runs)})"
-        yield task(write_in_order, replace(whole, shards=shards, runs=runs), label, _bytes(shards))
+        request = replace(whole, shards=tuple(shards), runs=runs)
+        yield task(write_in_order, request, label, _bytes(shards))
 
 
 def _from_buckets(whole: WriteTask, buckets: list[PlacedBucket], width: int) -> Iterator[Task]:
     edges = [*(bucket.start for bucket in buckets), buckets[-1].stop]
     size = _bytes(whole.shards) // len(buckets)
+    memory = shuffle.task_memory(whole.selection.options)
 
     def waste(position: int) -> int:
         # Reading a bucket again costs far less than writing it.
         return 0 if edges[bisect_right(edges, position) - 1] == position else size // 8
 
-    for shards in _grouped(whole.shards, waste, width):
+    for shards in _thrifty(whole.shards, waste, width):
         span = _span(edges, shards, whole.weight is not None)
-        request = replace(whole, shards=shards, buckets=tuple(buckets[span.start : span.stop]))
-        memory = shuffle.task_memory(whole.selection.options)
-        yield task(
-            write_in_order,
-            request,
-            f"{_names(shards)} (from shuffled rows)",
-            _bytes(shards),
-            memory,
-        )
+        own = tuple(buckets[span.start : span.stop])
+        request = replace(whole, shards=tuple(shards), buckets=own)
+        label = f"{_names(shards)} (from shuffled rows)"
+        yield task(write_in_order, request, label, _bytes(shards), memory)
 
 
-def _fastest(shards: Sequence[ShardPlan], waste: Callable[[int], int], width: int) -> _Groups:
+def _fastest(shards: Sequence[ShardPlan], waste: _Waste, width: int) -> _Groups:
     """Group shards with little waste, unless more would clearly end the last task sooner."""
-    thrifty, even = _grouped(shards, waste, width), _bytes(shards) / width
-    if _time(thrifty, waste, width) < 1.05 * even:
+    thrifty, total = _thrifty(shards, waste, width), _bytes(shards)
+    if (time := _time(thrifty, waste, width)) < SLACK * total / width:
         return thrifty
-    others = [_grouped(shards, waste, width, tolerance) for tolerance in (1 / 2, 1)]
-    sizes = (even * share for share in (0.55, 1, 1.04, 1.08, 1.12, 1.2, 1.35, 1.5, 2, 3, 5, 10))
-    others += [_grouped(shards, waste, width, MUCH_WASTE, size) for size in sizes]
-    best = min(others, key=lambda groups: _time(groups, waste, width))
-    return best if _time(best, waste, width) < 0.97 * _time(thrifty, waste, width) else thrifty
+    # Search for the earliest time by which one task for each worker could end.
+    limits = range(max(total // width, LEAST_TASK_BYTES), int(time), total // width // 100 + 1)
+    first = bisect_left(limits, True, key=lambda limit: len(_within(limit, shards, waste)) <= width)
+    if first == len(limits) or SLACK * limits[first] > time:
+        return thrifty
+    return _within(limits[first], shards, waste)
 
 
-def _grouped(
-    shards: Sequence[ShardPlan],
-    waste: Callable[[int], int],
-    width: int,
-    tolerance: float = LITTLE_WASTE,
-    least: float = 0,
-) -> _Groups:
-    """Group shards into tasks that each do at least `least` bytes of work.
+def _thrifty(shards: Sequence[ShardPlan], waste: _Waste, width: int) -> _Groups:
+    """Group shards, and end a task only where the next would decode little again.
 
-    A task ends only where the next would decode little again, compared with the work so far.
     Each task takes a share of what is left, so there are few of them and the last ones are short.
     """
-    left = _bytes(shards)
-    most = MOST_SHARDS if least else min(MOST_SHARDS, max(16, len(shards) // (2 * width)))
-    groups: list[list[ShardPlan]] = [[]]
-    size, work = 0, 0.0
+    left, size = _bytes(shards), 0
+    most = min(MOST_SHARDS, max(16, len(shards) // (2 * width)))
+    groups: _Groups = [[]]
     for shard in shards:
-        target = max(min(left // (2 * width), GIB), LEAST_TASK_BYTES, least)
-        is_full = work + shard.bytes // 2 > target or len(groups[-1]) >= most
-        if groups[-1] and is_full and waste(shard.start) <= size * tolerance:
+        target = max(min(left // (2 * width), GIB), LEAST_TASK_BYTES)
+        is_full = size + shard.bytes // 2 > target or len(groups[-1]) >= most
+        if groups[-1] and is_full and waste(shard.start) <= size * LITTLE_WASTE:
             groups.append([])
-            left, size, work = left - size, 0, WASTE_COST * waste(shard.start)
+            left, size = left - size, 0
         groups[-1].append(shard)
-        size, work = size + shard.bytes, work + shard.bytes
-    return [tuple(group) for group in groups]
+        size += shard.bytes
+    return groups
 
 
-def _time(groups: _Groups, waste: Callable[[int], int], width: int) -> float:
+def _within(limit: int, shards: Sequence[ShardPlan], waste: _Waste) -> _Groups:
+    """Group shards into tasks of at most `limit` bytes of work, with what they decode in vain."""
+    groups: _Groups = []
+    work = float("inf")
+    for shard in shards:
+        if work + shard.bytes > limit:
+            groups.append([])
+            work = WASTE_COST * waste(shard.start)
+        groups[-1].append(shard)
+        work += shard.bytes
+    return groups
+
+
+def _time(groups: _Groups, waste: _Waste, width: int) -> float:
     """Estimate when the last task would end, in bytes of work, if the largest start first."""
     ends = [0.0] * min(width, len(groups))
     for shards in sorted(groups, key=_bytes, reverse=True):

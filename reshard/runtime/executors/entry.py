@@ -1,5 +1,6 @@
 """The one way in which every executor runs a task."""
 
+import json
 import threading
 import time
 import traceback
@@ -15,6 +16,18 @@ from reshard.storage.failures import explain
 
 REPORT_SECONDS = 0.1
 OUT_OF_MEMORY = "out-of-memory"
+
+Message = Progress | Done | Failed  # What a worker tells the driver.
+_KINDS: dict[str, type[Message]] = {"Progress": Progress, "Done": Done, "Failed": Failed}
+
+
+def as_line(message: Message) -> bytes:
+    return serial.encode([type(message).__name__, message]) + b"\n"
+
+
+def from_line(line: bytes | bytearray) -> Message:
+    kind, plain = json.loads(line)
+    return serial.from_plain(_KINDS[kind], plain)
 
 
 def run_task(index: int, task: Task, emit: Callable[[Progress], None]) -> Done | Failed:

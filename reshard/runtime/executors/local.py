@@ -3,7 +3,6 @@
 They are plain subprocesses, which need no `__main__` guard and can be watched one by one.
 """
 
-import json
 import os
 import selectors
 import signal
@@ -17,13 +16,9 @@ from reshard.model import serial
 from reshard.model.options import Runtime
 from reshard.model.tasks import Died, Done, Event, Executor, Failed, Progress, Task, Waiting
 from reshard.model.units import MIB
-from reshard.runtime.executors.entry import OUT_OF_MEMORY
+from reshard.runtime.executors.entry import OUT_OF_MEMORY, from_line
 from reshard.runtime.executors.launch import EAGER, take
 from reshard.runtime.executors.machine import default_jobs
-
-_EVENTS: dict[str, type[Progress | Done | Failed]] = {
-    c.__name__: c for c in (Progress, Done, Failed)
-}
 
 
 @contextmanager
@@ -60,7 +55,7 @@ class _Worker:
         if b"\n" not in data:
             return []
         *lines, self.inbox = self.inbox.split(b"\n")
-        return [serial.from_plain(_EVENTS[name], event) for name, event in map(json.loads, lines)]
+        return list(map(from_line, lines))
 
     def cause_of_death(self) -> tuple[str, bool]:
         """Return how it ended, and whether it was killed from outside, as for lack of memory."""
@@ -92,6 +87,7 @@ class LocalExecutor:
         self._width = width
         self._workers: list[_Worker] = []
         self._runs_user_code = False
+        self._selector = selectors.PollSelector()
 
     def run(self, tasks: Sequence[Task]) -> Generator[Event, None, None]:
         queue = deque(enumerate(tasks))
@@ -102,7 +98,7 @@ class LocalExecutor:
         try:
             # The first workers start however small this stage is, to be ready for later ones.
             while tasks and len(self._workers) < min(self._width, EAGER):
-                self._workers.append(_Worker(self._runs_user_code))
+                self._start_worker()
             while queue or self._busy():
                 yield from self._dispatch(queue)
                 yield from self._poll() or [Waiting()]
@@ -118,20 +114,25 @@ class LocalExecutor:
     def _dispatch(self, queue: deque[tuple[int, Task]]) -> Iterator[Event]:
         if (surplus := len(self._workers) - self._width) > 0:  # Idle ones hold memory too.
             self._dismiss([worker for worker in self._workers if worker.task is None][:surplus])
-        while queue and len(self._busy()) < self._width:
-            if len(self._busy()) == len(self._workers):
-                self._workers.append(_Worker(self._runs_user_code))
-            worker = next(worker for worker in self._workers if worker.task is None)
+        idle = deque(worker for worker in self._workers if worker.task is None)
+        for _ in range(min(len(queue), self._width - len(self._busy()))):
+            worker = idle.popleft() if idle else self._start_worker()
             worker.task, task = queue.popleft()
             worker.outbox = memoryview(serial.encode([worker.task, task]) + b"\n")
+            self._watch(worker)
             yield Progress(worker.task)
 
+    def _start_worker(self) -> _Worker:
+        self._workers.append(worker := _Worker(self._runs_user_code))
+        self._selector.register(worker.socket, selectors.EVENT_READ, worker)
+        return worker
+
+    def _watch(self, worker: _Worker) -> None:
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if worker.outbox else 0)
+        self._selector.modify(worker.socket, wanted, worker)
+
     def _poll(self) -> list[Event]:
-        with selectors.PollSelector() as selector:
-            for worker in self._workers:
-                wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if worker.outbox else 0)
-                selector.register(worker.socket, wanted, worker)
-            ready = selector.select(0.25)
+        ready = self._selector.select(0.25)
         return [event for key, mask in ready for event in self._hear(key.data, mask)]
 
     def _hear(self, worker: _Worker, ready: int) -> list[Event]:
@@ -143,6 +144,7 @@ class LocalExecutor:
                 self._narrow()
             self._dismiss([worker])
             return [] if worker.task is None else [Died(worker.task, cause)]
+        self._watch(worker)
         if any(isinstance(event, (Done, Failed)) for event in events):
             worker.task = None
         if any(isinstance(e, Failed) and e.findings[0].code == OUT_OF_MEMORY for e in events):
@@ -160,5 +162,6 @@ class LocalExecutor:
             worker.kill()
         deadline = time.monotonic() + 1
         for worker in workers:
+            self._selector.unregister(worker.socket)
             worker.close(deadline)
             self._workers.remove(worker)

@@ -11,9 +11,9 @@ import threading
 import time
 
 from reshard.model import serial
-from reshard.model.tasks import Event, Task
+from reshard.model.tasks import Task
 from reshard.runtime.executors.allocator import reuse_buffers
-from reshard.runtime.executors.entry import run_task
+from reshard.runtime.executors.entry import as_line, run_task
 
 _PR_SET_PDEATHSIG = 1
 
@@ -42,15 +42,11 @@ def serve(descriptor: int, parent: int, for_user_code: int = False) -> None:
     gc.freeze()  # Collection was off for the imports, whose objects it need never look at.
     gc.enable()
     connection = socket.socket(fileno=descriptor)
-
-    def send(event: Event) -> None:
-        connection.sendall(serial.encode([type(event).__name__, event]) + b"\n")
-
     for line in connection.makefile("rb"):
         index, task = serial.decode(tuple[int, Task], line)
-        outcome = run_task(index, task, send)
+        outcome = run_task(index, task, lambda progress: connection.sendall(as_line(progress)))
         sys.stderr.flush()
-        send(outcome)
+        connection.sendall(as_line(outcome))
 
 
 def _die_with(parent: int) -> None:

@@ -26,13 +26,7 @@ OPTIONS = (
 # With another value for one of these options, the driver could not find its jobs or their logs.
 _RESERVED = ("array", "clusters", "error", "job-name", "output", "test-only", "wait", "wrap")
 _MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}  # sbatch takes only one of these.
-_ALSO_SET = (
-    "export",
-    "nodes",
-    "open-mode",
-    "signal",
-    "time",
-)  # These are ours too.
+_ALSO_SET = ("export", "nodes", "open-mode", "signal", "time")  # submitit sets these.
 # An option's variable is SBATCH_ and its name in capitals, but for these.
 _VARIABLES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
 # These are Slurm's words for a controller that is busy or restarting.

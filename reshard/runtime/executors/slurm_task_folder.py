@@ -6,7 +6,6 @@ Slurm's queue, and the work gets done however few of the jobs are given a node.
 
 import errno
 import hashlib
-import json
 import os
 import secrets
 import signal
@@ -16,14 +15,11 @@ from pathlib import Path
 
 from reshard.errors import redact
 from reshard.model import serial
-from reshard.model.tasks import Done, Failed, Progress, Task
-from reshard.runtime.executors.entry import run_task
+from reshard.model.tasks import Failed, Progress, Task
+from reshard.runtime.executors.entry import Message, as_line, from_line, run_task
 
 KEY = "RESHARD_TASK_KEY"
 DRIVER_TIMEOUT = 300  # A job stops once the driver has sent no heartbeat for so many seconds.
-
-Message = Progress | Done | Failed
-_KINDS: dict[str, type[Message]] = {"Progress": Progress, "Done": Done, "Failed": Failed}
 
 
 class TaskFolder:
@@ -62,8 +58,7 @@ class TaskFolder:
             if not line.endswith(b"\n") or b"\0" in line:  # Not all of it has arrived yet.
                 return
             self._offsets[job] = self._offsets.get(job, 0) + len(line)
-            kind, plain = json.loads(line)
-            yield serial.from_plain(_KINDS[kind], plain)
+            yield from_line(line)
 
     def has_started(self, job: str) -> bool:
         return self._journal(job).exists()
@@ -79,7 +74,7 @@ class TaskFolder:
         with open(self._journal(job), "xb", buffering=0) as journal:
 
             def send(message: Message) -> None:
-                journal.write(serial.encode([type(message).__name__, message]) + b"\n")
+                journal.write(as_line(message))
                 if isinstance(message, Progress) and self._is_driver_gone(job):
                     # This works from any thread. If the driver returns, it adds the task again.
                     os._exit(0)
