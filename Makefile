@@ -10,7 +10,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-
 # Every conversion starts processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-trainers test-floors test-same-bytes fuzz bench bench-cache bench-curation bench-chat bench-export clean
+.PHONY: keywords demo test test-all lint test-kills test-slurm test-compat test-spark test-trainers test-floors test-same-bytes fuzz bench bench-scaling bench-cache bench-curation bench-chat bench-export clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -81,6 +81,9 @@ test-floors:
 
 bench: $(VENV)/.has-bench .tools/tokenizers-1/.ready
 	$(BIN)/python benchmarks/run.py $(BENCH)
+
+bench-scaling: $(VENV)/.has-bench
+	$(BIN)/python benchmarks/scaling.py $(BENCH)
 
 bench-cache: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/caching.py

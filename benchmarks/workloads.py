@@ -65,9 +65,9 @@ def tenfold(folder: Path, size: int) -> None:
             path.with_name(f"copy-{copy}-{path.name}").hardlink_to(path)
 
 
-def csv_pages(folder: Path, size: int) -> None:
+def csv_pages(folder: Path, size: int, shares=UNEVEN) -> None:
     """Web pages, whose cells hold quotes and line breaks."""
-    for index, share in enumerate(UNEVEN):
+    for index, share in enumerate(shares):
         table = pa.Table.from_pylist(list(pages(index, size * share))).flatten()
         pyarrow.csv.write_csv(table, folder / f"part-{index}.csv")
 
@@ -228,6 +228,7 @@ WORKLOADS = {
     "one-jsonl-zst": partial(jsonl, suffix=".zst", shares=[1]),
     "one-row-group": partial(parquet, group_rows=10**8, codec="snappy", shares=[1]),
     "csv": csv_pages,
+    "one-csv": partial(csv_pages, shares=[1]),
     "csv-numbers": csv_numbers,
     "chat": chats,
     "image-folder": image_folder,
