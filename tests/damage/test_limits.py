@@ -24,13 +24,14 @@ def test_a_small_file_that_inflates_to_an_endless_row_is_refused(tmp_path, start
     assert error.code == "long-line" and "256 MiB" in error.message
 
 
-def test_a_long_line_is_measured_across_the_parts_of_a_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("length", [100_000, 400_000])
+def test_a_long_line_is_measured_across_the_parts_of_a_file(tmp_path, monkeypatch, length):
     monkeypatch.setattr(parts, "PART_BYTES", 10_000)
     monkeypatch.setattr(chunks, "MAX_RECORD_BYTES", 100_000)
     monkeypatch.setattr(streams, "BATCH_BYTES", 5_000)
     rows = [{"a": "x"}, {"a": "x" * 99_000}, {"a": "x"}]
     kept(write(tmp_path / "a.jsonl", rows), rows)
-    (error,) = refusal(write(tmp_path / "a.jsonl", [*rows, {"a": "x" * 400_000}, *rows]))
+    (error,) = refusal(write(tmp_path / "a.jsonl", [*rows, {"a": "x" * length}, *rows]))
     assert error.code == "long-line" and "line 4" in error.message
 
 

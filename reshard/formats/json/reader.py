@@ -109,7 +109,9 @@ def _describe_chunks(
     only: Chunk | None = None  # The chunk of the file's only row, while it has just one.
     for chunk in parts:
         block, lengths = recorder.begin(chunk.size, len(chunk)), chunk.ends - chunk.starts + 1
-        if (longest := int(lengths.max(initial=0))) > chunks.MAX_RECORD_PARTS:
+        if (longest := int(lengths.max(initial=0))) > chunks.MAX_RECORD_BYTES + 1:
+            raise LineTooLong(chunks.MAX_RECORD_BYTES)
+        if longest > chunks.MAX_RECORD_PARTS:
             _refuse_crowded_rows(file, chunk)
         bad, unparsed = _sample(chunk, not block.first, scanning, column_bytes)
         found.first_unparsed = found.first_unparsed or unparsed
