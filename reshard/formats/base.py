@@ -82,29 +82,17 @@ class Description:
 
 
 class Reader(Protocol):
-    """A module that reads one format. Both functions raise DataError for damage."""
+    """A module that reads one format. Its functions raise DataError for damage.
+
+    If its texts are laid out in several ways, it also has `inspect(file, head, scanning)`, which
+    returns the file with its layout filled in.
+    """
 
     def describe(self, file: SourceFile, scanning: Scanning, found: Description) -> None: ...
 
     def read(
         self, file: SourceFile, blocks: Sequence[Block], reading: Reading
     ) -> Iterator[Batch]: ...
-
-
-class TextReader(Reader, Protocol):
-    """A module that reads a format of text, which may be laid out in several ways."""
-
-    def inspect(self, file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
-        """The file with its `layout` filled in. `head` is its start, as UTF-8."""
-
-
-class LineReader(TextReader, Protocol):
-    """A module that reads a format of text whose record says that it can be entered at any line."""
-
-    def read_as_one(
-        self, whole: SourceFile, files: list[SourceFile], reading: Reading
-    ) -> Iterator[Batch]:
-        """The lines of all the files' blocks, as if they were the one block of `whole`."""
 
 
 def open_source(file: SourceFile) -> BinaryIO:

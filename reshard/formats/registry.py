@@ -2,26 +2,23 @@
 
 import importlib
 from functools import cache
-from types import ModuleType
-from typing import cast
+from typing import Any
 
-from reshard.formats.base import LineReader, Reader, TextReader
+from reshard.formats.base import Reader
 from reshard.model.catalog import SourceFile
 from reshard.model.formats import FORMATS
 
 
 def reader_for(file: SourceFile) -> Reader:
-    return cast(Reader, _module(file.format))
+    reader: Reader = _module(file.format)
+    return reader
 
 
-def text_reader_for(file: SourceFile) -> TextReader:
-    return cast(TextReader, _module(file.format))
-
-
-def line_reader_for(file: SourceFile) -> LineReader:
-    return cast(LineReader, _module(file.format))
+def line_reader_for(file: SourceFile) -> Any:
+    """Return the reader of a format that can be entered at any line. It has `read_as_one`."""
+    return _module(file.format)
 
 
 @cache
-def _module(name: str) -> ModuleType:
+def _module(name: str) -> Any:
     return importlib.import_module(f"reshard.formats.{FORMATS[name].reader}")

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from reshard.errors import DataError
 from reshard.formats import streams
 from reshard.formats.base import Scanning, damage, open_source
-from reshard.formats.registry import text_reader_for
+from reshard.formats.registry import reader_for
 from reshard.formats.signatures import CONTROL, SURELY_JSON, signed
 from reshard.model.catalog import SourceFile
 from reshard.model.formats import (
@@ -96,7 +96,7 @@ def _inflated_head(file: SourceFile, handle: BinaryIO, codec: str) -> bytes:
     head = b""
     pieces = streams.inflated(handle, codec, lambda _: None, HEAD_BYTES)
     try:
-        for piece in streams.limited(pieces, HEAD_BYTES):
+        for piece in streams.Cursor(pieces).take(0, HEAD_BYTES):
             head += piece
     except streams.CutShort as error:
         if not head.strip():
@@ -148,7 +148,8 @@ def _identify_text(file: SourceFile, head: bytes, scanning: Scanning) -> SourceF
         fix = "If it is text, name its encoding, as in --encoding utf-16-le."
         raise damage(file, "unsupported-format", problem, fix)
     file = file.but(format=record.name, encoding=encoding)
-    return text_reader_for(file).inspect(file, text, scanning)
+    inspect = getattr(reader_for(file), "inspect", None)
+    return inspect(file, text, scanning) if inspect else file
 
 
 def _unknown(file: SourceFile, text: bytes) -> DataError:

@@ -47,12 +47,6 @@ def in_batches(
     yield batch, True
 
 
-def limited(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
-    while size > 0 and (piece := next(pieces, b"")):
-        yield piece[:size]
-        size -= len(piece)
-
-
 def as_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     """Half a surrogate pair passes through as invalid UTF-8, which makes its row a bad one."""
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
@@ -91,7 +85,7 @@ def text_of(
 
 
 def _cut_short(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
-    yield from limited(pieces, size)
+    yield from Cursor(pieces).take(0, size)
     raise CutShort("its trustworthy part ends")
 
 

@@ -4,8 +4,7 @@ The rows are those of the text loader of `datasets`, which turns every line brea
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -14,9 +13,10 @@ import pyarrow as pa
 
 from reshard import storage
 from reshard.errors import Finding
-from reshard.formats import streams, text_blocks
-from reshard.formats.base import Batch, Description, Reading, Scanning, open_source
+from reshard.formats import text_blocks
+from reshard.formats.base import Batch, Description, Reading, Scanning
 from reshard.formats.rejects import Reject, offsets
+from reshard.formats.text_blocks import Rows
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import STRING, struct
@@ -29,51 +29,31 @@ _TWO_BREAKS = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 _SMALLER_ROWS = "Choose smaller rows with --sample-by, or leave the file out with --exclude."
 
 
-@dataclass
-class _Run:
-    """Some text, and the bytes of each row in it."""
-
-    data: bytes
-    rows: list[bytes]
-
-    @property
-    def size(self) -> int:
-        return len(self.data)
-
-
-def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
-    return file
-
-
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
     options, found.type = file.with_card(scanning.options), _TYPE
     cut, last = partial(_whole_rows, options.sample_by), b""
-    with open_source(file) as handle, text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
-        start, end = text_blocks.span_of(file, handle, scanning, partial(_last_end, cut))
-        offset = handle.seek(start)
-        pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, end - start)
-        if not start:
-            first = next(pieces, b"")
-            offset = text_blocks.bom_size(first)
+
+    def last_end(text: bytes) -> int:
+        return cut(text[: text_blocks.after_last_line(text)], False).size
+
+    with text_blocks.scan_of(file, scanning, found, last_end, _SMALLER_ROWS) as scan:
+        if not scan.start:
+            first = next(scan.pieces, b"")
             found.findings += _table_findings(file, first, options)
-            pieces = chain([first[offset:]], pieces)
-        recorder = text_blocks.BlockRecorder(file, scanning, found, offset)
-        for run in text_blocks.runs_of_rows(file, pieces, (offset, end), cut, MAX_ROW_BYTES):
-            block = recorder.begin(run.size, len(run.rows))
+            scan.pieces = chain([first], scan.pieces)
+            scan.skip(text_blocks.bom_size(first))
+        for run in scan.runs(cut, MAX_ROW_BYTES):
+            block = scan.begin(run.size, len(run.rows))
             rejects = _rejects(run, block)
             sizes = np.fromiter(map(len, run.rows), np.int64, block.records) + 4
             sizes = np.delete(sizes, offsets(rejects, block.first))
-            recorder.finish(block, sizes, rejects, text_blocks.count_lines(run.data))
+            scan.finish(block, sizes, rejects, text_blocks.count_lines(run.data))
             found.column_bytes["text"] = found.column_bytes.get("text", 0) + int(sizes.sum())
             found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
             last = run.data
     # Parallel files are told by their lines up to the last that has text, with a break or without.
-    if end == file.opened_size:
+    if scan.stop == file.opened_size:
         found.lines += 1 - text_blocks.count_lines(last[len(last.rstrip()) :])
-
-
-def _last_end(cut: Callable[[bytes, bool], _Run], text: bytes) -> int:
-    return len(cut(text[: text_blocks.after_last_line(text)], False).data)
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:
@@ -92,17 +72,17 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
         yield Batch(block, batch, kept + block.first, rejects)
 
 
-def _whole_rows(sample_by: str | None, text: bytes, is_last: bool) -> _Run:
+def _whole_rows(sample_by: str | None, text: bytes, is_last: bool) -> Rows:
     if sample_by == "document":
-        return _Run(text, [text]) if is_last else _Run(b"", [])
+        return Rows(text, [text]) if is_last else Rows(b"", [])
     if sample_by == "paragraph":
         parts = _TWO_BREAKS.split(text) if b"\r" in text else text.split(b"\n\n")
         unfinished = b"" if is_last else parts.pop()
-        return _Run(text[: len(text) - len(unfinished)], [part for part in parts if part])
-    return _Run(text, text.splitlines())
+        return Rows(text[: len(text) - len(unfinished)], [part for part in parts if part])
+    return Rows(text, text.splitlines())
 
 
-def _rejects(run: _Run, block: Block) -> list[Reject]:
+def _rejects(run: Rows, block: Block) -> list[Reject]:
     """Return the rows that are not UTF-8. Each has the line of its first bad byte."""
     if not _decoding_error(run.data):
         return []

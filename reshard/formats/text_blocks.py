@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, Protocol, TypeVar, cast
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from reshard import storage
 from reshard.columnar.arrays import Ints
@@ -35,108 +35,59 @@ class Prefix(Protocol):
 P = TypeVar("P", bound=Prefix)
 
 
-def span_of(
-    file: SourceFile, handle: BinaryIO, scanning: Scanning, last_end: Callable[[bytes], int]
-) -> tuple[int, int]:
-    """Return where the rows lie that end in the part which is being scanned.
+class Rows(NamedTuple):
+    """Some text, and the bytes of each row in it."""
 
-    `last_end` is given the text before an edge of the part, and returns where the last row in it
-    ends, or 0 if it cannot tell. It may be wrong, since `runs_of_rows` checks the part's end, and
-    each part starts where the one before it ends.
+    data: bytes
+    rows: list[bytes]
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+
+class TextScan:
+    """Cuts a text into runs of rows, and makes a block of each run.
+
+    A part of a file has the rows that end in it. `last_end` is given the text before an edge of
+    the part, and returns where the last row in it ends, or 0 if it cannot tell. It may be wrong,
+    since `runs_of_rows` checks the part's end, and each part starts where the one before it ends.
     """
-
-    def row_end_before(offset: int) -> int:
-        if offset in (0, file.opened_size):
-            return offset
-        for size in WINDOWS:
-            start = handle.seek(max(0, offset - size))
-            if (end := last_end(handle.read(offset - start))) or not start:
-                return start + end
-        raise needs_whole_file(file)
-
-    if scanning.stop is None or file.is_stream:
-        return 0, file.opened_size
-    return row_end_before(scanning.start), row_end_before(scanning.stop)
-
-
-def needs_whole_file(file: SourceFile) -> DataError:
-    """Return an error for one part of a file. After any such error, one task scans all of it."""
-    return damage(file, "corrupt", "cannot be scanned in parts")
-
-
-def runs_of_lines(
-    batches: Iterable[tuple[list[bytes], bool]], limit: int
-) -> Iterator[tuple[list[bytes], bool]]:
-    """Move the end of each batch of pieces back to that of a line, unless the text ends with it.
-
-    No line may have more than `limit` bytes.
-    """
-    held: list[bytes] = []
-    for batch, is_last in batches:
-        held += batch
-        if is_last:
-            yield held, True
-        elif lines := _take_lines(held):
-            yield lines, False
-        if not is_last and sum(map(len, held)) > limit:
-            raise LineTooLong(limit)
-
-
-def _take_lines(pieces: list[bytes]) -> list[bytes]:
-    """Remove the whole lines from the start of the pieces, and return them."""
-    for index in reversed(range(len(pieces))):
-        piece = pieces[index]
-        has_lone_return = piece.endswith(b"\r") and any(pieces[index + 1 :])
-        if end := len(piece) if has_lone_return else after_last_line(piece):
-            # The view saves a copy, since the lines are joined anyway.
-            lines = [*pieces[:index], cast(bytes, memoryview(piece)[:end])]
-            pieces[: index + 1] = [piece[end:]]
-            return lines
-    return []
-
-
-def after_last_line(text: bytes) -> int:
-    """Return 0 if no line ends in the text. A final CR may be half of a CRLF, so it ends none."""
-    end = text.rfind(b"\n") + 1
-    return max(end, text.rfind(b"\r", end, len(text) - 1) + 1)
-
-
-def runs_of_rows(
-    file: SourceFile,
-    pieces: Iterable[bytes],
-    span: tuple[int, int],
-    whole_rows: Callable[[bytes, bool], P],
-    limit: int,
-    first: int = 0,
-) -> Iterator[P]:
-    """Yield the text of a span in runs of whole rows, where a row may have several lines.
-
-    `whole_rows` is given some lines, and whether they are the last of the file. The file's first
-    run ends by the byte `first`, if a row does.
-    """
-    held, is_last_part = b"", span[1] >= file.opened_size
-    for lines, is_last in runs_of_lines(streams.in_batches(pieces, span[0], first), limit):
-        if not (text := b"".join([held, *lines] if held else lines)):
-            continue
-        lines.clear()  # A long row should not be in memory twice.
-        run = whole_rows(text, is_last and is_last_part)
-        held = text[run.size :]
-        if run.size:
-            yield run
-        if len(held) > limit:
-            raise LineTooLong(limit)
-    if held:
-        raise needs_whole_file(file)
-
-
-class BlockRecorder:
-    """Makes a block of each run of rows in a text, from the byte `offset` on."""
 
     def __init__(
-        self, file: SourceFile, scanning: Scanning, found: Description, offset: int
+        self,
+        file: SourceFile,
+        handle: BinaryIO,
+        scanning: Scanning,
+        found: Description,
+        last_end: Callable[[bytes], int],
     ) -> None:
+        def row_end_before(offset: int) -> int:
+            if offset in (0, file.opened_size):
+                return offset
+            for size in WINDOWS:
+                start = handle.seek(max(0, offset - size))
+                if (end := last_end(handle.read(offset - start))) or not start:
+                    return start + end
+            raise needs_whole_file(file)
+
         self._file, self._scanning, self._found = file, scanning, found
-        self._offset, self._row, self._bad_rows = offset, 0, 0
+        self.start, self.stop = 0, file.opened_size
+        if scanning.stop is not None and not file.is_stream:
+            self.start, self.stop = row_end_before(scanning.start), row_end_before(scanning.stop)
+        self._offset, self._row, self._bad_rows = handle.seek(self.start), 0, 0
+        size = self.stop - self.start
+        self.pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, size)
+
+    def skip(self, size: int) -> None:
+        """Leave out the bytes that come before the file's first row."""
+        self.pieces, self._offset = streams.Cursor(self.pieces).take(size, 2**63), size
+
+    def runs(
+        self, whole_rows: Callable[[bytes, bool], P], limit: int, first: int = 0
+    ) -> Iterator[P]:
+        span = (self._offset, self.stop)
+        return runs_of_rows(self._file, self.pieces, span, whole_rows, limit, first)
 
     def begin(self, size: int, records: int) -> Block:
         """Return where the next run lies."""
@@ -160,6 +111,78 @@ class BlockRecorder:
         self._scanning.report(0)
 
 
+@contextmanager
+def scan_of(
+    file: SourceFile,
+    scanning: Scanning,
+    found: Description,
+    last_end: Callable[[bytes], int],
+    fix: str,
+) -> Iterator[TextScan]:
+    """Open a text, and turn a failure to cut it into an error. `fix` is for too long a row."""
+    try:
+        with open_source(file) as handle:
+            yield TextScan(file, handle, scanning, found, last_end)
+    except streams.CutShort as error:
+        problem = f"is cut short: {error} after line {found.lines:,}"
+        raise damage(file, "truncated", problem) from None
+    except LineTooLong as error:
+        limit = show_size(error.args[0])
+        problem = f"has a row at line {found.lines + 1:,} that is over the limit of {limit}"
+        raise damage(file, "long-line", problem, fix) from None
+
+
+def needs_whole_file(file: SourceFile) -> DataError:
+    """Return an error for one part of a file. After any such error, one task scans all of it."""
+    return damage(file, "corrupt", "cannot be scanned in parts")
+
+
+def runs_of_rows(
+    file: SourceFile,
+    pieces: Iterable[bytes],
+    span: tuple[int, int],
+    whole_rows: Callable[[bytes, bool], P],
+    limit: int,
+    first: int = 0,
+) -> Iterator[P]:
+    """Yield the text of a span in runs of whole rows, where a row may have several lines.
+
+    `whole_rows` is given some lines, and whether they are the last of the file. The file's first
+    run ends by the byte `first`, if a row does.
+    """
+    held: list[bytes] = []
+    for batch, is_last in streams.in_batches(pieces, span[0], first):
+        held += batch
+        if text := _take_lines(held, is_last):
+            run = whole_rows(text, is_last and span[1] >= file.opened_size)
+            held.insert(0, text[run.size :])
+            if run.size:
+                yield run
+        if sum(map(len, held)) > limit:
+            raise LineTooLong(limit)
+    if any(held):
+        raise needs_whole_file(file)
+
+
+def _take_lines(pieces: list[bytes], is_last: bool) -> bytes:
+    """Remove the whole lines from the start of the pieces, and return them."""
+    for index in reversed(range(len(pieces))):
+        piece = pieces[index]
+        is_whole = is_last or (piece.endswith(b"\r") and any(pieces[index + 1 :]))
+        if end := len(piece) if is_whole else after_last_line(piece):
+            # The view saves a copy, since the lines are joined anyway.
+            lines = [*pieces[:index], piece if is_whole else memoryview(piece)[:end]]
+            pieces[: index + 1] = [piece[end:]]
+            return b"".join(lines)
+    return b""
+
+
+def after_last_line(text: bytes) -> int:
+    """Return 0 if no line ends in the text. A final CR may be half of a CRLF, so it ends none."""
+    end = text.rfind(b"\n") + 1
+    return max(end, text.rfind(b"\r", end, len(text) - 1) + 1)
+
+
 def count_lines(text: bytes) -> int:
     """Count the line breaks, each of which is LF, CRLF or CR."""
     lone_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
@@ -176,20 +199,6 @@ def not_utf8(error: UnicodeDecodeError) -> str:
         f"the byte 0x{error.object[error.start]:02x} is not UTF-8. If the file has another "
         "encoding, name it, as in --encoding cp1252"
     )
-
-
-@contextmanager
-def reporting_damage(file: SourceFile, found: Description, fix: str) -> Iterator[None]:
-    """Turn a failure to cut a file's text into an error. `fix` is the way out for a long row."""
-    try:
-        yield
-    except streams.CutShort as error:
-        problem = f"is cut short: {error} after line {found.lines:,}"
-        raise damage(file, "truncated", problem) from None
-    except LineTooLong as error:
-        limit = show_size(error.args[0])
-        problem = f"has a row at line {found.lines + 1:,} that is over the limit of {limit}"
-        raise damage(file, "long-line", problem, fix) from None
 
 
 def block_texts(

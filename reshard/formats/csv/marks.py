@@ -16,6 +16,7 @@ from reshard.model.catalog import Table
 Bits = NDArray[np.uint64]
 
 _ONE, _LAST = np.uint64(1), np.uint64(63)
+_STEP = 2**17  # So many bytes are compared at once, since their flags then stay in the CPU's cache.
 
 
 class LineMarks(NamedTuple):
@@ -50,16 +51,11 @@ def marks_of(data: bytes, table: Table, allow_strays: bool) -> LineMarks:
 
 
 def _find(data: bytes, sign: str | None) -> Bits:
-    is_sign = np.zeros(0, bool)
+    codes, bits = np.frombuffer(data, np.uint8), np.zeros(len(data) // 64 + 1, np.uint64)
     if sign and ord(sign) in data:
-        is_sign = np.frombuffer(data, np.uint8) == ord(sign)
-    return _packed(is_sign, len(data))
-
-
-def _packed(flags: NDArray[np.bool_], size: int) -> Bits:
-    """Return the bits for a text of this size. Those after the flags are not set."""
-    bits, packed = np.zeros(size // 64 + 1, np.uint64), np.packbits(flags, bitorder="little")
-    bits.view(np.uint8)[: len(packed)] = packed
+        for start in range(0, len(data), _STEP):
+            packed = np.packbits(codes[start : start + _STEP] == ord(sign), bitorder="little")
+            bits.view(np.uint8)[start // 8 :][: len(packed)] = packed
     return bits
 
 
@@ -68,9 +64,9 @@ def _quoted_cells(data: bytes, table: Table) -> Bits:
     quote, delimiter = re.escape(table.quote or ""), re.escape(table.delimiter)
     opening, text = rf"{quote}(?<![^{delimiter}\r\n]{quote})", f"[^{quote}]*"
     cells = re.finditer(f"{opening}{text}(?:{quote}{quote}{text})*{quote}?".encode(), data)
-    edges = np.zeros(len(data) + 1, bool)
+    edges = np.zeros((len(data) // 64 + 1) * 64, bool)
     edges[[edge for cell in cells for edge in cell.span()]] = True
-    return _between_pairs(_packed(edges, len(data)))
+    return _between_pairs(np.packbits(edges, bitorder="little").view(np.uint64))
 
 
 def _between_pairs(bits: Bits) -> Bits:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from reshard.formats.csv.header import find_table, header_warnings
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
 from reshard.formats.rejects import offsets
+from reshard.formats.text_blocks import Rows, TextScan
 from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
@@ -33,9 +34,11 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     def lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
         # `describe` meets the same damage, and reports it.
         with suppress(streams.CutShort, text_blocks.LineTooLong):
-            batches = streams.in_batches(pieces, 0, text_blocks.FIRST_RUN_BYTES)
-            for run, _ in text_blocks.runs_of_lines(batches, MAX_RECORD_BYTES):
-                yield from b"".join(run).splitlines(keepends=True)
+            span, first = (0, file.opened_size), text_blocks.FIRST_RUN_BYTES
+            for run in text_blocks.runs_of_rows(
+                file, pieces, span, _lines, MAX_RECORD_BYTES, first
+            ):
+                yield from run.rows
 
     with open_source(file) as handle:
         pieces = streams.text_of(file, handle, lambda _: scanning.report(0), scanning.trusted)
@@ -43,50 +46,31 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     return file.but(table=table)
 
 
+def _lines(text: bytes, is_last: bool) -> Rows:
+    return Rows(text, text.splitlines(keepends=True))
+
+
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
-    with open_source(file) as handle, text_blocks.reporting_damage(file, found, _OPEN_QUOTE):
-        if not (table := file.table):  # The file has no rows, but it may be damaged.
-            for _ in streams.text_of(file, handle, scanning.report, scanning.trusted):
-                pass
-            return
-        start, stop = text_blocks.span_of(file, handle, scanning, partial(records.last_end, table))
-        if stop < table.start and not file.is_stream:
-            raise text_blocks.needs_whole_file(file)
-        size_of = _first_size_estimate(file, table, handle, scanning) if start else None
-        found.lines = 0 if start else table.line - 1
-        runs = _runs(file, table, handle, (start, stop), scanning)
-        if not file.with_card(scanning.options).quote and len(table.names) > 1:
-            runs = _refusing_merged_rows(file, table, runs)
-        if (start, stop) != (0, file.opened_size):
-            runs = _only_plain(file, runs)
-        _describe_runs(file, table, runs, max(start, table.start), size_of, scanning, found)
+    last_end = partial(records.last_end, file.table) if file.table else len
+    with text_blocks.scan_of(file, scanning, found, last_end, _OPEN_QUOTE) as scan:
+        if file.table:
+            _describe_table(file, file.table, scan, scanning, found)
+        for _ in scan.pieces:  # A file that has no rows may still be damaged.
+            pass
 
 
-def _runs(
-    file: SourceFile, table: Table, handle: BinaryIO, span: tuple[int, int], scanning: Scanning
-) -> Iterator[Records]:
-    start, stop = handle.seek(span[0]), span[1]
-    pieces = streams.text_of(file, handle, scanning.report, scanning.trusted, stop - start)
-    if not start:
-        start, pieces = table.start, streams.Cursor(pieces).take(table.start, 2**63)
-    cut, first = partial(records.whole_records, table), text_blocks.FIRST_RUN_BYTES
-    return text_blocks.runs_of_rows(file, pieces, (start, stop), cut, MAX_RECORD_BYTES, first)
+def _runs(table: Table, scan: TextScan) -> Iterator[Records]:
+    if not scan.start:
+        scan.skip(table.start)
+    cut = partial(records.whole_records, table)
+    return scan.runs(cut, MAX_RECORD_BYTES, text_blocks.FIRST_RUN_BYTES)
 
 
-def _only_plain(file: SourceFile, runs: Iterator[Records]) -> Iterator[Records]:
-    """Wrong quotes and empty rows are judged over the whole file, and so not in a part of it."""
-    for run in runs:
-        if run.has_wrong_quotes or run.bare_delimiters:
-            raise text_blocks.needs_whole_file(file)
-        yield run
-
-
-def _first_size_estimate(
-    file: SourceFile, table: Table, handle: BinaryIO, scanning: Scanning
-) -> _SizeEstimate:
+def _first_size_estimate(file: SourceFile, table: Table, scanning: Scanning) -> _SizeEstimate:
     """Return the estimate that the file's first rows give, which holds for all of its parts."""
-    run = next(_runs(file, table, handle, (0, file.opened_size), scanning))
-    columns = Columns(scanning.options)
+    with open_source(file) as handle:
+        whole = TextScan(file, handle, replace(scanning, stop=None), Description(), len)
+        run, columns = next(_runs(table, whole)), Columns(scanning.options)
     cells = parsing.quickly(run.data, table, _pins(table, columns))
     if not cells or len(cells) != len(run.sizes):
         raise text_blocks.needs_whole_file(file)
@@ -110,22 +94,25 @@ def _refusing_merged_rows(
         raise quotes.merged_rows(file, table, first, needs_quotes)
 
 
-def _describe_runs(
-    file: SourceFile,
-    table: Table,
-    runs: Iterator[Records],
-    offset: int,
-    size_of: _SizeEstimate | None,
-    scanning: Scanning,
-    found: Description,
+def _describe_table(
+    file: SourceFile, table: Table, scan: TextScan, scanning: Scanning, found: Description
 ) -> None:
     summary, options, columns = scanning.summary, scanning.options, Columns(scanning.options)
     assert isinstance(summary, Summary)
-    pins, column_bytes = _pins(table, columns), Counter[str]()
-    found.column_bytes = column_bytes
-    recorder, bare_delimiters = text_blocks.BlockRecorder(file, scanning, found, offset), 0
+    if scan.stop < table.start and not file.is_stream:
+        raise text_blocks.needs_whole_file(file)
+    size_of = _first_size_estimate(file, table, scanning) if scan.start else None
+    found.lines = 0 if scan.start else table.line - 1
+    found.column_bytes = column_bytes = Counter[str]()
+    runs, pins, bare_delimiters = _runs(table, scan), _pins(table, columns), 0
+    if not file.with_card(options).quote and len(table.names) > 1:
+        runs = _refusing_merged_rows(file, table, runs)
+    is_part = (scan.start, scan.stop) != (0, file.opened_size)
     for run in runs:
-        block, sizes, rejects = recorder.begin(run.size, len(run.sizes)), run.sizes, []
+        # Wrong quotes and empty rows are judged over the whole file.
+        if is_part and (run.has_wrong_quotes or run.bare_delimiters):
+            raise text_blocks.needs_whole_file(file)
+        block, sizes, rejects = scan.begin(run.size, len(run.sizes)), run.sizes, []
         if size_of and scanning.depth == "guess" and not run.has_wrong_quotes:
             found.first_unparsed = found.first_unparsed or block.line
         elif len(sizes):
@@ -139,7 +126,7 @@ def _describe_runs(
         found.longest_line = max(found.longest_line, int(sizes.max(initial=0)))
         if size_of:
             sizes = np.maximum(sizes * size_of[0] + size_of[1], 1).astype(np.int64)
-        recorder.finish(block, sizes, rejects, run.lines)
+        scan.finish(block, sizes, rejects, run.lines)
         bare_delimiters += run.bare_delimiters
     if bare_delimiters:
         path, rows = storage.show(file.path), counted(bare_delimiters, "empty row")

@@ -10,18 +10,10 @@ from reshard.columnar.arrays import Ints
 from reshard.columnar.types import to_arrow, to_schema
 from reshard.formats.base import Reading
 from reshard.formats.json.chunks import Chunk
-from reshard.formats.json.fast import (
-    FastParser,
-    Parsed,
-    ParsedRecords,
-    is_plain_key,
-    most_objects,
-    runs,
-)
+from reshard.formats.json.fast import FastParser, Parsed, is_plain_key, most_objects, runs
 from reshard.formats.json.folding import keeps_keys
 from reshard.formats.json.pins import Pins
 from reshard.formats.json.values import (
-    Number,
     collector_paused,
     encode,
     fits_float,
@@ -79,7 +71,7 @@ class Converter:
         slow: list[dict[str, Any]] = []  # Rows that the standard library parsed.
         # pyarrow would not see what is wrong inside a column that it ignores.
         is_careful = self._careful or (self._partial and has_bad_rows)
-        everything = [ParsedRecords(range(len(chunk)), None)]
+        everything = [(range(len(chunk)), None)]
         parts = everything if is_careful else runs(chunk, lambda: self._parser, self._pins, bad)
         for indices, parsed in parts:
             if parsed:
@@ -101,7 +93,7 @@ class Converter:
             return parsed.batch
         columns = dict(zip(self.schema.names, parsed.batch.columns, strict=True))
         for name, prepare in self._irregular.items():
-            values = [None if v is None else prepare(v) for v in parsed.irregular[name].values]
+            values = [None if v is None else prepare(v) for v in parsed.irregular[name][0]]
             columns[name] = _array(values, self.schema.field(name).type)
         return pa.RecordBatch.from_arrays(list(columns.values()), schema=self.schema)
 
@@ -198,8 +190,6 @@ def _list_preparer(prepare_item: Preparer) -> Preparer:
 
 
 def _as_float(value: Any) -> float:
-    if (type(value) is int and fits_float(value)) or (
-        type(value) is Number and not value.overflows
-    ):
-        return float(value)
-    raise Misfit
+    if not fits_float(value):
+        raise Misfit
+    return float(value)

@@ -28,7 +28,11 @@ _MINUS_ZERO = re.compile(rb"-0(?![.eE\d])")
 
 class Parsed(NamedTuple):
     batch: pa.RecordBatch  # Its irregular columns hold nothing of use.
-    irregular: "dict[str, Irregular]"
+    irregular: dict[str, tuple[list[Any], int]]  # Each one's values, and the bytes of their text.
+
+
+# Some records of a chunk, with their rows if pyarrow could parse them.
+ParsedRecords = tuple[Sequence[int], Parsed | None]
 
 
 def most_objects(kind: DataType) -> int | None:
@@ -57,7 +61,7 @@ class FastParser:
         )
         self._with_floats = [i for i, field in enumerate(schema) if "double" in str(field.type)]
         self._is_empty, self._most_objects = not len(schema), most_objects(kind)
-        self._masker, self._pins = Masker(irregular) if irregular else None, pins
+        self._masker = Masker(irregular, pins) if irregular else None
         self._key_check = _KeyCheck(kind, complete) if complete else None
 
     def parse(self, chunk: Chunk, start: int, stop: int) -> Parsed | None:
@@ -65,13 +69,10 @@ class FastParser:
         low, high, most = int(chunk.starts[start]), int(chunk.ends[stop - 1]), self._most_objects
         if self._is_empty or (most and chunk.data.count(b"{", low, high) > 2 * most):
             return None
-        data, irregular = pa.py_buffer(chunk.data)[low:high], dict[str, Irregular]()
-        if self._masker:
-            if not (masked := self._masker.mask(data)):
-                return None
-            data, irregular = masked
-            if not self._pins.allow({name: column.values for name, column in irregular.items()}):
-                return None
+        data = pa.py_buffer(chunk.data)[low:high]
+        if not (masked := self._masker.mask(data) if self._masker else (data, {})):
+            return None
+        data, irregular = masked
         batch = self._read(data)
         if batch is None or batch.num_rows != stop - start:
             return None
@@ -169,13 +170,6 @@ def _is_suspect(floats: list[Any], text: pa.Buffer) -> bool:
     return has_minus_zero and _MINUS_ZERO.search(text) is not None
 
 
-class ParsedRecords(NamedTuple):
-    """Some records of a chunk, with their rows if pyarrow could parse them."""
-
-    indices: Sequence[int]
-    parsed: Parsed | None
-
-
 def runs(
     chunk: Chunk, parser: Callable[[], FastParser], pins: Pins, bad: dict[int, str]
 ) -> Iterator[ParsedRecords]:
@@ -191,13 +185,14 @@ def runs(
         known = len(bad)
         for indices, parsed in _runs(part, parser):
             stop = indices[-1] + 1
-            yield ParsedRecords(places[indices[0] : stop], parsed)
+            yield places[indices[0] : stop], parsed
             if screenings < 2 and len(bad) > known + _MANY_BAD and (rest := places[stop:]):
                 break
         else:
             return
         # Only a full parse of every record finds the repeated keys and the broken pins.
-        bad |= pins.bad_rows(chunk, rest if screenings else _ill_formed(chunk, rest))
+        for _ in pins.good_rows(chunk, rest if screenings else _ill_formed(chunk, rest), bad):
+            pass
         places = [index for index in rest if index not in bad]
         part, screenings = chunk.only(places), screenings + 1
 
@@ -221,7 +216,7 @@ def _runs(chunk: Chunk, parser: Callable[[], FastParser]) -> Iterator[ParsedReco
         if index - start > _FEW:
             yield from _narrowed(chunk, start, index, parser)
             start = index
-        yield ParsedRecords(range(start, index + 1), None)
+        yield range(start, index + 1), None
         start = index + 1
     yield from _narrowed(chunk, start, len(chunk), parser)
 
@@ -241,7 +236,7 @@ def _narrowed(
             continue
         else:
             end, skipped = min(start + skipped, stop), skipped * 2
-        yield ParsedRecords(range(start, end), parsed)
+        yield range(start, end), parsed
         start = end
 
 
@@ -250,26 +245,20 @@ def is_plain_key(name: str) -> bool:
     return not any(letter in '"\\' or letter < " " for letter in name)
 
 
-class Irregular(NamedTuple):
-    """The parsed values of one irregular column, and the bytes of their text."""
-
-    values: list[Any]
-    size: int
-
-
 class Masker:
     """Hides irregular columns from pyarrow, and parses them with the standard library.
 
     A column is irregular when its values do not all fit one Arrow type.
     """
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], pins: Pins) -> None:
+        self._pins = pins
         self._names = {f"f{index}": name for index, name in enumerate(names)}
         fields = [(field, msgspec.Raw, msgspec.Raw()) for field in self._names]
         record = msgspec.defstruct("Record", fields, rename=self._names, gc=False)
         self._decoder = msgspec.json.Decoder(record)
 
-    def mask(self, data: pa.Buffer) -> tuple[pa.Buffer, dict[str, Irregular]] | None:
+    def mask(self, data: pa.Buffer) -> tuple[pa.Buffer, dict[str, Any]] | None:
         """The records with 0 for each irregular value, and those values. None if anything is amiss.
 
         The keys stay, so the fast parser still notices one that is repeated.
@@ -280,7 +269,8 @@ class Masker:
             for field, name in self._names.items():
                 texts = [getattr(record, field) for record in records]
                 joined = b",".join([text or b"null" for text in texts])
-                values[name] = Irregular(parse_row(b'{"":[%b]}' % joined)[""], len(joined))
+                values[name] = (parse_row(b'{"":[%b]}' % joined)[""], len(joined))
+                self._pins.check_column(name, values[name][0])
                 for text in filter(None, texts):
                     start = pa.py_buffer(text).address - origin  # A Raw is a view of its input.
                     masked[start : start + len(text)] = b"0".ljust(len(text))

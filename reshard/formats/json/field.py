@@ -17,11 +17,14 @@ class NoList(Exception):
     """The file has no list to take. The message says why, to follow the file's name."""
 
 
-def list_under(key: str, pieces: Iterable[bytes]) -> Iterator[bytes]:
+def list_under(key: str | None, pieces: Iterable[bytes]) -> Iterator[bytes]:
     """The list's text, after the line breaks that come before it, so that lines keep their numbers.
 
-    The other values are skipped by their brackets, and never held.
+    The other values are skipped by their brackets, and never held. With no key, it is all the text.
     """
+    if key is None:
+        yield from pieces
+        return
     keys: list[str] = []
     text, state = b"", "before"  # Then "named", "inside" and "after".
     for piece, marks in _top_level(pieces):

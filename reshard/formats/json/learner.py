@@ -1,7 +1,7 @@
 """Learning the shape of JSON rows, with the fast parser wherever they fit what is known."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -13,7 +13,7 @@ from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.formats.json import shape as shapes
 from reshard.formats.json.chunks import Chunk, as_index
-from reshard.formats.json.fast import FastParser, Parsed, ParsedRecords, is_plain_key, runs
+from reshard.formats.json.fast import FastParser, Parsed, is_plain_key, runs
 from reshard.formats.json.folding import is_pinned, keeps_keys
 from reshard.formats.json.pins import Pins
 from reshard.formats.json.shape import KindCount, Shape
@@ -66,30 +66,19 @@ class Learner:
         self._parser: FastParser | None = None
         self._is_stale = True
 
-    def learn(self, chunk: Chunk, file: int, column_bytes: Counter[str]) -> dict[int, str]:
-        """Take in the records. Returns why each bad one is bad."""
-        self.seen_bytes += chunk.size
-        bad: dict[int, str] = {}
-        parts = runs(chunk, self._current_parser, self._pins, bad)
-        return self._learn(chunk, parts, file, column_bytes, bad)
-
     def glance(self, chunk: Chunk, file: int, column_bytes: Counter[str]) -> dict[int, str]:
         """Note which columns the first record has, and take it in only if one of them is new."""
         if (row := top_level_of(chunk.record(0))) and row.keys() <= self.shape.fields.keys():
             column_bytes.update({key: len(text) for key, text in row.items() if text != _NULL})
             return {}
-        return self._learn(chunk, [ParsedRecords([0], None)], file, column_bytes, {})
+        return self.learn(chunk.only([0]), file, column_bytes)
 
     @collector_paused()
-    def _learn(
-        self,
-        chunk: Chunk,
-        parts: Iterable[ParsedRecords],
-        file: int,
-        column_bytes: Counter[str],
-        bad: dict[int, str],
-    ) -> dict[int, str]:
-        for indices, parsed in parts:
+    def learn(self, chunk: Chunk, file: int, column_bytes: Counter[str]) -> dict[int, str]:
+        """Take in the records. Returns why each bad one is bad."""
+        self.seen_bytes += chunk.size
+        bad: dict[int, str] = {}
+        for indices, parsed in runs(chunk, self._current_parser, self._pins, bad):
             if parsed:
                 self._see_batch(parsed, file, chunk.lines[as_index(indices)], column_bytes)
                 continue
@@ -306,7 +295,11 @@ def _telling_integers(values: Any) -> list[int]:
     low, high = int(values.min()), int(values.max())
     if low >= -(2**53) and high <= 2**53:
         return [low, high]
-    return [low, high, next((value for value in values.tolist() if not fits_float(value)), low)]
+    return [
+        low,
+        high,
+        next((value for value in values.tolist() if not fits_float(value)), low),
+    ]
 
 
 def _kind_of_array(kind: pa.DataType) -> str:

@@ -1,6 +1,6 @@
 """`--type PATH=TYPE`: a row with anything else at that path is a bad row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,42 +39,30 @@ class Pins:
         """Parse these records with the standard library. `bad` gets why any is a bad row."""
         for index, record in chunk.records(indices):
             try:
-                row = parse_row(record)
-                self.check(row)
+                row = self._parsed(record)
             except BadRow as error:
                 bad[index] = str(error)
             else:
                 yield index, row
 
-    def check(self, row: dict[str, Any]) -> None:
-        if self.types:
-            for key, value in row.items():
-                self._check(value, self._columns.renamed(key))
-
     def detail(self, record: bytes) -> str:
         """Return what the terminal may quote of a bad record."""
         try:
-            self.check(parse_row(record))
+            self._parsed(record)
         except BadRow as error:
             return error.detail
         return ""
 
-    def bad_rows(self, chunk: Chunk, indices: Sequence[int]) -> dict[int, str]:
-        """Why each bad one of these records is bad."""
-        bad: dict[int, str] = {}
-        for _ in self.good_rows(chunk, indices, bad):
-            pass
-        return bad
+    def check_column(self, key: str, values: Iterable[Any]) -> None:
+        """Raise BadRow if a pin refuses one of the values that rows have under this key."""
+        for value in values if self.types else ():
+            self._check(value, self._columns.renamed(key))
 
-    def allow(self, columns: dict[str, list[Any]]) -> bool:
-        try:
-            if self.types:
-                for key, values in columns.items():
-                    for value in values:
-                        self._check(value, self._columns.renamed(key))
-        except BadRow:
-            return False
-        return True
+    def _parsed(self, record: bytes) -> dict[str, Any]:
+        row = parse_row(record)
+        for key in row if self.types else ():
+            self._check(row[key], self._columns.renamed(key))
+        return row
 
     def _check(self, value: Any, path: str) -> None:
         if value is None or path not in self._routes:
@@ -94,9 +82,7 @@ def _fits(value: Any, pin: str) -> bool:
     if "int" in pin:
         return type(value) is int and np.iinfo(pin).min <= value <= np.iinfo(pin).max
     if pin == "float64":
-        if isinstance(value, Number):
-            return not value.overflows
-        return type(value) is int and fits_float(value)
+        return fits_float(value)
     if pin == "string":
         return isinstance(value, str) and not has_surrogate(value)
     return pin == "json" or kind_of(value) == {"bool": "boolean"}.get(pin, pin)

@@ -14,16 +14,9 @@ import numpy as np
 from reshard import storage
 from reshard.formats import streams, text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning, damage, open_source
-from reshard.formats.json import chunks
+from reshard.formats.json import chunks, documents
 from reshard.formats.json.chunks import Chunk, split_lines
 from reshard.formats.json.convert import Converter, Misfit
-from reshard.formats.json.documents import (
-    as_in_source,
-    count_parts,
-    holds_values,
-    layout_of,
-    split_documents,
-)
 from reshard.formats.json.field import NoList, list_under
 from reshard.formats.json.learner import Learner, TooWide
 from reshard.formats.json.one_object import as_table
@@ -31,7 +24,7 @@ from reshard.formats.json.pins import Pins
 from reshard.formats.json.summary import Summary
 from reshard.formats.json.values import BadRow, collector_paused, decoded_size, parse_row
 from reshard.formats.rejects import SHOWN_REJECTS, Reject
-from reshard.formats.text_blocks import LineTooLong
+from reshard.formats.text_blocks import LineTooLong, TextScan
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.tasks import Report
@@ -39,6 +32,7 @@ from reshard.model.units import KIB
 
 GUESS_BYTES = 256 * KIB  # A guess parses this much of a task's files, and then one row of each.
 
+_SAMPLES = 32
 _SMALLER_ROWS = (
     "If the rows are in a list under one key, add --field KEY. Otherwise save it with one row on "
     "each line, or leave it out with --exclude."
@@ -51,10 +45,10 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     file = file.but(
         rows_key=file.rows_key if scanning.options.field is None else scanning.options.field
     )
-    layout = layout_of(head) if file.rows_key is None else "array"
+    layout = documents.layout_of(head) if file.rows_key is None else "array"
     if layout == "array" and not scanning.start:
         start = head if file.rows_key is None else _start_of_list(file, scanning.report)
-        layout = "strings" if holds_values(start, file.rows_key is not None) else layout
+        layout = "strings" if documents.holds_values(start, file.rows_key is not None) else layout
     return file.but(layout=layout)
 
 
@@ -69,52 +63,58 @@ def _start_of_list(file: SourceFile, report: Report) -> bytes:
 
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
-    with open_source(file) as handle:
-        start, stop = text_blocks.span_of(file, handle, scanning, lambda t: t.rfind(b"\n") + 1)
-        handle.seek(start)
-        pieces = _text(file, handle, scanning.report, scanning.trusted, stop - start)
-        try:
-            with text_blocks.reporting_damage(file, found, _SMALLER_ROWS):
-                parts = _chunks(file, pieces, (start, stop), found)
-                _describe_chunks(file, parts, start, scanning, found)
-        except chunks.Unbalanced as error:
-            problem = f"is corrupt near line {found.lines + 1:,}: {error}"
-            fix = "Fix it, or keep the rows before that with --on-error skip."
-            raise damage(file, "corrupt", problem, fix) from None
-        except NoList as error:
-            fix = "Give --field the key of the list of rows, or leave the file out with --exclude."
-            raise damage(file, "unsupported-format", str(error), fix) from None
-        except TooWide as error:
-            raise damage(file, "unsupported-type", *error.args) from None
+    try:
+        with text_blocks.scan_of(file, scanning, found, _last_end, _SMALLER_ROWS) as scan:
+            _describe_chunks(file, scan, scanning, found)
+    except chunks.Unbalanced as error:
+        problem = f"is corrupt near line {found.lines + 1:,}: {error}"
+        fix = "Fix it, or keep the rows before that with --on-error skip."
+        raise damage(file, "corrupt", problem, fix) from None
+    except NoList as error:
+        fix = "Give --field the key of the list of rows, or leave the file out with --exclude."
+        raise damage(file, "unsupported-format", str(error), fix) from None
+    except TooWide as error:
+        raise damage(file, "unsupported-type", *error.args) from None
 
 
-def _chunks(
-    file: SourceFile, pieces: Iterator[bytes], span: tuple[int, int], found: Description
-) -> Iterator[Chunk]:
+def _last_end(text: bytes) -> int:
+    return text.rfind(b"\n") + 1
+
+
+def _chunks(file: SourceFile, scan: TextScan, found: Description) -> Iterator[Chunk]:
     def whole_lines(text: bytes, is_last: bool) -> Chunk:
         return split_lines(text, found.lines + 1, is_last)
 
     if file.layout == "lines":
-        return text_blocks.runs_of_rows(file, pieces, span, whole_lines, chunks.MAX_RECORD_BYTES)
-    texts = (b"".join(batch) for batch, _ in streams.in_batches(pieces, 0))
-    return split_documents(texts, 1, file.layout, True, True)
+        return scan.runs(whole_lines, chunks.MAX_RECORD_BYTES)
+    batches = streams.in_batches(list_under(file.rows_key, scan.pieces), 0)
+    return documents.split_documents(
+        (b"".join(batch) for batch, _ in batches), 1, file.layout, True, True
+    )
 
 
 def _describe_chunks(
-    file: SourceFile, parts: Iterable[Chunk], offset: int, scanning: Scanning, found: Description
+    file: SourceFile, scan: TextScan, scanning: Scanning, found: Description
 ) -> None:
     found.column_bytes = column_bytes = Counter[str]()
-    columns = Columns(scanning.options)
-    recorder = text_blocks.BlockRecorder(file, scanning, found, offset)
+    columns, summary = Columns(scanning.options), scanning.summary
+    assert isinstance(summary, Summary)
+    learner = _learner(summary, scanning.may_need_structs)
     only: Chunk | None = None  # The chunk of the file's only row, while it has just one.
-    for chunk in parts:
-        block, lengths = recorder.begin(chunk.size, len(chunk)), chunk.ends - chunk.starts + 1
+    for chunk in _chunks(file, scan, found):
+        block, lengths = scan.begin(chunk.size, len(chunk)), chunk.ends - chunk.starts + 1
         if (longest := int(lengths.max(initial=0))) > chunks.MAX_RECORD_BYTES + 1:
             raise LineTooLong(chunks.MAX_RECORD_BYTES)
         if longest > chunks.MAX_RECORD_PARTS:
             _refuse_crowded_rows(file, chunk)
-        bad, unparsed = _sample(chunk, not block.first, scanning, column_bytes)
-        found.first_unparsed = found.first_unparsed or unparsed
+        # A guess parses a file's first chunk. Tiny files would then be parsed twice over, so once
+        # the sample is large enough, it only glances at them.
+        is_enough = learner.seen_bytes > GUESS_BYTES and len(chunk) > 1
+        if scanning.depth == "guess" and len(chunk) and (block.first or is_enough):
+            bad = {} if block.first else learner.glance(chunk, scanning.index, column_bytes)
+            found.first_unparsed = found.first_unparsed or int(chunk.lines[0])
+        else:
+            bad = learner.learn(chunk, scanning.index, column_bytes)
         rejects = []
         if bad:
             lengths, shown = np.delete(lengths, list(bad)), sorted(bad)[:SHOWN_REJECTS]
@@ -124,12 +124,12 @@ def _describe_chunks(
                 reject.detail = Pins(scanning.options).detail(chunk.record(index))
         if (growth := _growth(chunk, columns)) != 1:
             lengths = np.ceil(lengths * growth).astype(np.int64)
-        recorder.finish(block, lengths, rejects, chunk.newlines)
+        scan.finish(block, lengths, rejects, chunk.newlines)
         found.longest_line = max(found.longest_line, longest)
         if len(chunk):
             only = chunk if block.first + len(chunk) == 1 and not bad else None
     if only and _may_be_one_object(file, scanning):
-        _summary(scanning).see_one_object(as_table(parse_row(only.record(0)), scanning.index))
+        summary.see_one_object(as_table(parse_row(only.record(0)), scanning.index))
 
 
 def _may_be_one_object(file: SourceFile, scanning: Scanning) -> bool:
@@ -138,35 +138,15 @@ def _may_be_one_object(file: SourceFile, scanning: Scanning) -> bool:
     return file.layout in ("lines", "documents") and is_whole and not is_meant_as_lines
 
 
-def _summary(scanning: Scanning) -> Summary:
-    assert isinstance(scanning.summary, Summary)
-    return scanning.summary
-
-
 def _refuse_crowded_rows(file: SourceFile, chunk: Chunk) -> None:
     most = chunks.MAX_RECORD_PARTS
     for index in np.flatnonzero(chunk.ends - chunk.starts > most).tolist():
-        if (count := count_parts(chunk.record(index))) > most:
+        if (count := documents.count_parts(chunk.record(index))) > most:
             problem = (
                 f"has a row at line {chunk.lines[index]:,} with {count:,} objects, lists and keys, "
                 f"which is over the limit of {most:,}"
             )
             raise damage(file, "long-line", problem, _SMALLER_ROWS)
-
-
-def _sample(
-    chunk: Chunk, is_first: bool, scanning: Scanning, column_bytes: Counter[str]
-) -> tuple[dict[int, str], int | None]:
-    """Learn what the depth asks for. Returns the bad records, and the first line not parsed."""
-    learner = _learner(_summary(scanning), scanning.may_need_structs)
-    if scanning.depth != "guess" or not len(chunk):
-        return learner.learn(chunk, scanning.index, column_bytes), None
-    if not is_first:
-        return {}, int(chunk.lines[0])
-    # Else a folder of tiny files would be parsed twice over.
-    if learner.seen_bytes > GUESS_BYTES and len(chunk) > 1:
-        return learner.glance(chunk, scanning.index, column_bytes), int(chunk.lines[0])
-    return learner.learn(chunk, scanning.index, column_bytes), None
 
 
 @lru_cache(maxsize=1)
@@ -177,9 +157,18 @@ def _learner(summary: Summary, may_need_structs: bool) -> Learner:
 
 def _growth(chunk: Chunk, columns: Columns) -> float:
     """Decoded bytes per byte of text, from fixed samples. `[1,2]` takes 8 bytes a number."""
-    if not columns.keeps_all:
-        return _sampled_growth(chunk, columns, 32)
-    return max(1, _sampled_growth(chunk, columns, 32)) if _may_grow(chunk) else 1
+    if columns.keeps_all and not _may_grow(chunk):
+        return 1
+    text = decoded = 0
+    samples = range(min(_SAMPLES, len(chunk)))
+    for index in {len(chunk) * (2 * i + 1) // (2 * _SAMPLES) for i in samples}:
+        with suppress(BadRow):
+            row = parse_row(chunk.record(index))
+            text += int(chunk.ends[index] - chunk.starts[index]) + 1
+            kept = (value for key, value in row.items() if columns.is_kept(columns.renamed(key)))
+            decoded += sum(map(decoded_size, kept))
+    growth = decoded / text if text else 1
+    return max(1, growth) if columns.keeps_all else growth
 
 
 def _may_grow(chunk: Chunk) -> bool:
@@ -189,18 +178,6 @@ def _may_grow(chunk: Chunk) -> bool:
         return sum(decoded_size(msgspec.json.decode(r)) - len(r) - 1 for r in records) > 0
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return True
-
-
-def _sampled_growth(chunk: Chunk, columns: Columns, count: int) -> float:
-    text = decoded = 0
-    for index in {len(chunk) * (2 * i + 1) // (2 * count) for i in range(min(count, len(chunk)))}:
-        with suppress(BadRow):
-            row = parse_row(chunk.record(index))
-            text += int(chunk.ends[index] - chunk.starts[index]) + 1
-            decoded += sum(
-                decoded_size(v) for k, v in row.items() if columns.is_kept(columns.renamed(k))
-            )
-    return decoded / text if text else 1
 
 
 def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterator[Batch]:
@@ -223,7 +200,7 @@ def _read_block(file: SourceFile, block: Block, text: bytes, reading: Reading) -
     if file.layout == "lines":
         whole = [split_lines(text, block.line)]
     else:
-        whole = split_documents([text], block.line, file.layout, not block.start, False)
+        whole = documents.split_documents([text], block.line, file.layout, not block.start, False)
     row, converter = block.first, _converter(reading)
     try:
         for chunk in chain.from_iterable(map(converter.parts, whole)):
@@ -246,16 +223,11 @@ def _rejects(file: SourceFile, chunk: Chunk, bad: dict[int, str], row: int) -> l
         code, reason = "bad-row", bad[index]
         if chunk.unterminated and index == last and not chunk.braced[index]:
             code, reason = "truncated", f"the file seems to be cut short here: {reason}"
-        rejects.append(Reject(row + index, reason, line, as_in_source(record, file.layout), code))
+        rejects.append(
+            Reject(row + index, reason, line, documents.as_in_source(record, file.layout), code)
+        )
     return rejects
 
 
-def _text(
-    file: SourceFile,
-    handle: BinaryIO,
-    report: Report,
-    trusted: int | None = None,
-    size: int | None = None,
-) -> Iterator[bytes]:
-    pieces = streams.text_of(file, handle, report, trusted, size)
-    return pieces if file.rows_key is None else list_under(file.rows_key, pieces)
+def _text(file: SourceFile, handle: BinaryIO, report: Report) -> Iterator[bytes]:
+    return list_under(file.rows_key, streams.text_of(file, handle, report))

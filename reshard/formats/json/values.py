@@ -58,8 +58,11 @@ def is_usable_name(key: str) -> bool:
     return "\0" not in key and not has_surrogate(key)
 
 
-def fits_float(integer: int) -> bool:
-    return -(2**53) <= integer <= 2**53 or (abs(integer) < 2**64 and int(float(integer)) == integer)
+def fits_float(value: object) -> bool:
+    """Whether a parsed value is a number that float64 holds: exactly, if it is an integer."""
+    if type(value) is not int:
+        return type(value) is Number and not value.overflows
+    return -(2**53) <= value <= 2**53 or (abs(value) < 2**64 and int(float(value)) == value)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -151,7 +151,7 @@ def samples(
 def _inflated(data: bytes, codec: str, room: int) -> bytes:
     pieces = streams.inflated(io.BytesIO(data), codec, lambda _: None)
     try:
-        content = b"".join(streams.limited(pieces, room + 1))
+        content = b"".join(streams.Cursor(pieces).take(0, room + 1))
     except (streams.CutShort, streams.Garbled) as error:
         raise BadSample(f"does not decompress: {error}") from None
     if len(content) > room:
