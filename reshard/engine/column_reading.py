@@ -75,7 +75,7 @@ def survey(
     tasks = []
     for reading in readings:
         made = reading.task(function, *settings)
-        entry = data.cache.shared_entry(stage, [made.function, made.argument], reading.files)
+        entry = data.cache.small_entry(stage, [made.function, made.argument], reading.files)
         tasks.append(replace(made, entry=entry))
     return data.cache.results(stage, tasks, get_type_hints(function)["return"])
 

@@ -24,7 +24,7 @@ from reshard.engine.drop_counts import DropTally, drop_figures
 from reshard.engine.numbering import Numbering
 from reshard.engine.rows import Context, Mask, Rows, numbered
 from reshard.engine.segments import read_shared, write_shared
-from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
+from reshard.engine.step import Counting, Dataset, Preparing, SelectStep, StepResult
 from reshard.errors import Finding, StorageError, UsageError
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import Bucket, Spilled
@@ -126,11 +126,9 @@ class MaskingStep(SelectStep):
         """Find the rows to drop, and return what `search.collect` makes of them."""
         raise NotImplementedError
 
-    def prepare(self, data: Dataset) -> StepResult:
-        return StepResult(counting=Counting(self._with_masks, is_read_again=True))
-
-    def _with_masks(self, data: Dataset, _: object) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         """Make the masks, or find them made."""
+        data = yield Counting(is_read_again=True)
         catalog, cache = data.catalog, data.cache
         if "train" not in catalog.splits:
             flag = f"--{self.name.replace(' ', '-')}"

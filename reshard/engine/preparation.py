@@ -16,7 +16,7 @@ from reshard.engine.memo import EarlierResults
 from reshard.engine.pass_runner import Finished, Memos, PassRunner, Work, is_slow_to_read, updated
 from reshard.engine.passes import READING, PassTask, StepTally
 from reshard.engine.paths import can_weigh, type_at
-from reshard.engine.step import Counting, Dataset, Step, StepResult, settings_of
+from reshard.engine.step import Counting, Dataset, Preparing, Step, StepResult, settings_of
 from reshard.errors import DataError, WorkerError
 from reshard.model.catalog import Catalog, SourceFile
 from reshard.model.columns import Columns
@@ -60,27 +60,37 @@ class _Engine:
     def run(self) -> None:
         while self._waiting:
             try:
-                self._waiting[:1] = self._carry_out(self._waiting[0].prepare(self._data))
+                self._prepare(self._waiting[0])
             except DataError as error:
                 if error.findings[0].code not in ("empty-file", "unsupported-type"):
                     raise
                 # They are listed beside any damage.
                 self._take(StepResult(findings=error.findings))
                 return
+            del self._waiting[0]
         self._count(Counting())
         if self._passes.space.is_for_output:
             self._log_unreadable_rows()
 
-    def _carry_out(self, result: StepResult) -> list[Step]:
-        """Apply a result and those that follow its passes, and return the steps to prepare next."""
-        self._take(result)
-        counting = result.counting
-        if not counting and result.step and result.step.is_costly and not result.is_counted:
-            counting = Counting()
-        summaries = self._count_with_fallback(counting) if counting else []
-        if counting and counting.then:
-            return self._carry_out(counting.then(self._data, summaries))
-        return list(result.then)
+    def _prepare(self, step: Step) -> None:
+        result = step.prepare(self._data)
+        self._take(result if isinstance(result, StepResult) else self._served(result))
+        if any(each.is_costly for each in self._data.steps[self._counted :]):
+            self._count(Counting())
+
+    def _served(self, requests: Preparing) -> StepResult:
+        """Do what a step asks for on the way, and return its last result."""
+        try:
+            request = next(requests)
+            while True:
+                if isinstance(request, StepResult):
+                    self._take(request)
+                else:
+                    self._count_with_fallback(request)
+                request = requests.send(self._data)
+        except StopIteration as end:
+            result: StepResult = end.value
+            return result
 
     def _take(self, result: StepResult) -> None:
         before, self._data = self._data, self._data.after(result)
@@ -95,7 +105,7 @@ class _Engine:
     def _change(self, **fields: Any) -> None:
         self._data = replace(self._data, catalog=replace(self.catalog, **fields))
 
-    def _count_with_fallback(self, counting: Counting) -> list[Any]:
+    def _count_with_fallback(self, counting: Counting) -> None:
         """A failure that has a fallback is kept, so that no later command trusts that step."""
         if not counting.fallback:
             return self._count(counting)
@@ -114,8 +124,8 @@ class _Engine:
         self._change(steps=(*self.catalog.steps[:-1], settings_of(step)))
         return self._count(counting)
 
-    def _count(self, counting: Counting) -> list[Any]:
-        """Make the rows and sizes exact, and return the last step's summary from each task."""
+    def _count(self, counting: Counting) -> None:
+        """Make the rows and sizes exact, and keep the last step's summary from each task."""
         steps = self._data.steps
         names = self._weight_names(counting.weight or self._data.options.balance)
         self._is_stale |= names is not None and names != self.catalog.weight
@@ -136,14 +146,10 @@ class _Engine:
             self._take(StepResult(findings=memo.report(uses)))
         self._counted, self._is_stale = len(steps), False
         last = len(steps) - 1
-        summaries = [
-            each.result.tallies[last].summary for each in finished if last in each.result.tallies
-        ]
-        if errors_of(self.catalog):
-            if counting.explain:
-                self._take(counting.explain(self._data, summaries))
+        tallies = (each.result.tallies[last] for each in finished if last in each.result.tallies)
+        self._data = replace(self._data, plain_summaries=[tally.summary for tally in tallies])
+        if counting.stops_at_errors and errors_of(self.catalog):
             raise _Unsound
-        return summaries
 
     def _weight_names(self, balance: str) -> tuple[str, ...] | None:
         """Rows are weighed as soon as they have the column for it, which may save a pass."""

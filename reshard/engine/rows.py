@@ -97,7 +97,7 @@ class Context:
     selection: Selection
     report: Report  # A step calls it with 0 as a sign of life during long work.
     keeps_rejected: bool = False
-    summary: Any = None  # A step may set it to JSON data, which a `Counting` hands to its `then`.
+    summary: Any = None  # A step may set it to JSON data, for `Dataset.summaries`.
     memo: Memo = field(default_factory=Memo)
 
     def log_dropped(self, lines: str) -> None:

@@ -2,15 +2,20 @@
 
 The driver calls `prepare`, which looks at the dataset and returns a `StepResult`. A step changes
 nothing itself and starts no pass. Workers then run the step that the result names.
+
+A `prepare` that needs exact counts on the way is a generator. It yields results and `Counting`
+requests, and each `yield` gives it the dataset as the engine has then left it.
 """
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
+
+import xxhash
 
 from reshard import storage
 from reshard.caching.cache import Cache
@@ -28,8 +33,10 @@ from reshard.model.options import Inputs, Options
 from reshard.model.packing import Packing
 from reshard.model.schema import NULL, DataType
 
+R = TypeVar("R")
 Splits = dict[str, tuple[SourceFile, ...]]
 ReadFile = Callable[[SourceFile], Iterator[Rows]]
+Preparing = Generator["StepResult | Counting", "Dataset", "StepResult"]
 
 
 @frozen
@@ -59,7 +66,7 @@ class Step:
         """Return whether it can change the rows or values that come from this file."""
         return True
 
-    def prepare(self, data: "Dataset") -> "StepResult":
+    def prepare(self, data: "Dataset") -> "StepResult | Preparing":
         """Check the step against the dataset, and return what it makes of it."""
         return StepResult(self)
 
@@ -140,9 +147,9 @@ def runs_user_code(step: Step) -> bool:
 class DriverStep(Step):
     """A function that checks or rearranges the dataset. It never joins the pipeline itself."""
 
-    function: "Callable[[Dataset], StepResult | None]"
+    function: "Callable[[Dataset], StepResult | Preparing | None]"
 
-    def prepare(self, data: "Dataset") -> "StepResult":
+    def prepare(self, data: "Dataset") -> "StepResult | Preparing":
         return self.function(data) or StepResult()
 
 
@@ -150,15 +157,12 @@ class DriverStep(Step):
 class Counting:
     """A request to make the rows and sizes exact, with a pass over the rows if they are not."""
 
-    # It gets the dataset after that, and the `summary` that the last step left in each task.
-    then: "Callable[[Dataset, list[Any]], StepResult] | None" = None
     weight: str | None = None  # A column to weigh the rows by, in the place of --balance.
     is_read_again: bool = False  # Whether more reads will follow, so that storing streams pays.
     window: int = 1  # The tasks of a costly step divide a file only at multiples of so many rows.
     # A task on a part of a block decodes all of it, which only a slow step makes up for.
     cuts_blocks: bool = True
-    # If the pass finds errors, this is called in the place of `then`, and may say more about them.
-    explain: "Callable[[Dataset, list[Any]], StepResult] | None" = None
+    stops_at_errors: bool = True  # A step that can say more about them goes on instead.
     # For a worker's error, it may give a step to run in the place of the last one.
     fallback: Callable[[Finding], Step | None] | None = None
 
@@ -178,8 +182,6 @@ class StepResult:
     findings: Sequence[Finding] = ()
     withdrawn: Sequence[Finding] = ()  # Earlier findings, about columns that it has used up.
     figures: Mapping[str, Any] = field(default_factory=dict)  # For the last step's entry.
-    counting: Counting | None = None
-    then: Sequence[Step] = ()  # The steps to prepare next.
 
 
 @frozen
@@ -193,6 +195,11 @@ class Dataset:
     cache: Cache  # For a step that runs tasks of its own.
     is_scan: bool  # Whether the command only reports on the rows.
     counting_pass: Callable[[Catalog, str, list[SourceFile]], list[SourceFile]]  # For `measure`.
+    plain_summaries: Sequence[Any] = ()
+
+    def summaries(self, kind: type[R]) -> list[R]:
+        """Return the `summary` that the last step left in each task of the latest `Counting`."""
+        return [serial.from_plain(kind, each) for each in self.plain_summaries]
 
     @property
     def output(self) -> DataType:
@@ -253,9 +260,13 @@ class Dataset:
         """Return the files with the rows and sizes that they give to a split."""
         return self.counting_pass(self.catalog, split, files)
 
-    def share(self, name: str, data: bytes) -> str:
-        """Put data where every worker can get it with `read_shared`, and return its path."""
+    def share(self, data: bytes, identity: str = "") -> str:
+        """Put data where every worker can get it with `read_shared`, and return its path.
+
+        Keys hold that path, so it follows from the data, or from its `identity` if that is given.
+        """
         assert self.cache.folders.work
+        name = f"shared-{identity or xxhash.xxh3_128_hexdigest(data)}"
         path = storage.join(self.cache.folders.work, name)
         write_shared(path, data)
         return path

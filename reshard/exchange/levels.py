@@ -4,6 +4,7 @@ One file has a bounded number of parts, so many buckets take several levels of s
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 from reshard import storage
@@ -101,6 +102,17 @@ class Exchange:
             arguments = (each.function, each.argument, target)
             tasks.append(task_of(scatter, arguments, each.label, each.size, each.memory))
         return tasks
+
+
+@contextmanager
+def exchanged(
+    exchange: Exchange, senders: Sequence[Task], runner: Runner
+) -> Iterator[list[Bucket]]:
+    """Give buckets that serve only this block, for rows that are cheap to send again."""
+    store = storage.store_for(exchange.folder)
+    store.remove_tree(exchange.folder)  # A crash may have torn an earlier spill.
+    yield exchange.run(senders, runner)
+    store.remove_tree(exchange.folder)
 
 
 def _buckets(groups: list[_Files], weights: list[list[int]]) -> Iterator[Bucket]:

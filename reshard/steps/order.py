@@ -143,7 +143,7 @@ def _for_training(options: Options) -> Iterator[Step]:
         yield DriverStep(check_validated_sources)
     if options.pack:
         yield packed_sources.WholeDocuments()
-        yield pack.SurveyDocuments(Packing(options.pack, options.pack_method or "concat"))
+        yield pack.Pack(Packing(options.pack, options.pack_method or "concat"))
     if options.mix or options.total:
         yield Mix(options.seed, options.mix)
     if not options.pack:

@@ -126,16 +126,15 @@ def gathered(request: WriteTask, shards: list[ShardPlan], report: Report) -> Ite
     buckets, weighted = request.buckets, request.weight is not None
     edges = [*(bucket.start for bucket in buckets), buckets[-1].stop]
     schema = to_schema(request.selection.schemas.output)
-    # Arrow keeps freed pages, which would add to those of the next bucket. Giving them back takes
-    # time, so it is done only after the earlier tasks and after a large bucket.
-    pa.default_memory_pool().release_unused()
+    place_bytes = shards[0].bytes / max(1, shards[0].stop - shards[0].start)
     for index in sorted({i for shard in shards for i in overlapping(edges, shard, weighted)}):
+        # Arrow keeps freed pages, which would add to those of a bucket. Getting them from the
+        # kernel again takes time, so they are given back only before a large one.
+        if (edges[index + 1] - edges[index]) * place_bytes > 4 * PART_BYTES:
+            pa.default_memory_pool().release_unused()
         if parts := list(spill.in_parts(buckets[index].bucket, PART_BYTES, report)):
             yield from _sorted(parts, schema, buckets[index].start, weighted)
-        is_large = len(parts) > 2
         del parts  # They must be freed before the next bucket is read.
-        if is_large:
-            pa.default_memory_pool().release_unused()
 
 
 def _sorted(

@@ -131,7 +131,7 @@ def test_a_misspelt_class_is_refused(tmp_path):
     [{}, {"shuffle": True, "where": "id % 7 > 0"}, {"balance": "id"}, {"drop_columns": "label"}],
 )
 def test_validation_gets_the_share_of_each_class(options, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(stratify, "_COUNTERS", 100)  # The thresholds then take several reads.
+    monkeypatch.setattr(stratify, "BUCKET_ROWS", 100)
     labels = [k for k in range(30) for _ in range(1 + k * k // 4)] + [None] * 40
     source = labelled(tmp_path / "a.parquet", labels, list(map(str, range(30))), batch_size=170)
     kept = [n for n in range(len(labels)) if n % 7 or "where" not in options]

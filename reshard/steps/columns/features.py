@@ -1,7 +1,7 @@
 """`--type PATH=image|audio|video|label` gives plain values a Hugging Face feature."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import field, replace
+from dataclasses import field
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from reshard.columnar.nested import arrays_at
 from reshard.columnar.types import to_arrow
 from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Dataset, StepResult
+from reshard.engine.step import ColumnStep, Dataset, Preparing, StepResult
 from reshard.errors import DataError, UsageError
 from reshard.formats.features import declared_type
 from reshard.model import shell
@@ -42,7 +42,7 @@ class SetFeatures(ColumnStep):
     before: dict[str, DataType] = field(default_factory=dict)  # The columns that it changes.
     after: dict[str, DataType] = field(default_factory=dict)
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> StepResult | Preparing:
         pins = self._pins(data)
         return self._applying(pins, data) if pins else StepResult()
 
@@ -85,7 +85,7 @@ class SetFeatures(ColumnStep):
 class SetComputedFeatures(SetFeatures):
     """It takes the columns that --add and --map make."""
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         columns, options = data.columns.columns, data.options
         counts = (count for count in data.catalog.counts if "source" not in count.figures)
         done = {name for c in counts if c.step == self.name for name in c.figures["columns"]}
@@ -103,8 +103,9 @@ class SetComputedFeatures(SetFeatures):
         assert isinstance(result.step, SetFeatures)
         if not (media := {k: v for k, v in result.step.after.items() if holds_media(v)}):
             return result
-        checks = [CheckMedia(media)] if options.check_media else []
-        return replace(result, then=[EmbedMedia(media), *checks])
+        data = yield result
+        data = yield EmbedMedia(media).prepare(data)
+        return CheckMedia(media).prepare(data) if options.check_media else StepResult()
 
 
 def _feature(path: str, kind: DataType, pin: str, data: Dataset) -> DataType | None:

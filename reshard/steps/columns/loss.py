@@ -84,7 +84,7 @@ class ShorteningStep(ColumnStep):
     _: KW_ONLY
     lists: tuple[str, ...] = ()
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def with_lists(self, data: Dataset) -> StepResult:
         output = data.output
         lists = {
             k: DataType("list", item=v.item) for k, v in output.fields if v.item and not v.feature

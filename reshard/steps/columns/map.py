@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reshard.columnar.media import holds_media
 from reshard.columnar.widen import Conflict
+from reshard.engine.merging import huge_integers, merged, with_type
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Counting, Dataset, StepResult, UserStep
+from reshard.engine.step import ColumnStep, Counting, Dataset, Preparing, StepResult, UserStep
 from reshard.errors import DataError, Finding
-from reshard.model import serial
 from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.model.schema import NULL, DataType, struct
@@ -41,24 +40,19 @@ class Map(UserStep, ColumnStep):
     def identify(cls, options: Options, inputs: Inputs) -> Options:
         return replace(options, map=identities("--map", options.map, inputs.functions))
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         path = shared_code("--map", data.inputs.functions[self.index], self.function, data)
         step = replace(
             self, columns=data.columns, code_path=path, media_root=data.inputs.media_root
         )
-        return StepResult(
-            step,
-            output=struct({}),  # The types are known only when every row is mapped.
-            figures={"function": self.function.name},
-            counting=Counting(step._with_types, window=self.batch_size),
-        )
-
-    def _with_types(self, data: Dataset, summaries: list[Any]) -> StepResult:
-        seen = [serial.from_plain(Returned, summary) for summary in summaries]
-        columns, splits = self._merged_columns(seen), data.catalog.splits
+        # The types are known only when every row is mapped.
+        yield StepResult(step, output=struct({}), figures={"function": self.function.name})
+        data = yield Counting(window=self.batch_size)
+        seen = data.summaries(Returned)
+        columns, splits = step._merged_columns(seen), data.catalog.splits
         if any(task.changes_count for task in seen):
             splits = {k: tuple(f.but(has_positions=False) for f in v) for k, v in splits.items()}
-        findings = list(self._findings(columns, seen))
+        findings = list(step._findings(columns, seen))
         return StepResult(MergedTypes(columns), columns, columns, splits, findings=findings)
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
@@ -71,8 +65,6 @@ class Map(UserStep, ColumnStep):
     def _with_returned(
         self, rows: Rows, returned: dict[str, tuple[DataType, pa.Array]], context: Context
     ) -> Iterator[Rows]:
-        from reshard.engine.merging import huge_integers
-
         seen, types = context.summary, struct({k: kind for k, (kind, _) in returned.items()})
         count = next((len(values) for _, values in returned.values()), len(rows))
         seen.types += [types] if types not in seen.types else []
@@ -95,8 +87,6 @@ class Map(UserStep, ColumnStep):
             yield replace(part, file=rows.file)
 
     def _merged_columns(self, seen: list[Returned]) -> DataType:
-        from reshard.engine.merging import merged
-
         huge = {path for task in seen for path in task.huge_integers}
         before, columns = self.columns.columns, dict[str, DataType]()
         batches = [kind.columns for task in seen for kind in task.types]
@@ -150,8 +140,6 @@ class MergedTypes(ColumnStep):
     columns: DataType
 
     def compute(self, rows: Rows, context: Context) -> Rows:
-        from reshard.engine.merging import with_type
-
         found = dict(zip(rows.batch.schema.names, rows.batch.columns, strict=True))
         columns = {
             k: with_type(found.get(k, pa.nulls(len(rows))), v) for k, v in self.columns.fields

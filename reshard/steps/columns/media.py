@@ -14,6 +14,7 @@ from reshard import storage
 from reshard.columnar import arrays
 from reshard.columnar.arrays import Ints
 from reshard.columnar.media import has_paths_alone, holds_media, paths_alone
+from reshard.columnar.nested import arrays_at
 from reshard.engine.rows import Context, Rows
 from reshard.engine.step import ColumnStep, Dataset, StepResult
 from reshard.errors import DataError, Finding
@@ -39,17 +40,11 @@ def _respelt(path: str) -> str:
     return _IN_ZIP.sub(rf"\2{MARK}/\1", path)
 
 
-def _paths(array: pa.Array, kind: DataType, rows: Ints) -> Iterator[tuple[int, str]]:
-    """Each path that has no bytes, with its row. `rows` has the row of each value."""
-    if kind.is_media:
-        for index in paths_alone(array).tolist():
-            yield int(rows[index]), array.field("path")[index].as_py()
-    elif kind.item and holds_media(kind):
-        offsets, items = arrays.items_of(array)
-        yield from _paths(items, kind.item, np.repeat(rows, np.diff(offsets)))
-    elif holds_media(kind):
-        for child, (_, child_kind) in zip(array.flatten(), kind.fields, strict=True):
-            yield from _paths(child, child_kind, rows)
+def _paths(array: pa.Array, kind: DataType) -> Iterator[tuple[int, str]]:
+    """Yield each path that has no bytes, with its row."""
+    for cells in arrays_at(array, kind, "", lambda _, own: own.is_media):
+        for index in paths_alone(cells.values).tolist():
+            yield int(cells.rows[index]), cells.values.field("path")[index].as_py()
 
 
 @frozen
@@ -132,7 +127,7 @@ class Embedder:
     def locate(self, array: pa.Array, kind: DataType) -> Ints:
         """Find the files of a column, and return the bytes that each row will gain."""
         sizes = np.zeros(len(array), np.int64)
-        named = list(_paths(array, kind, np.arange(len(array))))
+        named = list(_paths(array, kind))
         new = list(dict.fromkeys(path for _, path in named if path not in self._found))
         new.sort(key=lambda path: path.partition(MARK)[2])  # Each zip is then listed only once.
         found = storage.side_by_side(self.find, new, lambda _: self._file.path)

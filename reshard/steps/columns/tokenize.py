@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import field, replace
 from functools import lru_cache, partial
 from importlib.metadata import version
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from reshard.columnar import arrays
 from reshard.engine.paths import text_column
 from reshard.engine.rows import Context, Rows, by_halves
 from reshard.engine.segments import read_shared
-from reshard.engine.step import ColumnStep, Counting, Dataset, Step, StepResult
+from reshard.engine.step import ColumnStep, Counting, Dataset, Preparing, Step, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.formats import suggested_format
 from reshard.model.frozen import frozen
@@ -92,13 +92,14 @@ class Tokenize(ColumnStep):
     def reads(self) -> list[str]:
         return [self.column]
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         column = text_column("--tokenize", self.column, data)
         refuse_outdated_columns(column, data)
         step = self._with_tokenizer(data, column)
         columns = _with_ids(data.columns, column, narrow_ids(self.tokenizer))
-        output = _with_ids(data.output, column, IDS)
-        return StepResult(step, columns, output, counting=step._counting(data))
+        yield StepResult(step, columns, _with_ids(data.output, column, IDS))
+        data = yield step._counting(data)
+        return self._with_figures(data, sum(data.summaries(int)))
 
     def _with_tokenizer(self: T, data: Dataset, column: str) -> T:
         """Check the column of text, if there is one, and choose the library."""
@@ -115,21 +116,20 @@ class Tokenize(ColumnStep):
             self,
             column=column,
             delimiters=Delimiters.of(reference_for(content), self.tokenizer.eos_id),
-            path=data.share(f"tokenizer-{self.tokenizer.xxh3_128}", content),
+            path=data.share(content),
             fastokens=version("fastokens") if uses_fastokens else "",
             obstacle=obstacle,
         )
 
     def _counting(self, data: Dataset) -> Counting:
         weight = INPUT_IDS if data.options.pack else None  # This spares packing a pass of its own.
-        counting = Counting(self._with_figures, weight, fallback=self._without_fastokens)
-        return replace(counting, cuts_blocks=not self.fastokens)
+        return Counting(weight, cuts_blocks=not self.fastokens, fallback=self._without_fastokens)
 
-    def _with_figures(self, data: Dataset, tokens: list[Any]) -> StepResult:
+    def _with_figures(self, data: Dataset, tokens: int) -> StepResult:
         step = data.steps[-1]  # It differs from this one after a fallback.
         assert isinstance(step, Tokenize)
         library = "fastokens" if step.fastokens else "tokenizers"
-        figures = {"library": f"{library} {version(library)}", "tokens": sum(tokens)}
+        figures = {"library": f"{library} {version(library)}", "tokens": tokens}
         if step.column:
             figures["start_tokens"] = [token for token, _ in step.delimiters.start]
             figures["end_tokens"] = [token for token, _ in step.delimiters.end]

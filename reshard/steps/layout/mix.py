@@ -16,12 +16,11 @@ import numpy as np
 from reshard.columnar import arrays
 from reshard.columnar.permutation import Permutation
 from reshard.engine.rows import Context, Rows, numbered
-from reshard.engine.step import Counting, Dataset, LayoutStep, StepResult
+from reshard.engine.step import Counting, Dataset, LayoutStep, Preparing, StepResult
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model.catalog import Catalog, SourceFile
 from reshard.model.drops import drop_counts
 from reshard.model.frozen import frozen
-from reshard.model.selection import selection_for
 from reshard.model.units import counted
 from reshard.steps.layout.packed_sources import counting_tokens
 from reshard.steps.layout.sample_size import rows_weighing
@@ -49,12 +48,9 @@ class Mix(LayoutStep):
     is_by_source: bool  # Without weights, all the sources count as one.
     uses: dict[str, Uses] = field(default_factory=dict)
 
-    def prepare(self, data: Dataset) -> StepResult:
-        weight = _WEIGHTS[_unit(data)]
-        return StepResult(counting=Counting(self._with_uses, weight, is_read_again=True))
-
-    def _with_uses(self, data: Dataset, _: object) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         unit = _unit(data)
+        data = yield Counting(_WEIGHTS[unit], is_read_again=True)
         weights = {
             each.name: each.weight or 0 for each in data.options.sources if self.is_by_source
         }
@@ -73,24 +69,34 @@ class Mix(LayoutStep):
         amounts = _apportioned(total, shares)
         for name, amount in amounts.items():
             _refuse_too_many_repeats(name, amount, available[name], unit)
-        uses = {name: self._uses(name, before[name], amounts[name], unit, data) for name in shares}
-        train = data.catalog.numbered("train", self.name, self._source_of)
-        counting = Counting(
-            lambda data, _: self._with_figures(data, shares, available, total), _WEIGHTS[unit]
-        )
-        splits = data.catalog.splits | {"train": tuple(train)}
-        return StepResult(replace(self, uses=uses), splits=splits, counting=counting)
+        train = tuple(data.catalog.numbered("train", self.name, self._source_of))
+        data = yield StepResult(splits=data.catalog.splits | {"train": train})
+        numbered_files = self._by_source(data.catalog, list(shares))
+        uses = {k: self._uses(k, v, amounts[k], unit, data) for k, v in numbered_files.items()}
+        yield StepResult(replace(self, uses=uses))
+        data = yield Counting(_WEIGHTS[unit])
+        sources = self._figures(data, shares, available)
+        figures = {"unit": unit, "total": total, "sources": sources}
+        yield StepResult(findings=list(_warnings(sources, unit)), figures=figures)
+        if not _has_ids(data):
+            return StepResult()
+        # Each source's tokens are among its figures, whatever the weights count.
+        data = yield Counting(_WEIGHTS["tokens"])
+        files = self._by_source(data.catalog, list(shares))
+        sources = [each | {"tokens": _amount(files[each["name"]], "tokens")} for each in sources]
+        yield StepResult(figures={"sources": sources})
+        return (yield from counting_tokens()) if data.catalog.packing else StepResult()
 
-    def _with_figures(
-        self, data: Dataset, shares: dict[str, Fraction], available: dict[str, int], total: int
-    ) -> StepResult:
+    def _figures(
+        self, data: Dataset, shares: dict[str, Fraction], available: dict[str, int]
+    ) -> list[dict[str, Any]]:
         unit = _unit(data)
         after = self._by_source(data.catalog, list(shares))
         taken = {name: _amount(files, unit) for name, files in after.items()}
         catalog, read = data.catalog, Counter[str]()
         for file, (rows, _) in zip(catalog.listing.files, catalog.tallies, strict=True):
             read[file.source if self.is_by_source else ""] += rows
-        sources = [
+        return [
             {
                 "name": name,
                 "asked_share": float(shares[name]),
@@ -103,22 +109,6 @@ class Mix(LayoutStep):
             }
             for name in shares
         ]
-        return StepResult(
-            findings=list(_warnings(sources, unit)),
-            figures={"unit": unit, "total": total, "sources": sources},
-            counting=self._counting_tokens(sources) if _has_ids(data) else None,
-        )
-
-    def _counting_tokens(self, sources: list[dict[str, Any]]) -> Counting:
-        """Add each source's tokens to its figures, whatever the weights count."""
-
-        def with_tokens(data: Dataset, _: object) -> StepResult:
-            files = self._by_source(data.catalog, [source["name"] for source in sources])
-            own = [each | {"tokens": _amount(files[each["name"]], "tokens")} for each in sources]
-            counting = counting_tokens() if data.catalog.packing else None
-            return StepResult(figures={"sources": own}, counting=counting)
-
-        return Counting(with_tokens, _WEIGHTS["tokens"])
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         for rows, numbers in numbered(batches, self.name):
@@ -149,8 +139,7 @@ class Mix(LayoutStep):
         heaviest = max(block.heaviest for file in files for block in file.blocks)
         if unit == "rows" or not rest or heaviest * rows == available:  # All rows weigh the same.
             return Uses(rows, whole, round(Fraction(rest * rows, available)))
-        selection, order = selection_for(data.catalog, "train"), (self.seed, f"mix {name}")
-        return Uses(rows, whole, rows_weighing(rest, files, selection, order, data.cache))
+        return Uses(rows, whole, rows_weighing(rest, files, (self.seed, f"mix {name}"), data))
 
 
 def _has_ids(data: Dataset) -> bool:

@@ -9,7 +9,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +18,8 @@ from reshard.columnar import arrays
 from reshard.columnar.tokens import TokenReader, Tokens, best_fit, list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Rows
-from reshard.engine.step import Counting, Dataset, LayoutStep, ReadFile, Step, StepResult
+from reshard.engine.step import Counting, Dataset, LayoutStep, Preparing, ReadFile, StepResult
 from reshard.errors import Finding, PlanError, UsageError
-from reshard.model import serial
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.columns import Columns
 from reshard.model.frozen import frozen
@@ -102,48 +100,12 @@ class ChooseLists(ChoosingStep):
 
 
 @frozen
-class SurveyDocuments(Step):
-    """It has the documents checked and weighed, and then leads to the steps that they need."""
-
-    packing: Packing
-
-    def reads(self) -> list[str]:
-        return [INPUT_IDS, ATTENTION_MASK]
-
-    def prepare(self, data: Dataset) -> StepResult:
-        output = data.output
-        refuse_other_types("--pack", output)
-        origins = origin_columns(output)
-        if data.options.tokenize and output.columns.keys() == {INPUT_IDS, *origins}:
-            return StepResult(then=[Pack(self.packing)])  # A tokenizer's ids need no check.
-        loss = loss_columns(output)
-        known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss, *origins)
-        others = tuple(name for name in output.columns if name not in known)
-        has_pieces = SEQ_LENGTHS in output.columns
-        step = CheckDocuments(others, has_pieces, loss, marks_padding(data), self.packing.length)
-        return StepResult(step, counting=Counting(self._with_steps, INPUT_IDS, is_read_again=True))
-
-    def _with_steps(self, data: Dataset, summaries: list[Any]) -> StepResult:
-        survey, steps = DocumentCounts(), list[Step]()
-        for summary in summaries:
-            survey.add(serial.from_plain(DocumentCounts, summary))
-        packing = _keeping_labelled_rows(self.packing, survey, data.options)
-        if survey.padding:
-            steps.append(DropPadding())
-        if survey.rows_with_gaps:
-            steps.append(TrainOnWholeRows())
-        then = [*steps, Pack(packing, survey=survey)]
-        return StepResult(figures={"largest_id": survey.largest_id}, then=then)
-
-
-@frozen
 class Pack(LayoutStep):
     name = "pack"
 
     packing: Packing
     columns: tuple[str, ...] = (INPUT_IDS,)  # Those that have a value for each token.
     has_pieces: bool = False  # Whether the documents have `seq_lengths`.
-    survey: DocumentCounts | None = None  # Only the driver needs it.
     origins: tuple[str, ...] = ()  # The columns that get an origin for each piece.
     sources: tuple[str, ...] = ()  # The names of the sources to which those point.
 
@@ -153,11 +115,31 @@ class Pack(LayoutStep):
     def affects(self, file: SourceFile) -> bool:
         return bool(file.parts)
 
-    def prepare(self, data: Dataset) -> StepResult:
-        return StepResult(counting=Counting(self._with_rows, INPUT_IDS))
+    def prepare(self, data: Dataset) -> Preparing:
+        """Have the documents checked and weighed, and give them the steps that they need."""
+        output, survey = data.output, DocumentCounts()
+        refuse_other_types("--pack", output)
+        origins = origin_columns(output)
+        # A tokenizer's ids need no check.
+        if not (data.options.tokenize and output.columns.keys() == {INPUT_IDS, *origins}):
+            loss, has_pieces = loss_columns(output), SEQ_LENGTHS in output.columns
+            known = (INPUT_IDS, SEQ_LENGTHS, ATTENTION_MASK, *loss, *origins)
+            others = tuple(name for name in output.columns if name not in known)
+            has_padding, length = marks_padding(data), self.packing.length
+            yield StepResult(CheckDocuments(others, has_pieces, loss, has_padding, length))
+            data = yield Counting(INPUT_IDS, is_read_again=True)
+            for each in data.summaries(DocumentCounts):
+                survey.add(each)
+            data = yield StepResult(figures={"largest_id": survey.largest_id})
+        packing = _keeping_labelled_rows(self.packing, survey, data.options)
+        if survey.padding:
+            data = yield DropPadding().with_lists(data)
+        if survey.rows_with_gaps:
+            yield TrainOnWholeRows().prepare(data)
+        data = yield Counting(INPUT_IDS)
+        return self._with_rows(data, packing, survey)
 
-    def _with_rows(self, data: Dataset, _: object) -> StepResult:
-        packing, survey = self.packing, self.survey or DocumentCounts()
+    def _with_rows(self, data: Dataset, packing: Packing, survey: DocumentCounts) -> StepResult:
         output = data.output.columns
         may_keep = keeps_tokens(data) and not survey.padding and ROW_ORIGIN not in output.values()
         along = [name for name, column in survey.lists.items() if not column.other_rows]

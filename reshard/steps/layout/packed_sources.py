@@ -4,7 +4,6 @@ Packed rows stay packed. A short piece is held out, so that every row of train i
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -16,7 +15,15 @@ from reshard.columnar.conform import conform
 from reshard.columnar.tokens import list_lengths
 from reshard.columnar.types import to_arrow
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import ColumnStep, Counting, Dataset, Splits, StepResult, replaced_by
+from reshard.engine.step import (
+    ColumnStep,
+    Counting,
+    Dataset,
+    Preparing,
+    Splits,
+    StepResult,
+    replaced_by,
+)
 from reshard.errors import DataError, Finding, PlanError
 from reshard.model.catalog import SourceFile
 from reshard.model.frozen import frozen
@@ -28,7 +35,7 @@ from reshard.model.units import counted
 from reshard.steps.columns.loss import TrainOnWholeRows
 
 
-def keep_packing(data: Dataset) -> StepResult:
+def keep_packing(data: Dataset) -> Preparing:
     """It stands in for `Pack` where that is not asked for."""
     if data.is_whole_job:
         _refuse_unlike_lengths(data.catalog.listing.earlier)
@@ -37,30 +44,24 @@ def keep_packing(data: Dataset) -> StepResult:
     output = data.output.columns
     if {INPUT_IDS, SEQ_LENGTHS} <= output.keys() and not data.options.max_tokens:
         _refuse_unpacked(data.files)
-    may_lack_labels = data.catalog.listing.earlier[1:] and INPUT_IDS in output
-    result = TrainOnWholeRows().prepare(data) if may_lack_labels else StepResult()
     packing = shared_packing(data.files) if keeps_tokens(data) else None
-    return replace(result, counting=Counting(lambda data, _: _as_packed(data, packing)))
-
-
-def _as_packed(data: Dataset, packing: Packing | None) -> StepResult:
-    """Take each split's tokens from the sources' manifests, unless some rows are left out."""
-    splits = with_short_pieces_last(data.catalog.splits)
+    if data.catalog.listing.earlier[1:] and INPUT_IDS in output:  # Some may lack labels.
+        yield TrainOnWholeRows().prepare(data)
+    data = yield Counting()
+    data = yield StepResult(splits=with_short_pieces_last(data.catalog.splits), packing=packing)
     if not packing:
-        return StepResult(splits=splits)
+        return StepResult()
     if not all(file.listed and file.listed.rows == file.rows for file in data.files):
-        return StepResult(splits=splits, packing=packing, counting=counting_tokens())
-    tokens = {k: sum(f.listed.tokens for f in v if f.listed) for k, v in splits.items()}
-    return StepResult(splits=splits, packing=packing, tokens=tokens)
+        return (yield from counting_tokens())
+    # No row is left out, so the sources' manifests have each split's tokens.
+    splits = data.catalog.splits.items()
+    return StepResult(tokens={k: sum(f.listed.tokens for f in v if f.listed) for k, v in splits})
 
 
-def counting_tokens() -> Counting:
+def counting_tokens() -> Preparing:
     """Count the tokens of each split, against which the shards are then checked."""
-
-    def totals(data: Dataset, _: object) -> StepResult:
-        return StepResult(tokens={k: tokens_in(v) for k, v in data.catalog.splits.items()})
-
-    return Counting(totals, weight=INPUT_IDS)
+    data = yield Counting(INPUT_IDS)
+    return StepResult(tokens={k: tokens_in(v) for k, v in data.catalog.splits.items()})
 
 
 def tokens_in(files: Sequence[SourceFile]) -> int:

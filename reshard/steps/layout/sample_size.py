@@ -4,17 +4,19 @@ Each pass returns the weights in one window of that order, and the total before 
 first window lies where the average weight puts the answer, so one pass is nearly always enough.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from reshard.caching.cache import Cache
 from reshard.columnar.permutation import Permutation
-from reshard.engine.pipeline import Pipeline
+from reshard.engine.column_reading import ColumnReading, survey
+from reshard.engine.rows import numbered
+from reshard.engine.sharing import by_blocks
+from reshard.engine.step import Dataset
 from reshard.model.catalog import SourceFile
-from reshard.model.selection import Selection, only_for_reading
-from reshard.model.slices import Order, Run, label_of, size_of
-from reshard.model.tasks import Report, task_of
+from reshard.model.selection import only_for_reading, selection_for
+from reshard.model.slices import Order
+from reshard.model.tasks import Report
 
 WINDOW = 1 << 18
 
@@ -27,29 +29,23 @@ class WindowWeights:
 
 
 def rows_weighing(
-    target: int,
-    files: list[SourceFile],
-    selection: Selection,
-    seed: tuple[int, str],
-    cache: Cache,
+    target: int, files: list[SourceFile], seed: tuple[int, str], data: Dataset
 ) -> int:
-    """Return the count of first rows whose weight is nearest to `target`."""
-    order = Order(files)
-    rows = order.edges[-1]
+    """Return the count of first rows whose weight is nearest to `target`.
+
+    The files are those of one source in train, numbered for the mix.
+    """
+    selection, order = only_for_reading(selection_for(data.catalog, "train")), Order(files)
+    shares, rows = by_blocks(dict(enumerate(files))), order.edges[-1]
+    readings = [ColumnReading(tuple(share.files.values()), selection) for share in shares]
     # The answer lies between two places, which each have a known weight before them.
     low, low_weight, high, high_weight = 0, 0, rows, sum(block.weight for block in order.blocks)
     while True:
         guess = low + (high - low) * (target - low_weight) // (high_weight - low_weight)
         start = max(low, min(guess - WINDOW // 2, high - WINDOW))
         stop = min(high, start + WINDOW)
-        tasks = []
-        for runs in order.batched():
-            arguments = (runs, only_for_reading(selection), (rows, *seed), start, stop)
-            entry = cache.small_entry("mix", arguments, [run.file for run in runs])
-            made = task_of(weigh_window, arguments, label_of(runs), size_of(runs))
-            tasks.append(replace(made, entry=entry))
         weights = np.zeros(stop - start + 1, np.int64)
-        for found in cache.results("mix", tasks, WindowWeights):
+        for found in survey(data, "mix", readings, weigh_window, (rows, *seed), start, stop):
             weights[0] += found.before
             weights[np.array(found.places, np.int64) - start + 1] = found.weights
         totals = np.cumsum(weights)
@@ -62,21 +58,14 @@ def rows_weighing(
 
 
 def weigh_window(
-    runs: tuple[Run, ...],
-    selection: Selection,
-    permutation: tuple[int, int, str],
-    start: int,
-    stop: int,
-    report: Report,
+    reading: ColumnReading, permutation: tuple[int, int, str], start: int, stop: int, report: Report
 ) -> WindowWeights:
-    pipeline, order = Pipeline(selection, report), Permutation(*permutation)
-    found = WindowWeights()
-    for rows, origin in (part for run in runs for part in pipeline.numbered(run)):
+    found, order = WindowWeights(), Permutation(*permutation)
+    for rows, numbers in numbered(reading.rows(report), "mix"):
         assert rows.weights is not None
-        places = order(np.arange(origin, origin + len(rows)))
+        places = order(numbers)
         inside = (places >= start) & (places < stop)
         found.before += int(rows.weights[places < start].sum())
         found.places += places[inside].tolist()
         found.weights += rows.weights[inside].tolist()
-        report(rows.batch.nbytes)
     return found

@@ -1,7 +1,7 @@
 """`--shuffle` moves each row of a split to the place that a seeded permutation gives it."""
 
 from reshard.columnar.permutation import Shuffle
-from reshard.engine.step import Counting, Dataset, LayoutStep, StepResult
+from reshard.engine.step import Counting, Dataset, LayoutStep, Preparing, StepResult
 from reshard.model.catalog import SourceFile
 from reshard.model.frozen import frozen
 
@@ -16,9 +16,10 @@ class ShuffleRows(LayoutStep):
     def affects(self, file: SourceFile) -> bool:
         return False
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         """The rows are counted before it joins, so that no count depends on the seed."""
-        return StepResult(counting=Counting(lambda *_: StepResult(self)))
+        yield Counting()
+        return StepResult(self)
 
     def order(self, split: str, rows: int) -> Shuffle:
         return Shuffle(rows, self.seed, split)

@@ -16,7 +16,7 @@ from reshard import storage
 from reshard.discovery.own_output import manifest_at
 from reshard.engine.rows import Context, Rows
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
+from reshard.engine.step import Counting, Dataset, Preparing, SelectStep, StepResult
 from reshard.errors import DataError, Finding, PlanError, UsageError
 from reshard.model import loading, serial
 from reshard.model.catalog import SourceFile
@@ -28,13 +28,7 @@ from reshard.model.order_options import EarlierStage
 from reshard.model.row_origins import ROW_ORIGIN, OriginFile, origin_columns, origin_files
 from reshard.model.units import counted, listed
 from reshard.steps.columns.origins import folder_of_shard, inherited_files, own_files
-from reshard.steps.select.held_documents import (
-    OriginNumbers,
-    Starts,
-    held_documents,
-    shared,
-    write_bits,
-)
+from reshard.steps.select.held_documents import OriginNumbers, Starts, held_documents, write_bits
 
 _HELD = "earlier stages"  # The split of `SetAsideHeld`. No real split has a space in its name.
 _GIVE_UNCHANGED = (
@@ -80,26 +74,21 @@ class After(SelectStep):
     def affects(self, file: SourceFile) -> bool:
         return file.split in self.splits
 
-    def prepare(self, data: Dataset) -> StepResult:
-        return StepResult(counting=Counting(self._leave_out, is_read_again=True))
-
-    def _leave_out(self, data: Dataset, _: object) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
+        data = yield Counting(is_read_again=True)
         training = _training_splits(data)
         rows = _rows_by_source(data, (*training, _HELD))
-
-        def figures(after: Dataset, _: object) -> StepResult:
-            if not (left := _rows_by_source(after, training)).total():
-                names = listed([stage.name for stage in data.options.after])
-                message = f"--after leaves nothing to train on: every document is in {names}."
-                raise PlanError(message, "Add new data, or leave out --after.", code="too-few-rows")
-            return StepResult(figures={"left": {k: [left[k], n] for k, n in rows.items()}})
-
         if any(isinstance(step, SetAsideHeld) for step in data.steps):
             others = {name: files for name, files in data.catalog.splits.items() if name != _HELD}
-            result = StepResult(self, splits=others, is_counted=True)
+            yield StepResult(self, splits=others, is_counted=True)
         else:
-            result = self._with_held_documents(data)
-        return replace(result, counting=Counting(figures, is_read_again=True))
+            yield self._with_held_documents(data)
+        data = yield Counting(is_read_again=True)
+        if not (left := _rows_by_source(data, training)).total():
+            names = listed([stage.name for stage in data.options.after])
+            message = f"--after leaves nothing to train on: every document is in {names}."
+            raise PlanError(message, "Add new data, or leave out --after.", code="too-few-rows")
+        return StepResult(figures={"left": {k: [left[k], n] for k, n in rows.items()}})
 
     def _with_held_documents(self, data: Dataset) -> StepResult:
         """Check the sources against the earlier outputs, and return the step that can select."""
@@ -118,7 +107,7 @@ class After(SelectStep):
             for root, files in held.items()
             for finding in _compare_sources(storage.show(root), files, present, starts)
         ]
-        path, bits = shared(data, numbers), write_bits(outputs, starts, data)
+        path, bits = data.share(serial.encode(numbers)), write_bits(outputs, starts, data)
         step = replace(self, splits=_training_splits(data), numbers=path, bits=bits)
         return StepResult(step, findings=findings)
 
@@ -150,10 +139,8 @@ class SetAsideHeld(After):
 
     name = ""
 
-    def prepare(self, data: Dataset) -> StepResult:
-        return StepResult(counting=Counting(self._set_aside, is_read_again=True))
-
-    def _set_aside(self, data: Dataset, _: object) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
+        data = yield Counting(is_read_again=True)
         result, splits = self._with_held_documents(data), dict(data.catalog.splits)
         measure, held = data.after(result).measure, []
         for name in _training_splits(data):

@@ -20,7 +20,7 @@ from reshard.engine.column_reading import ColumnReading, sample_of, sample_readi
 from reshard.engine.masks import MaskingStep, Search, dropped
 from reshard.engine.numbering import SIZE, Stretch, sizes_in
 from reshard.engine.rows import Rows
-from reshard.engine.step import Dataset, StepResult
+from reshard.engine.step import Dataset, Preparing
 from reshard.errors import DataError, Finding, UsageError
 from reshard.exchange import spill
 from reshard.exchange.spill import BUFFER_BYTES, Bucket, Spilled
@@ -40,7 +40,6 @@ from reshard.steps.select.contamination.index import (
     IndexFigures,
     write_index,
 )
-from reshard.steps.select.contamination.letters import Alphabet
 from reshard.steps.select.contamination.runs import words_of
 from reshard.steps.select.contamination.strings import has_text, passages
 
@@ -74,7 +73,7 @@ class Decontaminate(MaskingStep):
     def rows_searched(self, catalog: Catalog) -> int:
         return catalog.rows("train")
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         _refuse_without_text(data)
         return super().prepare(data)
 
@@ -163,10 +162,10 @@ def send_matches(
     stretch: Stretch, index_path: str, file_names: tuple[str, ...], length: int, report: Report
 ) -> Iterator[Spilled]:
     """Yield the contaminated rows. `file_names` are those of the benchmarks."""
-    index, alphabet = BenchmarkIndex(index_path), Alphabet()
+    index = BenchmarkIndex(index_path)
 
     def matches_in(rows: Rows) -> pa.RecordBatch:
-        matches = _first_matches(rows, length, index, alphabet, report)
+        matches = _first_matches(rows, length, index, report)
         lines, runs = [""] * len(rows), [""] * len(rows)
         for row, (run, digest) in matches.items():
             file, position = index.origin(digest)
@@ -188,13 +187,13 @@ def send_matches(
 
 
 def _first_matches(
-    rows: Rows, length: int, index: BenchmarkIndex, alphabet: Alphabet, report: Report
+    rows: Rows, length: int, index: BenchmarkIndex, report: Report
 ) -> dict[int, tuple[str, np.uint64]]:
     """Return the text and hash of the first run or string that each row shares, by its index."""
     matches: dict[int, tuple[str, np.uint64]] = {}
     for passage in passages(rows.batch):
         found = []
-        for way, words in enumerate(ways := words_of(passage, length, alphabet)):
+        for way, words in enumerate(ways := words_of(passage, length)):
             runs, strings = words.whole(index.find(words.hashes))
             own, firsts = np.unique(passage.rows[strings], return_index=True)
             found += [

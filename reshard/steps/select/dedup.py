@@ -17,7 +17,7 @@ from reshard.engine.masks import MaskingStep, Search, dropped
 from reshard.engine.numbering import SIZE, Stretch
 from reshard.engine.paths import values_at
 from reshard.engine.rows import Rows
-from reshard.engine.step import Dataset, StepResult
+from reshard.engine.step import Dataset, Preparing
 from reshard.exchange import levels, spill
 from reshard.exchange.spill import ROW_OVERHEAD, Bucket, Spilled, int64_of
 from reshard.model.frozen import frozen
@@ -46,7 +46,7 @@ class Dedup(MaskingStep):
     def reads(self) -> list[str]:
         return list(self.columns)
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         self._keys(data)  # A wrong name is refused before any row is read.
         return super().prepare(data)
 

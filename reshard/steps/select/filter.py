@@ -7,7 +7,7 @@ import numpy as np
 
 from reshard.columnar import arrays
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, SelectStep, StepResult, UserStep
+from reshard.engine.step import Counting, Dataset, Preparing, SelectStep, StepResult, UserStep
 from reshard.model.frozen import frozen
 from reshard.model.options import Inputs, Options
 from reshard.steps.user_code.running import called, identities, shared_code
@@ -21,13 +21,12 @@ class Filter(UserStep, SelectStep):
     def identify(cls, options: Options, inputs: Inputs) -> Options:
         return replace(options, filter=identities("--filter", options.filter, inputs.filters))
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         path = shared_code("--filter", data.inputs.filters[self.index], self.function, data)
-        return StepResult(
-            replace(self, columns=data.columns, code_path=path),
-            figures={"function": self.function.name},
-            counting=Counting(window=self.batch_size),
-        )
+        step = replace(self, columns=data.columns, code_path=path)
+        yield StepResult(step, figures={"function": self.function.name})
+        yield Counting(window=self.batch_size)
+        return StepResult()
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         from reshard.steps.user_code.calling import UserFunction

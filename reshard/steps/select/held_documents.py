@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from reshard import storage
 from reshard.columnar import arrays
@@ -94,28 +93,21 @@ class OriginNumbers:
         return starts.pop() if len(starts) == 1 else None
 
 
-def shared(data: Dataset, value: object) -> str:
-    """Put JSON data where workers can read it, under a name that follows from it."""
-    content = serial.encode(value)
-    return data.share(f"after-{xxhash.xxh3_128_hexdigest(content)}", content)
-
-
 def write_bits(outputs: dict[str, Manifest], starts: Starts, data: Dataset) -> str:
     """Write the files of bits, and return how their paths start."""
     senders = []
     for root, manifest in outputs.items():
         columns, files = origin_columns(manifest.schema), origin_files(manifest.steps)
-        numbers = shared(data, OriginNumbers.of(root, columns, files, starts))
+        numbers = data.share(serial.encode(OriginNumbers.of(root, columns, files, starts)))
         groups = in_groups(manifest.shards, lambda shard: shard.bytes, TASK_BYTES, MOST_FILES)
         senders += [task_of(send_origins, (numbers, own), own[0].path) for own in groups]
     path = data.cache.own_entry([[each.shards for each in outputs.values()], [*starts.items()]])
-    rows, folder = sum(count for _, count in starts), f"{path}.spill"
+    rows, runner = sum(count for _, count in starts), data.cache.runner
     edges, size = [*range(0, rows, _BITS_IN_FILE), rows], rows * spill.ROW_OVERHEAD
-    storage.store_for(folder).remove_tree(folder)  # A crash may have torn an earlier spill.
-    buckets = levels.Exchange(folder, edges, size, "after").run(senders, data.cache.runner)
-    tasks = [task_of(gather_bits, (path, *each), "the origins") for each in enumerate(buckets)]
-    data.cache.runner.run("after", tasks, str)
-    storage.store_for(folder).remove_tree(folder)
+    exchange = levels.Exchange(f"{path}.spill", edges, size, "after")
+    with levels.exchanged(exchange, senders, runner) as buckets:
+        tasks = [task_of(gather_bits, (path, *each), "the origins") for each in enumerate(buckets)]
+        runner.run("after", tasks, str)
     return path
 
 

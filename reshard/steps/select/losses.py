@@ -35,12 +35,12 @@ def check_losses(data: Dataset) -> StepResult:
     return StepResult(findings=findings)
 
 
-def with_rules_named(data: Dataset, result: StepResult) -> StepResult:
-    """If no row is left after a step with these figures, have the error say which rules did it."""
-    rules = rules_that_dropped(drop_counts(data.after(result).catalog.counts))
+def with_rules_named(data: Dataset) -> StepResult:
+    """If no row is left, have the error say which rules did it."""
+    rules = rules_that_dropped(drop_counts(data.catalog.counts))
     errors = [f for f in data.catalog.findings if (f.code, f.severity) == ("empty-file", "error")]
     named = [replace(error, message=error.message + rules) for error in errors]
-    return replace(result, withdrawn=errors, findings=named)
+    return StepResult(withdrawn=errors, findings=named)
 
 
 def rules_that_dropped(counts: Iterable[DropCount]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from reshard.columnar.token_columns import true_counts, unpadded
 from reshard.columnar.tokens import integers, list_lengths
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, StepResult
+from reshard.engine.step import Counting, Dataset, Preparing, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.model.frozen import frozen
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, SEQ_LENGTHS
@@ -31,7 +31,7 @@ class MaxTokens(ShorteningStep):
     def reads(self) -> list[str]:
         return [INPUT_IDS, ATTENTION_MASK]
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         if INPUT_IDS not in data.columns.columns:
             fix = f"Add --tokenize TOKENIZER, or name the ids with --rename COLUMN={INPUT_IDS}."
             if not data.is_whole_job:
@@ -44,17 +44,14 @@ class MaxTokens(ShorteningStep):
             )
         refuse_other_types("--max-tokens", data.columns)
         has_pieces = {INPUT_IDS, SEQ_LENGTHS} <= data.output.columns.keys()
-        if has_pieces and not self.has_pieces:
-            again = replace(self, has_pieces=True)
-            return StepResult(then=[WholeDocuments(), CheckDocuments((), has_pieces), again])
-        step = replace(self, has_padding=marks_padding(data))
-        counting = Counting(self._with_figures)
-        if data.options.pack:  # Weighing the rows now spares packing a pass.
-            counting = replace(counting, weight=INPUT_IDS, is_read_again=True)
-        result = ShorteningStep.prepare(step, data) if has_pieces else StepResult(step)
-        return replace(result, counting=counting)
-
-    def _with_figures(self, data: Dataset, totals: list[tuple[int, int]]) -> StepResult:
+        if has_pieces:
+            yield WholeDocuments().prepare(data)
+            data = yield StepResult(CheckDocuments((), has_pieces))
+        step = replace(self, has_padding=marks_padding(data), has_pieces=has_pieces)
+        yield step.with_lists(data) if has_pieces else StepResult(step)
+        # Weighing the rows now spares packing a pass.
+        data = yield Counting(INPUT_IDS, is_read_again=True) if data.options.pack else Counting()
+        totals = data.summaries(tuple[int, int])
         too_long = sum(count for count, _ in totals)
         message = (
             f"--max-tokens leaves out {counted(too_long, 'document')} of more than "

@@ -7,14 +7,12 @@ It then meets them as it writes, and the read-back looks at the row groups that 
 from collections.abc import Iterator
 from dataclasses import field
 from functools import partial
-from typing import Any
 
 from reshard.columnar.media import holds_media
 from reshard.columnar.media_cells import Doubts, MediaCell, with_base_names
 from reshard.columnar.media_faults import certain_fault
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
-from reshard.model import serial
+from reshard.engine.step import Counting, Dataset, Preparing, SelectStep, StepResult
 from reshard.model.catalog import SourceFile
 from reshard.model.columns import Columns
 from reshard.model.frozen import frozen
@@ -37,7 +35,7 @@ class CheckSignatures(SelectStep):
     def affects(self, file: SourceFile) -> bool:
         return self.is_counted_first
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         is_kept, options = Columns(data.options).is_kept, data.options
         computed = {column for column, _ in options.add}
         columns = {
@@ -47,9 +45,13 @@ class CheckSignatures(SelectStep):
         }
         if not columns:
             return StepResult()
-        step = CheckSignatures(columns, data.is_scan or options.on_error == "skip")
-        # `convert` has its doubts from the read-back.
-        return StepResult(step, counting=Counting(_with_doubts) if data.is_scan else None)
+        yield StepResult(CheckSignatures(columns, data.is_scan or options.on_error == "skip"))
+        doubts = Doubts()
+        if data.is_scan:  # `convert` has its doubts from the read-back.
+            data = yield Counting()
+            for each in data.summaries(Doubts):
+                doubts.add(each)
+        return StepResult(findings=doubts.warnings())
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         context.summary = doubts = Doubts()
@@ -68,10 +70,3 @@ class CheckSignatures(SelectStep):
             for name, kind in columns.items():
                 rows = rows.with_column(name, with_base_names(rows.batch.column(name), kind))
             yield rows
-
-
-def _with_doubts(data: Dataset, summaries: list[Any]) -> StepResult:
-    doubts = Doubts()
-    for summary in summaries:
-        doubts.add(serial.from_plain(Doubts, summary))
-    return StepResult(findings=doubts.warnings())

@@ -19,7 +19,7 @@ from reshard.columnar.hashing import mix, row_hashes
 from reshard.columnar.permutation import Permutation, seed_key
 from reshard.engine.column_reading import ColumnReading, readings_of, survey
 from reshard.engine.rows import Context, Mask, Rows, numbered
-from reshard.engine.step import Counting, Dataset, SelectStep, StepResult
+from reshard.engine.step import Counting, Dataset, Preparing, SelectStep, StepResult
 from reshard.errors import Finding, PlanError, UsageError
 from reshard.model import shell
 from reshard.model.catalog import Block, Catalog, SourceFile
@@ -53,7 +53,7 @@ class Validation(SelectStep):
     def reads(self) -> list[str]:
         return [self.key] if self.key else []
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         step = self.with_key(data)
         if cause := cause_of_repeats(data):
             if not data.options.validation_key:
@@ -61,10 +61,11 @@ class Validation(SelectStep):
             if may_differ_between_copies(step.found_key.path[0], data):
                 raise shared_rows_error(f"{cause}, and `{self.key}` was made after that")
             step = replace(step, has_repeats=True)
-        counting = Counting(step._with_splits, is_read_again=True)
-        return StepResult(findings=list(step.warnings()), counting=counting)
+        yield StepResult(findings=list(step.warnings()))
+        data = yield Counting(is_read_again=True)
+        return step._with_splits(data)
 
-    def _with_splits(self, data: Dataset, _: object) -> StepResult:
+    def _with_splits(self, data: Dataset) -> StepResult:
         _refuse_other_splits(data.catalog, data.options)
         step = replace(self, population=data.catalog.rows("train"))
         if step.size >= step.population:

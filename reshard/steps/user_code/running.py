@@ -49,7 +49,7 @@ def shared_code(flag: str, given: Any, identity: Resource, data: Dataset) -> str
     """Put the function where the workers can load it, and return its path."""
     from reshard.steps.user_code.loading import find
 
-    return data.share(f"function-{identity.xxh3_128}", pickle.dumps(find(flag, given)))
+    return data.share(pickle.dumps(find(flag, given)), identity.xxh3_128)
 
 
 def called(

@@ -15,7 +15,7 @@ from reshard.engine.paths import text_column
 from reshard.engine.python_values import to_python, without_padding
 from reshard.engine.rows import Context, Rows, by_halves
 from reshard.engine.segments import read_shared
-from reshard.engine.step import Dataset, StepResult
+from reshard.engine.step import Dataset, Preparing, StepResult
 from reshard.errors import Finding, UsageError
 from reshard.formats.json.values import collector_paused
 from reshard.model import serial
@@ -72,7 +72,7 @@ class TokenizeChats(tokenize.Tokenize):
     def reads(self) -> list[str]:
         return [self.column, *forms.columns_of(FORMS)]
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         # Where rows have several forms, --columns and --drop-columns choose among them.
         columns = data.output if forms.forms_among(data.output) else data.columns
         if not (found := forms.forms_among(columns)):
@@ -98,17 +98,18 @@ class TokenizeChats(tokenize.Tokenize):
             kept = {name: kind for name, kind in before.fields if name not in kinds.columns}
             return struct(kept | {INPUT_IDS: tokenize.IDS, LABELS: tokenize.IDS})
 
-        counting = step._counting(data)
-        result = StepResult(step, replaced(data.columns), replaced(data.output), counting=counting)
-        return replace(result, findings=findings, withdrawn=_outdated_findings(data, kinds))
+        yield StepResult(findings=findings, withdrawn=_outdated_findings(data, kinds))
+        yield StepResult(step, replaced(data.columns), replaced(data.output))
+        data = yield step._counting(data)
+        return self._with_chat_figures(data)
 
-    def _with_figures(self, data: Dataset, summaries: list[Any]) -> StepResult:
+    def _with_chat_figures(self, data: Dataset) -> StepResult:
         facts, lengths, trained = Counter[str](), Counter[int](), 0
-        for counts in (serial.from_plain(ChatCounts, summary) for summary in summaries):
+        for counts in data.summaries(ChatCounts):
             facts.update(counts.facts)
             lengths.update(counts.lengths)
             trained += counts.trained
-        result = super()._with_figures(data, [length * rows for length, rows in lengths.items()])
+        result = self._with_figures(data, sum(length * rows for length, rows in lengths.items()))
         figures = {
             "library": result.figures["library"],
             "tokens": result.figures["tokens"],

@@ -14,7 +14,7 @@ from reshard.errors import UsageError
 from reshard.model.catalog import SourceFile
 from reshard.model.selection import Selection
 from reshard.model.tasks import Report
-from reshard.steps.select.contamination.letters import Alphabet, are_digits
+from reshard.steps.select.contamination.letters import are_digits
 from reshard.steps.select.contamination.runs import Words, words_of
 from reshard.steps.select.contamination.strings import passages
 from reshard.steps.select.text.spans import are_first
@@ -37,12 +37,12 @@ class IndexFigures:
 
 def write_index(benchmarks: Benchmarks, length: int, path: str, report: Report) -> IndexFigures:
     """`length` is the number of words in a run."""
-    figures, alphabet = IndexFigures(), Alphabet()
+    figures = IndexFigures()
     # Each part of these has a row of hashes and one of origins.
     runs, wholes = [np.zeros((2, 0), np.uint64)], [np.zeros((2, 0), np.uint64)]
     for file, rows in _rows(benchmarks, report):
         for passage in passages(rows.batch):
-            parted, joined = words_of(passage, length, alphabet)
+            parted, joined = words_of(passage, length)
             counts = parted.in_each_string()
             figures.words += int(counts.sum())
             if figures.words > MOST_WORDS:

@@ -1,11 +1,8 @@
 """Hashing every run of a number of words in a passage.
 
 Punctuation inside a word may part it ("well-known" as "well known") or not ("don't" as "dont"), so
-a passage is divided into words in both ways. A run's hash covers only its letters. It is a
-polynomial, which makes it the difference of two running sums however long the run is.
+a passage is divided into words in both ways. A run's hash covers only its letters.
 """
-
-from functools import cache
 
 import numpy as np
 
@@ -14,16 +11,11 @@ from reshard.columnar.hashing import Hashes
 from reshard.engine.rows import Mask
 from reshard.model.frozen import frozen
 from reshard.steps.select.contamination import letters
-from reshard.steps.select.contamination.letters import (
-    PUNCTUATION,
-    SPACE,
-    UNSPACED,
-    Alphabet,
-    Symbols,
-)
+from reshard.steps.select.contamination.letters import PUNCTUATION, SPACE, UNSPACED, Symbols
 from reshard.steps.select.contamination.strings import Passage
-from reshard.steps.select.text.spans import BASE, powers_of
+from reshard.steps.select.text.spans import BASE, SpanHasher
 
+_ALPHABET = letters.Alphabet()
 _WHOLE = np.uint64(0xC2B2AE3D27D4EB4F)  # It is added to the hash of a whole string.
 
 
@@ -65,9 +57,9 @@ class Words:
         return letters.spelt(np.insert(own, gaps, ord(" ")))
 
 
-def words_of(passage: Passage, length: int, alphabet: Alphabet) -> tuple[Words, Words]:
+def words_of(passage: Passage, length: int) -> tuple[Words, Words]:
     """Return the words where punctuation parts them, and the words where only spaces do."""
-    symbols, starts = alphabet.reduce(passage.text, passage.starts)
+    symbols, starts = _ALPHABET.reduce(passage.text, passage.starts)
     offsets = np.flatnonzero(symbols > PUNCTUATION)
     own, strings = symbols.take(offsets), np.searchsorted(offsets, starts)
     is_edge, is_alone = np.ones(len(own) + 1, np.bool_), own >= UNSPACED
@@ -82,16 +74,11 @@ def words_of(passage: Passage, length: int, alphabet: Alphabet) -> tuple[Words, 
     if len(inner := edges[1:-1]):
         is_fixed[1:-1] |= _have_spaces(symbols, offsets.take(inner - 1) + 1, offsets.take(inner))
 
-    powers, inverses = _powers(1 << len(own).bit_length())
-    sums = np.zeros(len(own) + 1, np.uint64)
-    np.cumsum(np.multiply(own, powers[: len(own)], out=sums[1:]), out=sums[1:])
-
-    wholes = np.diff(sums.take(np.append(strings, len(own)))) * inverses.take(strings) + _WHOLE
+    hasher = SpanHasher(own, BASE)
+    wholes = hasher(strings, np.append(strings[1:], len(own))) + _WHOLE
 
     def divided(at: Ints) -> Words:
-        totals = sums.take(at)
-        hashes = (totals[length:] - totals[:-length]) * inverses.take(at[:-length])
-        return Words(own, at, strings, length, hashes, wholes)
+        return Words(own, at, strings, length, hasher(at[:-length], at[length:]), wholes)
 
     return divided(edges), divided(edges[is_fixed])
 
@@ -103,8 +90,3 @@ def _have_spaces(symbols: Symbols, starts: Ints, stops: Ints) -> Mask:
         ranges = np.stack([starts[unsure], stops[unsure]], axis=1).ravel()
         found[unsure] = np.logical_or.reduceat(symbols == SPACE, ranges)[::2]
     return found
-
-
-@cache
-def _powers(count: int) -> Hashes:
-    return powers_of(BASE, count)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from reshard import storage
 from reshard.engine.masks import MaskingStep, Search
 from reshard.engine.paths import find_path, require_text
-from reshard.engine.step import Dataset, StepResult
+from reshard.engine.step import Dataset, Preparing
 from reshard.exchange import levels
 from reshard.exchange.spill import Bucket
 from reshard.model.frozen import frozen
@@ -29,7 +29,7 @@ class NearDedup(MaskingStep):
     def reads(self) -> list[str]:
         return [self.column]
 
-    def prepare(self, data: Dataset) -> StepResult:
+    def prepare(self, data: Dataset) -> Preparing:
         require_text("--near-dedup", self.column, find_path("--near-dedup", self.column, data)[1])
         return super().prepare(data)
 

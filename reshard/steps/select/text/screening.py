@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,7 @@ from reshard.columnar import arrays
 from reshard.engine.drop_counts import DropTally, drop_figures
 from reshard.engine.paths import text_column
 from reshard.engine.rows import Context, Rows
-from reshard.engine.step import Counting, Dataset, Step, StepResult
-from reshard.model import serial
+from reshard.engine.step import Counting, Dataset, Preparing, Step, StepResult
 from reshard.model.frozen import frozen
 from reshard.steps.select.losses import with_rules_named
 from reshard.steps.select.text.spans import in_pieces
@@ -52,11 +50,17 @@ class ScreeningStep(Step):
     def reads(self) -> list[str]:
         return [self.column]
 
-    def prepare(self, data: Dataset) -> StepResult:
-        column = text_column(f"--{self.name}", self.column, data)
-        return StepResult(
-            replace(self, column=column), counting=Counting(_with_figures, explain=_with_figures)
-        )
+    def prepare(self, data: Dataset) -> Preparing:
+        yield StepResult(replace(self, column=text_column(f"--{self.name}", self.column, data)))
+        data = yield Counting(stops_at_errors=False)
+        totals, figures = data.summaries(TaskTotals), Counter[str]()
+        for each in totals:
+            figures.update(each.figures)
+        drops = drop_figures((each.drops for each in totals), data.catalog.listing)
+        data = yield StepResult(figures=dict(sorted(figures.items())) | drops)
+        yield with_rules_named(data)
+        yield Counting()  # The rows are counted already, so this only stops at errors.
+        return StepResult()
 
     def apply(self, batches: Iterator[Rows], context: Context) -> Iterator[Rows]:
         totals = context.summary = TaskTotals()
@@ -98,11 +102,3 @@ def _drop(
             tally.add(rows.file, reason, 1, int(sizes[index]))
             place = f'"file": {name}, "row": {json.dumps(rows.position(index))}'
             yield f'{{{place}, "reason": "{reason}", {details[index]}}}\n'
-
-
-def _with_figures(data: Dataset, summaries: list[Any]) -> StepResult:
-    totals, figures = serial.from_plain(list[TaskTotals], summaries), Counter[str]()
-    for each in totals:
-        figures.update(each.figures)
-    drops = drop_figures((each.drops for each in totals), data.catalog.listing)
-    return with_rules_named(data, StepResult(figures=dict(sorted(figures.items())) | drops))

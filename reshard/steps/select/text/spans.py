@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from reshard.columnar.arrays import Ints
 from reshard.columnar.hashing import Hashes
 from reshard.steps.select.contamination.letters import Symbols
 
-Unsigned = TypeVar("Unsigned", bound=np.unsignedinteger)
 _SMALL_BASE = np.uint32(0x9E3779B5)
 PIECE_BYTES = 2**18  # The arrays for so much text stay in the processor's cache.
 PIECE_ROWS = 2**11
@@ -44,35 +42,34 @@ def joined(texts: pa.Array) -> tuple[str, Ints]:
 class SpanHasher:
     """A span's hash is a polynomial, which makes it the difference of two running sums.
 
-    It has 32 bits, which is enough to tell the words and lines of a text apart.
+    It has as many bits as the base, and 32 are enough to tell the words and lines of a text apart.
     """
 
-    def __init__(self, symbols: Symbols) -> None:
-        is_usual = len(symbols) < 2 * PIECE_BYTES
-        powers, self._inverses = (
-            _usual_powers() if is_usual else powers_of(_SMALL_BASE, len(symbols) + 1)
-        )
-        self._sums = np.zeros(len(symbols) + 1, np.uint32)
+    def __init__(self, symbols: Symbols, base: np.uint32 | np.uint64 = _SMALL_BASE) -> None:
+        if len(symbols) < 2 * PIECE_BYTES:
+            powers, self._inverses = _usual_powers(base, 2 * PIECE_BYTES)
+        else:
+            powers, self._inverses = _powers(base, len(symbols) + 1)
+        self._sums = np.zeros(len(symbols) + 1, base.dtype)
         np.multiply(symbols, powers[: len(symbols)], out=self._sums[1:])
-        np.cumsum(self._sums, out=self._sums, dtype=np.uint32)
+        np.cumsum(self._sums, out=self._sums, dtype=base.dtype)
 
     def __call__(self, starts: Ints, stops: Ints) -> Hashes:
         hashes = (self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts)
         return np.asarray(hashes, np.uint64)
 
 
-def powers_of(base: Unsigned, count: int) -> NDArray[Unsigned]:
+def _powers(base: np.uint32 | np.uint64, count: int) -> NDArray[np.unsignedinteger]:
     """Return an odd base's powers from the first on, and their inverses from the zeroth on."""
     inverse = pow(int(base), -1, 256**base.itemsize)
-    factors: NDArray[Unsigned] = np.array([[base], [inverse]], base.dtype).repeat(count, axis=1)
+    factors: NDArray[np.unsignedinteger] = np.array([[base], [inverse]], base.dtype)
+    factors = factors.repeat(count, axis=1)
     factors[1, 0] = 1
     factors.cumprod(axis=1, out=factors, dtype=base.dtype)
     return factors
 
 
-@cache
-def _usual_powers() -> Symbols:
-    return powers_of(_SMALL_BASE, 2 * PIECE_BYTES)
+_usual_powers = cache(_powers)
 
 
 def are_first(values: NDArray[np.integer]) -> NDArray[np.bool_]:
