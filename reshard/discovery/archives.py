@@ -208,7 +208,7 @@ def _are_json_samples(index: Index, names: list[str]) -> bool:
         return False
     first = index.files[names[0]]
     try:
-        with storage.ARCHIVES.open(first.path, first) as file:
+        with storage.open_listed(first) as file:
             return isinstance(json.loads(file.read(_LARGEST_JSON_SAMPLE)), dict)
     except (ValueError, RecursionError, DataError):
         return False  # The scan reads it as a data file, and reports any damage.
@@ -219,12 +219,11 @@ def _put_in_place(tree: Tree, path: str, index: Index, notes: Notes) -> None:
     if storage.is_compressed_member(archive):
         start = Place.of(archive).offset if storage.is_in_compressed_tar(archive) else 0
         if start + archive.size > _DEEPEST_INNER_ARCHIVE:
-            message = f"{index.shown} is a large archive that lies compressed in another."
+            problem = "is a large archive that lies compressed in another"
             fix = "Unpack the outer archive, and give the folder."
-            raise DataError(message, fix, code="unsupported-format", path=index.shown)
+            raise storage.unusable(index.shown, "unsupported-format", problem, fix)
     if tree.kind == "file":
         tree.kind, tree.root, folder = "folder", f"{archive.path}{MARK}", ""
-        tree.store = storage.store_for(tree.root)
     if index.damage:
         tree.damaged[path] = index.damage.findings[0]
     else:
@@ -289,28 +288,20 @@ def in_readable_order(files: list[Candidate], notes: Notes) -> list[Candidate]:
             positions[storage.split_archive(file.entry.path)[0]].append(position)
     ordered = list(files)
     for archive, own in positions.items():
-        members = [files[position] for position in own]
+        members, place = [files[position] for position in own], storage.show(archive)
         offsets = [Place.of(member.entry).offset for member in members]
-        for member in members:
-            _refuse_scattered_reads(member, archive)
+        if any(sum(m.size for m in file.named_files) > _LARGEST_WITH_METADATA for file in members):
+            problem = (
+                f"has over {show_size(_LARGEST_WITH_METADATA)} of media that a metadata file "
+                "names, and a compressed tar cannot be read in that file's order"
+            )
+            fix = "Decompress it to a plain .tar, which need not be unpacked."
+            raise storage.unusable(place, "unsupported-format", problem, fix)
         reread = sum(later for earlier, later in pairwise(offsets) if later < earlier)
         if reread > _MOST_REREAD_BYTES + 4 * max(offsets):
             members.sort(key=lambda member: Place.of(member.entry).offset)
             for position, member in zip(own, members, strict=True):
                 ordered[position] = member
-            place = storage.show(archive)
             message = f"{place} is compressed, so its files are read in the order that it has them."
             notes.add("archive-order", "note", message, path=place)
     return ordered
-
-
-def _refuse_scattered_reads(metadata: Candidate, archive: str) -> None:
-    if sum(member.size for member in metadata.named_files) > _LARGEST_WITH_METADATA:
-        place = storage.show(archive)
-        raise DataError(
-            f"{place} has over {show_size(_LARGEST_WITH_METADATA)} of media that a metadata file "
-            "names, and a compressed tar cannot be read in that file's order.",
-            "Decompress it to a plain .tar, which need not be unpacked.",
-            code="unsupported-format",
-            path=place,
-        )

@@ -13,7 +13,7 @@ from reshard.model import shell
 from reshard.model.formats import has_data_suffix
 from reshard.model.media import media_folder_of, suffix_of
 from reshard.model.options import Options
-from reshard.storage import is_remote, probe, show, store_for
+from reshard.storage import is_remote, open_listed, probe, show, store_for
 
 _NUMBERED = re.compile(r"(.*[-._])(\d+)-of-(\d+)[^/]*", re.DOTALL)
 _PART = re.compile(r"(?i)[._-](part[._-]?)?(a[a-z]{1,2}|\d+)(of\d+)?\Z")
@@ -34,13 +34,9 @@ def warn_of_unfinished_jobs(tree: Tree, notes: Notes) -> None:
     if not is_lone_url and (entry := probe(tree.locate(_TEMPORARY))) and entry.is_folder:
         folders.add("")
     for place in map(tree.show, sorted(folders)):
-        notes.add(
-            "stray-file",
-            "warning",
-            f"{place} holds {_TEMPORARY}, so the Spark job that writes it has not finished.",
-            "Rows may be missing. Wait for the job, or run it again.",
-            place,
-        )
+        message = f"{place} holds {_TEMPORARY}, so the Spark job that writes it has not finished."
+        fix = "Rows may be missing. Wait for the job, or run it again."
+        notes.add("stray-file", "warning", message, fix, place)
 
 
 def warn_of_partial_splits(chosen: list[Candidate], notes: Notes) -> None:
@@ -113,7 +109,7 @@ def _ends_a_line(file: Candidate) -> bool:
     entry = file.entry
     if entry.size <= 0 or ".txt" not in file.path.lower() or CONTROL.search(head_of(entry)):
         return False
-    with store_for(entry.path).open(entry.path, entry) as handle:
+    with open_listed(entry) as handle:
         handle.seek(entry.size - 1)
         return handle.read(1) == b"\n"
 
@@ -162,21 +158,13 @@ def refuse_duplicates(files: list[Candidate]) -> None:
     for file in files:
         if alike[file.entry.size, file.entry.stamp] == 1 or file.lost:
             continue
-        first = seen.setdefault(_identity(file), file)
-        if first is not file:
-            place, names = (
-                file.tree.show(file.path),
-                (first.tree.source.name, file.tree.source.name),
-            )
+        if (first := seen.setdefault(_identity(file), file)) is not file:
             problem = f"is reached twice, {_route(first)} and {_route(file)}"
-            if names[0] != names[1]:
-                problem = f"is in both {names[0]} and {names[1]}"
-            raise DataError(
-                f"{place} {problem}, so its rows would be repeated.",
-                "Give sources that do not overlap, or leave one path out with --exclude.",
-                code="duplicate-source",
-                path=place,
-            )
+            if first.tree.source.name != file.tree.source.name:
+                problem = f"is in both {first.tree.source.name} and {file.tree.source.name}"
+            problem += ", so its rows would be repeated"
+            fix = "Give sources that do not overlap, or leave one path out with --exclude."
+            raise file.tree.unusable(file.path, "duplicate-source", problem, fix)
 
 
 def _identity(file: Candidate) -> str:

@@ -8,21 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote, urlsplit
 
+from reshard import storage
 from reshard.discovery.patterns import is_pattern
 from reshard.discovery.tree import MISSING, Tree
 from reshard.errors import UsageError
 from reshard.model.formats import has_data_suffix
 from reshard.model.options import Source
-from reshard.storage import (
-    Entry,
-    Store,
-    is_in_archive,
-    is_remote,
-    join,
-    show,
-    side_by_side,
-    store_for,
-)
+from reshard.storage import Entry, Store, is_remote, is_web, join, show, side_by_side, store_for
 
 
 def expand_all(sources: Sequence[Source]) -> list[Tree]:
@@ -41,44 +33,33 @@ def expand_all(sources: Sequence[Source]) -> list[Tree]:
 def _expand(source: Source, several: bool) -> Tree:
     if not source.location:
         raise UsageError("A source is an empty string.", "Name a file, folder, glob or URL.")
-    store = store_for(source.location)
+    store, shown = store_for(source.location), show(source.location)
     path = store.resolve(source.location)
     entry = store.stat(path)
     if entry and entry.is_folder:
         files = _relative(store.walk(path), path)
-        return Tree(source, store, "folder", path, _split(path)[1], files, several)
+        return Tree(source, "folder", path, _split(path)[1], files, several)
     if entry is None and not is_remote(path) and os.path.islink(path):
         entry = Entry(path, MISSING)
     if entry:
-        _refuse_pipe(entry, source)
+        if is_special(entry):
+            message = f"{shown} is a pipe or device, and a source is read more than once."
+            raise UsageError(message, "Save the data to a file and give that.")
         root, name = _split(path)
-        return Tree(source, store, "file", root, name, {name: entry}, several)
+        return Tree(source, "file", root, name, {name: entry}, several)
     if is_web(path) or not is_pattern(source.location):
         fix = "Check the path."
         if re.fullmatch(r"\w[\w-]*(/[\w.-]+)?", source.location) and not has_data_suffix(path):
             name = source.location if "/" in source.location else f"OWNER/{source.location}"
             fix += f" If it is a dataset on the Hugging Face Hub, give hf://datasets/{name}."
-        raise UsageError(f"{show(source.location)} does not exist.", fix, code="missing-file")
+        raise UsageError(f"{shown} does not exist.", fix, code="missing-file")
     return _expand_glob(source, store, path, several)
-
-
-def is_web(path: str) -> bool:
-    """Tell whether a path is a web address, which has no folder that could be listed."""
-    return path.lower().startswith(("http://", "https://"))
 
 
 def is_special(entry: Entry) -> bool:
     """Tell whether an entry is a pipe, socket or device."""
-    is_on_disk = not is_remote(entry.path) and not is_in_archive(entry.path)
+    is_on_disk = not is_remote(entry.path) and not storage.is_in_archive(entry.path)
     return entry.size == 0 and is_on_disk and not os.path.isfile(entry.path)
-
-
-def _refuse_pipe(entry: Entry, source: Source) -> None:
-    if is_special(entry):
-        raise UsageError(
-            f"{show(source.location)} is a pipe or device, and a source is read more than once.",
-            "Save the data to a file and give that.",
-        )
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -106,7 +87,7 @@ def _expand_glob(source: Source, store: Store, path: str, several: bool) -> Tree
             code="missing-file",
         )
     files = _relative(_with_contents(store, matches), root)
-    return Tree(source, store, "glob", root, _split(root)[1], files, several, pattern)
+    return Tree(source, "glob", root, _split(root)[1], files, several, pattern)
 
 
 def _with_contents(store: Store, matches: list[Entry]) -> Iterator[Entry]:

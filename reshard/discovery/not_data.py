@@ -10,7 +10,7 @@ from reshard.discovery.tree import Candidate, Notes, Tree, nearest, some
 from reshard.model.formats import has_data_suffix, suggested_format
 from reshard.model.media import METADATA_NAMES, suffix_of
 from reshard.model.options import Options
-from reshard.storage import store_for
+from reshard.storage import open_listed
 
 _HIDDEN = re.compile(r"(?:^|/)([._][^/]*)")
 _TOOLING = re.compile(r"(^|/)(\.|__MACOSX/|__pycache__/)|\.pyc\Z")  # No part of a corpus.
@@ -159,7 +159,7 @@ def names_media(tree: Tree, path: str) -> bool:
     entry = tree.files[path]
     if path.rpartition("/")[2] not in METADATA_NAMES or entry.size <= 0:
         return False
-    with store_for(entry.path).open(entry.path, entry) as file:
+    with open_listed(entry) as file:
         if path.endswith(".parquet"):  # Its names are in the footer, after their lengths.
             file.seek(max(0, entry.size - 8))
             file.seek(max(0, entry.size - 8 - int.from_bytes(file.read(4), "little")))

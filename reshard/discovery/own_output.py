@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from reshard.discovery import not_data
-from reshard.discovery.expand import is_web
 from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, below
 from reshard.errors import DataError, ReshardError, VerificationError
 from reshard.model.history import EarlierOutput
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest, parse_manifest
 from reshard.model.plan import REMAINDER
-from reshard.storage import join, probe, show, store_for
+from reshard.storage import is_web, join, probe, show, store_for, unusable
 
 _LARGEST_MANIFEST = 2**30
 _OUR_KEYS = re.compile(rb'"(read_rows|xxh3_128)"\s*:')
@@ -120,9 +119,5 @@ def _take_output(tree: Tree, folder: str, manifest: Manifest, notes: Notes) -> l
 
 
 def _unfinished(folder: str) -> DataError:
-    return DataError(
-        f"{show(folder)} is an unfinished reshard output.",
-        "Run the command that was writing it again, which finishes it.",
-        code="unfinished-output",
-        path=show(folder),
-    )
+    fix = "Run the command that was writing it again, which finishes it."
+    return unusable(show(folder), "unfinished-output", "is an unfinished reshard output", fix)

@@ -4,11 +4,10 @@ import posixpath
 from typing import Any
 
 from reshard.discovery import not_data
-from reshard.discovery.expand import is_web
 from reshard.discovery.tree import MISSING, Candidate, Notes, Tree, below, listed_path
 from reshard.errors import DataError
 from reshard.model.catalog import Member
-from reshard.storage import probe
+from reshard.storage import is_web, probe
 
 STATE = "state.json"
 DICT = "dataset_dict.json"
@@ -58,12 +57,9 @@ def _take_dataset(tree: Tree, folder: str, state: dict[str, Any]) -> list[Candid
     missing = [file for file in data + indices if file.entry.size == MISSING]
     reached = [f for f in indices or data if f.path in tree.files or f.entry.size == MISSING]
     if indices and not reached and any(file.path in tree.files for file in data):
-        raise DataError(
-            f"{tree.show(indices[0].path)} selects the rows of {tree.show(data[0].path)}, "
-            "but is not among the sources.",
-            f"Give the folder {tree.show(folder)} as the source.",
-            code="save-to-disk-layout",
-        )
+        problem = f"selects the rows of {tree.show(data[0].path)}, but is not among the sources"
+        fix = f"Give the folder {tree.show(folder)} as the source."
+        raise tree.unusable(indices[0].path, "save-to-disk-layout", problem, fix)
     for file in data + indices:
         tree.files.pop(file.path, None)
     for file in indices:
@@ -108,8 +104,7 @@ def _take_dict(tree: Tree, parent: str, datasets: dict[str, list[Candidate]]) ->
 
 
 def _damaged(tree: Tree, path: str) -> DataError:
-    return DataError(
-        f"{tree.show(path)} is not what save_to_disk writes, so the dataset's files are unknown.",
-        "Copy the folder again, or save the dataset again.",
-        path=tree.show(path),
+    problem = "is not what save_to_disk writes, so the dataset's files are unknown"
+    return tree.unusable(
+        path, "corrupt", problem, "Copy the folder again, or save the dataset again."
     )

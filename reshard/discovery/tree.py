@@ -11,7 +11,7 @@ from reshard.model.catalog import Member
 from reshard.model.history import EarlierOutput, ListedShard
 from reshard.model.options import Source
 from reshard.model.units import listed
-from reshard.storage import Entry, Store, join, show, store_for
+from reshard.storage import Entry, join, show, store_for, unusable
 
 MISSING = -1  # The size of a broken link, or of a file that is listed and not there.
 
@@ -21,7 +21,6 @@ class Tree:
     """The files that one source covers, by their paths relative to `root`."""
 
     source: Source
-    store: Store
     kind: Literal["file", "folder", "glob"]
     root: str
     own_name: str
@@ -46,6 +45,9 @@ class Tree:
 
     def show(self, path: str) -> str:
         return show(self.locate(path))
+
+    def unusable(self, path: str, code: str, problem: str, fix: str) -> DataError:
+        return unusable(self.show(path), code, problem, fix)
 
     def look_up(self, path: str) -> Entry:
         """Return a file below the root, even if the source's glob does not match it."""
@@ -156,11 +158,8 @@ def listed_path(folder: str, path: str, list_file: str) -> str:
     """Resolve a path that a list of files gives, and refuse one that leaves the list's folder."""
     normal = posixpath.normpath(path)
     if normal.startswith("/") or normal.split("/")[0] == ".." or "://" in path or "\0" in path:
-        raise DataError(
-            f"{list_file} lists {path!r}, which is outside its folder.",
-            "Move the data into the folder and correct the list, or give the data as the source.",
-            path=list_file,
-        )
+        fix = "Move the data into the folder and correct the list, or give the data as the source."
+        raise unusable(list_file, "corrupt", f"lists {path!r}, which is outside its folder", fix)
     return folder if normal == "." else below(folder, normal)
 
 

@@ -98,8 +98,7 @@ class Reader(Protocol):
 def open_source(file: SourceFile) -> BinaryIO:
     if file.copy:
         return CheckedReader(file.copy.path, file.copy.size)
-    entry = storage.Entry(file.path, file.size, file.stamp)
-    return storage.store_for(file.path).open(file.path, entry)
+    return storage.open_listed(storage.Entry(file.path, file.size, file.stamp))
 
 
 def open_for_arrow(file: SourceFile, mapped: bool = False) -> pa.NativeFile:
@@ -121,8 +120,7 @@ def open_local(path: str, mapped: bool = False) -> pa.NativeFile:
 
 
 def damage(file: SourceFile, code: str, problem: str, fix: str = KEEP_THE_REST) -> DataError:
-    path = storage.show(file.path)
-    return DataError(f"{path} {problem}.", fix, code=code, path=path)
+    return storage.unusable(storage.show(file.path), code, problem, fix)
 
 
 def is_decode_error(error: Exception) -> bool:

@@ -108,8 +108,8 @@ def member_name(file: SourceFile, member: Member) -> str:
     """Return the file's path inside its archive, or else below its source."""
     if storage.is_in_archive(member.path):
         return as_text(member.path.rpartition(f"{MARK}/")[2])
-    is_web = member.path.lower().startswith("http")  # Its root has no password and no query.
-    path = storage.show(member.path) if is_web else member.path
+    # The root of a web address has no password and no query.
+    path = storage.show(member.path) if storage.is_web(member.path) else member.path
     return as_text(path[len(file.root) :].lstrip("/"))
 
 

@@ -33,12 +33,9 @@ def has_signature(entry: storage.Entry) -> bool:
 def head_of(entry: storage.Entry) -> bytes:
     """Return up to the first KiB of a file's content, after any decompression."""
     head = b""
-    with (
-        # The scan reports such files.
-        suppress(OSError, storage.BadBytes, CutShort, Garbled),
-        storage.store_for(entry.path).open(entry.path, entry) as handle,
-    ):
-        if codec := codec_of(head := handle.read(KIB)):
-            handle.seek(0)
-            head = next(inflated(handle, codec, lambda _: None, KIB), b"")
+    # The scan reports the files that cannot be read.
+    with suppress(OSError, storage.BadBytes, CutShort, Garbled), storage.open_listed(entry) as file:
+        if codec := codec_of(head := file.read(KIB)):
+            file.seek(0)
+            head = next(inflated(file, codec, lambda _: None, KIB), b"")
     return head

@@ -6,13 +6,13 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from reshard.errors import StorageError, UsageError, redact
 from reshard.model.in_memory import SPOOL
 from reshard.storage.archive_index import MARK, Place
 from reshard.storage.archives import Archives, is_in_archive, split_archive
-from reshard.storage.base import Entry, Store, changed
+from reshard.storage.base import Entry, Store, changed, unusable
 from reshard.storage.lease import check_leases
 from reshard.storage.local import LocalStore
 from reshard.storage.retry import AccessDenied, concurrently
@@ -31,8 +31,10 @@ __all__ = [
     "is_in_archive",
     "is_in_compressed_tar",
     "is_remote",
+    "is_web",
     "join",
     "lost_temporary_file",
+    "open_listed",
     "pinned_revisions",
     "probe",
     "read_all",
@@ -41,6 +43,7 @@ __all__ = [
     "side_by_side",
     "split_archive",
     "store_for",
+    "unusable",
 ]
 
 A = TypeVar("A")
@@ -49,13 +52,13 @@ T = TypeVar("T")
 _URL = re.compile(r"(?!file:)([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _LOCAL = LocalStore()
 _connecting = threading.Lock()
-# For each scheme: the module whose `connect()` gives its store, the extra, and the packages needed.
+# For each scheme: the module and the class of its store, the extra, and the packages needed.
 _REMOTE = {
-    "s3": ("s3", "s3", "s3fs"),
-    "gs": ("gcs", "gcs", "gcsfs"),
-    "hf": ("hub", "hf", "huggingface_hub"),
-    "https": ("web", "", "fsspec aiohttp"),
-    "http": ("web", "", "fsspec aiohttp"),
+    "s3": ("s3", "S3", "s3", "s3fs"),
+    "gs": ("gcs", "Gcs", "gcs", "gcsfs"),
+    "hf": ("hub", "Hub", "hf", "huggingface_hub"),
+    "https": ("web", "Web", "", "fsspec aiohttp"),
+    "http": ("web", "Web", "", "fsspec aiohttp"),
 }
 _SETTINGS = ("AWS_", "GOOGLE_", "HF_", "STORAGE_EMULATOR_", "SSL_CERT_", "RESHARD_")
 
@@ -64,10 +67,20 @@ def is_remote(path: str) -> bool:
     return _URL.match(path) is not None
 
 
+def is_web(path: str) -> bool:
+    """Tell whether a path is a web address, which has no folder that could be listed."""
+    return path.lower().startswith(("http://", "https://"))
+
+
 def store_for(path: str) -> Store:
     if is_in_archive(path):
         return ARCHIVES
     return _remote(url[1]) if (url := _URL.match(path)) else _LOCAL
+
+
+def open_listed(entry: Entry) -> BinaryIO:
+    """Open a file. Raises `changed` if it is not as it was listed."""
+    return store_for(entry.path).open(entry.path, entry)
 
 
 def probe(path: str) -> Entry | None:
@@ -107,7 +120,7 @@ def read_all(entries: Sequence[Entry]) -> list[bytes]:
 
 def _read(entry: Entry) -> bytes:
     try:
-        with store_for(entry.path).open(entry.path, entry) as file:
+        with open_listed(entry) as file:
             return file.read(entry.size)
     except FileNotFoundError:
         raise changed(show(entry.path)) from None
@@ -143,7 +156,7 @@ def _connect(scheme: str, *_cache_key: object) -> Store:
     if scheme not in _REMOTE:
         known = ", ".join(f"{name}://" for name in _REMOTE)
         raise UsageError(f"reshard cannot reach {scheme}:// URLs.", f"Use a path, or {known}.")
-    name, extra, packages = _REMOTE[scheme]
+    name, class_name, extra, packages = _REMOTE[scheme]
     try:
         module = importlib.import_module(f"{__name__}.{name}")
     except ImportError as error:
@@ -153,7 +166,7 @@ def _connect(scheme: str, *_cache_key: object) -> Store:
             f"{advice}: pip install {packages}",
             code="missing-extra",
         ) from None
-    store: Store = module.connect()
+    store: Store = getattr(module, class_name)()
     return store
 
 
@@ -168,7 +181,7 @@ def show(path: str) -> str:
     if is_in_archive(path):
         archive, member = split_archive(path)
         return f"{show(archive)}{MARK}/{member}" if member else show(archive)
-    if path.lower().startswith(("http://", "https://")):
+    if is_web(path):
         # `redact` ends a URL at a space or a quote, but here all of the text is the URL.
         return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", path)[0], count=1)
     if is_remote(path):

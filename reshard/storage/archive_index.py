@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, NamedTuple
 
 from reshard.errors import DataError
-from reshard.storage.base import Entry
+from reshard.storage.base import Entry, unusable
 from reshard.storage.tars import Tar, check_growth
 
 MARK = "::"  # It follows an archive's path to name the folder inside: `a.zip::/train/1.png`.
@@ -70,9 +70,9 @@ class Index:
     def _path(self, name: str) -> str:
         path = posixpath.normpath(name.lstrip("/"))
         if path.split("/")[0] in (".", ".."):
-            message = f"{self.shown} has a member named {name!r}, which is outside its folder."
+            problem = f"has a member named {name!r}, which is outside its folder"
             fix = "Make the archive again from inside the folder, or leave it out with --exclude."
-            raise DataError(message, fix, code="unsupported-format", path=self.shown)
+            raise unusable(self.shown, "unsupported-format", problem, fix)
         return path
 
     def add_zip(self, file: BinaryIO) -> None:
@@ -84,9 +84,11 @@ class Index:
             name = _name_of(member).replace("\\", "/")  # Some tools on Windows write these.
             if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
                 how = "encrypted" if member.flag_bits & 1 else "compressed in an unusual way"
-                message = f"{self.shown} holds {name!r}, which is {how}."
-                fix = "Unpack the zip, and give the folder."
-                raise DataError(message, fix, code="unsupported-format", path=self.shown)
+                problem, fix = (
+                    f"holds {name!r}, which is {how}",
+                    "Unpack the zip, and give the folder.",
+                )
+                raise unusable(self.shown, "unsupported-format", problem, fix)
             if stat.S_ISLNK(member.external_attr >> 16):
                 self.left_out[self._path(name)] = _LINK
             elif not name.endswith("/"):
@@ -103,9 +105,7 @@ class Index:
             problem = "cut short: the zip has no end" if is_cut else f"corrupt: {error}"
             fix = "Download it again, or go on without it with --on-error skip."
             code = "truncated" if is_cut else "corrupt"
-            raise DataError(
-                f"{self.shown} is {problem}.", fix, code=code, path=self.shown
-            ) from None
+            raise unusable(self.shown, code, f"is {problem}", fix) from None
 
     def add_tar(self, tar: Tar, codec: str | None) -> Iterator[str]:
         """Yield each file's name as it is added, so that the caller can stop early."""

@@ -106,9 +106,10 @@ def occupied(folder: str) -> OutputError:
 
 
 def changed(path: str) -> DataError:
-    return DataError(
-        f"{path} changed while it was being read.",
-        "Wait until nothing writes to it, then run again with --overwrite.",
-        code="source-changed",
-        path=path,
-    )
+    fix = "Wait until nothing writes to it, then run again with --overwrite."
+    return unusable(path, "source-changed", "changed while it was being read", fix)
+
+
+def unusable(shown: str, code: str, problem: str, fix: str) -> DataError:
+    """Return the error for a file or a folder, with a message that starts with its name."""
+    return DataError(f"{shown} {problem}.", fix, code=code, path=shown)

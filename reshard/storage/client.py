@@ -12,8 +12,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from reshard.storage.base import changed
 from reshard.storage.retry import Transient, WriteConflict, refusal, timeout
-from reshard.storage.service import range_header
-from reshard.storage.streams import Body, wait_for
+from reshard.storage.streams import Body, range_header, wait_for
 
 DAMAGED_UPLOAD = "the upload was damaged on its way"
 

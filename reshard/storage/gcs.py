@@ -14,20 +14,15 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from reshard.errors import StorageError
 from reshard.model.units import MIB
 from reshard.storage.base import Entry
-from reshard.storage.bucket import BucketStore
+from reshard.storage.bucket import BucketStore, bucket_and_key, listed
 from reshard.storage.client import DAMAGED_UPLOAD, Client
 from reshard.storage.retry import Transient
-from reshard.storage.service import bucket_and_key, listed
 from reshard.storage.streams import Body
 
 _FIX = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
 
 
-def connect() -> BucketStore:
-    return BucketStore(Gcs())
-
-
-class Gcs:
+class Gcs(BucketStore):
     def __init__(self) -> None:
         self._files = GCSFileSystem(skip_instance_cache=True)
         self._host = self._files.base.removesuffix("/storage/v1/")
@@ -68,11 +63,6 @@ class Gcs:
 
     def delete(self, path: str) -> None:
         self._client.call(path, "DELETE", self._url(_object(path)))
-
-    def abandon_uploads(self, prefix: str) -> None:
-        """Do nothing, since an upload is one request and leaves nothing behind if it is
-        interrupted.
-        """
 
     def _upload(self, path: str, content: BinaryIO, generation: str | None = None) -> None:
         bucket, key = bucket_and_key(path)

@@ -18,7 +18,6 @@ from reshard.storage.client import Client
 from reshard.storage.remote import RemoteStore
 from reshard.storage.retry import missing, retried
 from reshard.storage.revisions import commit_of
-from reshard.storage.service import Readable
 from reshard.storage.streams import Body
 
 _URL = re.compile(
@@ -37,10 +36,6 @@ _FIX = (
 REQUESTS_BEFORE_LISTING = 8
 
 _PATH = attrgetter("path")
-
-
-def connect() -> RemoteStore:
-    return HubStore(Hub())
 
 
 class _Place(NamedTuple):
@@ -66,11 +61,12 @@ class _Place(NamedTuple):
         return Entry(path, item["size"], item["oid"])
 
 
-class Hub:
+class Hub(RemoteStore):
     def __init__(self) -> None:
         self._client = Client(_FIX, _authorization)
         self._file_host = Client(_FIX)  # The token is never sent to another host.
         self._download_urls: dict[str, str] = {}
+        self._listing_of = lru_cache(maxsize=64)(partial(CommitListing, self))
 
     def commit(self, path: str) -> str:
         answer, _ = self._client.call(path, "GET", _Place.of(path).api("revision") + "?expand=sha")
@@ -87,10 +83,7 @@ class Hub:
         return place.entry(items[0])
 
     def get(self, path: str, span: range | None = None) -> Body:
-        """Start a download.
-
-        Its URL is reused until it expires, since the Hub limits `resolve` requests.
-        """
+        """A file's URL is reused until it expires, since the Hub limits `resolve` requests."""
         if url := self._download_urls.get(path):
             with suppress(StorageError, FileNotFoundError):
                 return self._download(path, url, span)
@@ -128,19 +121,11 @@ class Hub:
         client = self._client if _is_on_hub(url) else self._file_host
         return client.get(path, url, span, lambda _: "")  # A commit's files need no stamp.
 
-
-class HubStore(RemoteStore):
-    _service: Hub
-
-    def __init__(self, service: Hub) -> None:
-        super().__init__(service)
-        self._listing_of = lru_cache(maxsize=64)(partial(CommitListing, service))
-
     def resolve(self, location: str) -> str:
         repo, revision, file = _Place.of(location)
         if not _COMMIT.fullmatch(revision):
             try:
-                look_up = partial(retried, location, lambda: self._service.commit(location))
+                look_up = partial(retried, location, lambda: self.commit(location))
                 revision = commit_of(f"{repo}@{revision}", look_up)
             except FileNotFoundError:
                 message = f"The Hub has no dataset {repo} at {unquote(revision)} (HTTP 404)."
@@ -190,8 +175,8 @@ class CommitListing:
     and is at most doubled for a repository so large that it never is.
     """
 
-    def __init__(self, service: Readable, root: str) -> None:
-        self._service, self._root = service, root
+    def __init__(self, hub: Hub, root: str) -> None:
+        self._hub, self._root = hub, root
         self._folders: dict[str, list[Entry]] = {}  # Each folder's entries are sorted by path.
         self._unanswered = 0
         self._root_entries: list[Entry] = []
@@ -228,7 +213,7 @@ class CommitListing:
             if self._unanswered <= REQUESTS_BEFORE_LISTING or self._root in self._folders:
                 return
             entries, self._next_page = retried(
-                self._root, lambda: self._service.page(f"{self._root}/", self._next_page, True)
+                self._root, lambda: self._hub.page(f"{self._root}/", self._next_page, True)
             )
             self._root_entries += entries
             if not self._next_page:

@@ -9,12 +9,14 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from reshard.errors import OutputError, ReshardError
 from reshard.storage.base import occupied
 from reshard.storage.retry import AccessDenied, Transient, WriteConflict, retried, setting
-from reshard.storage.service import Writable
+
+if TYPE_CHECKING:
+    from reshard.storage.bucket import BucketStore
 
 SECONDS = 30.0
 
@@ -40,9 +42,9 @@ class _Record(NamedTuple):
 
 
 class Lease:
-    def __init__(self, service: Writable, path: str) -> None:
+    def __init__(self, store: "BucketStore", path: str) -> None:
         self.folder = path.rsplit("/", 2)[0]
-        self._service, self._path = service, path
+        self._store, self._path = store, path
         self._holder = secrets.token_hex(16)
         self._seconds = max(setting("RESHARD_LEASE", SECONDS), 1)
         self._valid_until = 0.0  # This is wall-clock time, which runs on while a laptop sleeps.
@@ -87,7 +89,7 @@ class Lease:
         # One try is enough: a lease that is left behind expires.
         with self._renewing, suppress(Transient, ReshardError, FileNotFoundError):
             if (found := self._read()) and found.holder == self._holder:
-                self._service.delete(self._path)
+                self._store.delete(self._path)
 
     def _wait_for_expiry(self, first: _Record) -> _Record | None:
         """Wait until another run's lease expires or is removed. Raise if that run renews it."""
@@ -121,8 +123,8 @@ class Lease:
 
     def _read(self) -> _Record | None:
         try:
-            stamp = self._service.head(self._path).stamp
-            body = self._service.get(self._path)
+            stamp = self._store.head(self._path).stamp
+            body = self._store.get(self._path)
         except FileNotFoundError:
             return None
         try:
@@ -135,7 +137,7 @@ class Lease:
         # The nonce changes the stamp, which is how others see that the holder lives.
         record = {"holder": self._holder, "seconds": self._seconds, "nonce": secrets.token_hex(8)}
         try:
-            self._service.put(self._path, json.dumps(record).encode(), replacing)
+            self._store.put(self._path, json.dumps(record).encode(), replacing)
         except WriteConflict:
             return False
         return True

@@ -1,6 +1,7 @@
 """A `Store` that reads from a remote service, whose objects it opens as seekable files."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,7 +15,6 @@ from reshard.model.units import KIB, MIB
 from reshard.storage.base import Entry, Store, changed
 from reshard.storage.retry import Backoff, Transient, concurrently, retried
 from reshard.storage.seeking import Slice
-from reshard.storage.service import Readable
 from reshard.storage.streams import Body
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -23,8 +23,25 @@ MAX_READ_AHEAD = 16 * MIB
 
 
 class RemoteStore(Store):
-    def __init__(self, service: Readable) -> None:
-        self._service, self._first_bytes = service, FirstBytesCache()
+    """A service's class supplies the abstract methods, which are its requests.
+
+    Each tries once, and raises Transient, FileNotFoundError or StorageError. They are retried here,
+    because the libraries' own retries ignore Retry-After and start bodies again.
+    """
+
+    # The start of the last file, which is read to tell its format and then read again.
+    first_bytes: tuple[Entry | None, bytes] = (None, b"")
+
+    @abstractmethod
+    def head(self, path: str) -> Entry: ...
+
+    @abstractmethod
+    def get(self, path: str, span: range | None = None) -> Body:
+        """Start a download. The server may answer with more or less than `span`."""
+
+    @abstractmethod
+    def page(self, prefix: str, token: str | None, deep: bool) -> tuple[list[Entry], str | None]:
+        """Return one page of the entries under `prefix`, and the token for the next page."""
 
     def resolve(self, location: str) -> str:
         scheme, _, rest = location.partition("://")
@@ -62,17 +79,14 @@ class RemoteStore(Store):
         return list(found.values())
 
     def open(self, path: str, expect: Entry | None = None) -> BinaryIO:
-        """Open an object.
-
-        With `expect`, no request is made yet, and each response is checked against it.
-        """
+        """With `expect`, no request is made yet, and each response is checked against it."""
         if expect and expect.size:
             entry = Entry(path, expect.size, expect.stamp)
         else:
             entry = self._head(path)
             if expect and entry.size:
                 raise changed(path)
-        return cast(BinaryIO, RangedFile(self._service, entry, self._first_bytes))
+        return cast(BinaryIO, RangedFile(self, entry))
 
     def altered(self, entries: Sequence[Entry]) -> list[Entry]:
         found = concurrently(self.stat, [entry.path for entry in entries])
@@ -81,18 +95,18 @@ class RemoteStore(Store):
         ]
 
     def read(self, path: str) -> bytes:
-        return retried(path, lambda: self._service.get(path).read_all())
+        return retried(path, lambda: self.get(path).read_all())
 
     def _head(self, path: str) -> Entry:
-        return retried(path, lambda: self._service.head(path))
+        return retried(path, lambda: self.head(path))
 
     def _list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
-        page, token = self._service.page, None
+        token = None
         with suppress(FileNotFoundError):  # A 404 on the first page means an empty folder.
-            entries, token = retried(prefix, partial(page, prefix, None, deep))
+            entries, token = retried(prefix, partial(self.page, prefix, None, deep))
             yield from entries
         while token:
-            entries, token = retried(prefix, partial(page, prefix, token, deep))
+            entries, token = retried(prefix, partial(self.page, prefix, token, deep))
             yield from entries
 
 
@@ -114,31 +128,17 @@ def _with_folders(entry: Entry, root: str) -> Iterator[Entry]:
         entry = Entry(entry.path.rpartition("/")[0], is_folder=True)
 
 
-class FirstBytesCache:
-    """Keeps the start of the last file, which is read to tell its format and then read again."""
-
-    def __init__(self) -> None:
-        self._last: tuple[Entry | None, bytes] = (None, b"")
-
-    def keep(self, entry: Entry, data: bytes) -> None:
-        if entry.stamp and len(data) <= MIN_READ_AHEAD:
-            self._last = (entry, data)
-
-    def take(self, entry: Entry) -> bytes:
-        (kept, data), self._last = self._last, (None, b"")
-        return data if kept == entry else b""
-
-
 class RangedFile(Slice):
     """Fetches only what is asked for after a seek, and reads ahead while reads are sequential.
 
     It reads ahead by an eighth of the bytes read since the seek, so little is fetched in vain.
     """
 
-    def __init__(self, service: Readable, entry: Entry, first_bytes: FirstBytesCache) -> None:
-        self._service, self._entry, self._first_bytes = service, entry, first_bytes
+    def __init__(self, store: RemoteStore, entry: Entry) -> None:
+        self._store, self._entry = store, entry
         super().__init__(self._read_range, 0, entry.size)
-        self._buffer, self._buffer_start = first_bytes.take(entry), 0
+        (last, data), store.first_bytes = store.first_bytes, (None, b"")
+        self._buffer, self._buffer_start = data if last == entry else b"", 0
         self._sequential_bytes = 0
         self._body: Body | None = None  # It stays open only if the server ignores ranges.
 
@@ -167,8 +167,8 @@ class RangedFile(Slice):
         else:
             self._sequential_bytes = 0
         self._buffer, self._buffer_start = self._fetch(start, stop), start
-        if not start:
-            self._first_bytes.keep(self._entry, self._buffer)
+        if not start and self._entry.stamp and len(self._buffer) <= MIN_READ_AHEAD:
+            self._store.first_bytes = (self._entry, self._buffer)
 
     def _fetch(self, start: int, stop: int) -> bytes:
         pieces: list[bytes] = []
@@ -201,7 +201,7 @@ class RangedFile(Slice):
         self._close_response()
         path, stamp = self._entry.path, self._entry.stamp
         try:
-            body = self._body = self._service.get(path, span)
+            body = self._body = self._store.get(path, span)
         except FileNotFoundError:
             # A format's reader would take an OSError for damage in the file.
             message = f"{path} was listed, but is not there now (HTTP 404)."

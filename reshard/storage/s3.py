@@ -16,7 +16,7 @@ from botocore.parsers import ResponseParserError
 from reshard.errors import ReshardError, StorageError
 from reshard.model.units import GIB, MIB
 from reshard.storage.base import Entry, changed
-from reshard.storage.bucket import BucketStore
+from reshard.storage.bucket import BucketStore, bucket_and_key, listed
 from reshard.storage.lease import check_leases
 from reshard.storage.retry import (
     CONNECTIONS,
@@ -29,8 +29,7 @@ from reshard.storage.retry import (
     retried,
     timeout,
 )
-from reshard.storage.service import bucket_and_key, is_listed, listed, range_header
-from reshard.storage.streams import Body, tls_failure, wait_for
+from reshard.storage.streams import Body, range_header, tls_failure, wait_for
 
 PART = 16 * MIB
 MOST_PARTS = 10_000
@@ -48,10 +47,6 @@ _TRANSIENT_CODES = (
 _DROPPED = (exceptions.HTTPClientError, exceptions.ConnectionError, exceptions.IncompleteReadError)
 
 
-def connect() -> BucketStore:
-    return BucketStore(S3())
-
-
 class _Unsupported(StorageError):
     """The server lacks a feature."""
 
@@ -60,7 +55,7 @@ class _Forbidden(AccessDenied):
     """A policy may have denied the request: the server has not called the credentials wrong."""
 
 
-class S3:
+class S3(BucketStore):
     def __init__(self) -> None:
         config = {
             "retries": {"total_max_attempts": 1},
@@ -159,7 +154,7 @@ class S3:
         try:
             return self._call(method, path, **options)
         except _Forbidden:
-            if is_listed(self, path) is False:
+            if self._is_listed(path) is False:
                 raise missing(path) from None
             raise
 
@@ -187,10 +182,7 @@ class S3:
             raise WriteConflict from None
 
     def _in_parts(self, path: str, size: int, step: int, send: Callable[..., Any]) -> None:
-        """Write a large object in parts, each retried by itself.
-
-        It appears with the last request.
-        """
+        """Write an object in parts, each retried by itself. It appears with the last request."""
         step = max(step, -(-size // MOST_PARTS))
         upload = self._call("create_multipart_upload", path)["UploadId"]
 

@@ -74,6 +74,10 @@ class Body:
         get_loop().call_soon_threadsafe(self._release)
 
 
+def range_header(span: range) -> str:
+    return f"bytes={span.start}-{span.stop - 1}"
+
+
 def wait_for(path: str, start: Callable[[], Awaitable[T]], upload: BinaryIO | None = None) -> T:
     """Run a request. `upload` is the body that it sends, if any."""
 

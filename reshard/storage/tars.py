@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from reshard.errors import DataError
+from reshard.storage.base import unusable
 from reshard.storage.compression import inflated
 from reshard.storage.seeking import PIECE_BYTES, BadBytes, Inflater, ReadAt, Slice
 
@@ -28,12 +29,12 @@ _KEEP_THE_REST = "Download it again, or keep what is readable with --on-error sk
 def check_growth(shown: str, size: int, content: int) -> None:
     """Refuse an archive that expands so much that it is probably a decompression bomb."""
     if content > max(FREE_BYTES, MOST_GROWTH * size):
-        message = (
-            f"{shown} expands from {size:,} bytes to at least {content:,}, which is over the "
-            f"limit of {MOST_GROWTH} times."
+        problem = (
+            f"expands from {size:,} bytes to at least {content:,}, which is over the limit of "
+            f"{MOST_GROWTH} times"
         )
         fix = "If you trust it, unpack it yourself and give the folder."
-        raise DataError(message, fix, code="unsupported-format", path=shown)
+        raise unusable(shown, "unsupported-format", problem, fix)
 
 
 def _pieces(read_at: ReadAt, size: int, codec: str) -> Iterator[bytes]:
@@ -101,9 +102,9 @@ class Tar:
         if member.size < 0:
             raise BadBytes(self._shown, f"{member.name!r} has a negative size")
         if member.issparse():
-            message = f"{self._shown} holds {member.name!r} as a sparse file."
+            problem = f"holds {member.name!r} as a sparse file"
             fix = "Make the tar again without --sparse."
-            raise DataError(message, fix, code="unsupported-format", path=self._shown)
+            raise unusable(self._shown, "unsupported-format", problem, fix)
         if self._inflater:
             check_growth(self._shown, self._size, member.offset_data + member.size)
 
@@ -114,10 +115,10 @@ class Tar:
         if len(head) < _BLOCK or any(head[:_BLOCK]):
             if len(head) < 4 * _BLOCK:
                 raise self._cut()
-            message = f"{self._shown} is corrupt: it has no tar header at byte {offset:,}."
+            reason = f"it has no tar header at byte {offset:,}"
             if self._inflater:
-                raise BadBytes(self._shown, f"it has no tar header at byte {offset:,}")
-            raise DataError(message, _KEEP_THE_REST, code="corrupt", path=self._shown)
+                raise BadBytes(self._shown, reason)
+            raise unusable(self._shown, "corrupt", f"is corrupt: {reason}", _KEEP_THE_REST)
         while piece := self.read_at(offset, PIECE_BYTES):
             if rest := piece.lstrip(b"\0"):
                 return offset + (len(piece) - len(rest)) // _BLOCK * _BLOCK
@@ -128,8 +129,8 @@ class Tar:
         return None
 
     def _cut(self) -> DataError:
-        message = f"{self._shown} is cut short: the tar has no end marker."
-        return DataError(message, _KEEP_THE_REST, code="truncated", path=self._shown)
+        problem = "is cut short: the tar has no end marker"
+        return unusable(self._shown, "truncated", problem, _KEEP_THE_REST)
 
 
 def _plain_member(blocks: bytes, offset: int) -> tuple[tarfile.TarInfo, int] | None:

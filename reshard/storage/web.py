@@ -19,11 +19,7 @@ _SIGNING = re.compile(
 _FIX = "Check the URL's credentials. A signed URL may have expired."
 
 
-def connect() -> RemoteStore:
-    return WebStore(Web())
-
-
-class Web:
+class Web(RemoteStore):
     def __init__(self) -> None:
         self._client = Client(_FIX, use_netrc=True)
 
@@ -43,8 +39,6 @@ class Web:
         message = f"The files under {prefix} cannot be listed: a web server has no listing."
         raise UsageError(message, "Give the URL of each file.")
 
-
-class WebStore(RemoteStore):
     def resolve(self, location: str) -> str:
         """Percent-encode spaces and quotes, so that `redact` finds the whole URL in any text."""
         if not location.isascii() or re.search(r"[\s'\"]", location):
