@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import field, fields
-from typing import Protocol
 
 from reshard.model import serial
 from reshard.model.catalog import Listing, SourceFile
 from reshard.model.declarations import declared_in
 from reshard.model.frozen import frozen
+from reshard.model.manifest import SourceRecord
 from reshard.model.options import Options
 from reshard.model.stamps import is_same_version, marks_of, stamp_of
 from reshard.model.units import listed
@@ -37,13 +37,7 @@ class JobRecord:
         ]
 
 
-class Sized(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def split(self) -> str: ...
-    @property
-    def size(self) -> int: ...
+Sized = Stamp | SourceRecord | SourceFile  # A file as a job, a manifest or a listing knows it.
 
 
 def stamps_of(listing: Listing) -> tuple[Stamp, ...]:

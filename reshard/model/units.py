@@ -46,6 +46,11 @@ def listed(names: "list[str] | tuple[str, ...]", most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def joined(words: "list[str] | tuple[str, ...]", last: str = " and ") -> str:
+    """Join all the words, as in `a, b and c`."""
+    return last.join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
 def printable(text: str) -> str:
     """Return users' text with nothing in it that a terminal would act on or could not encode."""
     if text.isprintable():

@@ -11,7 +11,7 @@ from reshard.errors import OutputError
 from reshard.model.manifest import CARD, GUARD, MANIFEST, SHARD_PATH, WORK, Manifest
 from reshard.model.record import Stamp
 from reshard.output.card import UNFINISHED, RenderCard, placeholder_card
-from reshard.output.folder import COMMIT, JOB, RECORD, STAMPS, Claim, OutputFolder, files_of
+from reshard.output.folder import COMMIT, JOB, STAMPS, Claim, OutputFolder, files_of
 
 
 def commit(
@@ -70,11 +70,6 @@ def place(folder: OutputFolder, name: str, data: bytes, work: str = JOB) -> None
     scratch = folder.path(f"{work}/next")
     folder.store.write(scratch, data)
     folder.store.move([(scratch, folder.path(name))])
-
-
-def clear_work(folder: OutputFolder) -> None:
-    folder.store.remove([folder.path(RECORD)])
-    folder.store.remove_tree(folder.path(JOB))
 
 
 def _guards(files: list[str]) -> dict[str, str]:

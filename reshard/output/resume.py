@@ -6,7 +6,6 @@ from reshard.errors import OutputError
 from reshard.model.manifest import WORK, Manifest
 from reshard.model.record import JobRecord, Stamp, option_changes, source_changes, summary
 from reshard.model.releases import made_by
-from reshard.output.commit import clear_work
 from reshard.output.folder import COMMIT, JOB, RECORD, REPAIR, STAMPS, OutputFolder
 from reshard.steps.order import every_step
 from reshard.writer.staging import SPILL_PREFIX
@@ -67,7 +66,8 @@ def note_spill(folder: OutputFolder, work: str, spill: str) -> None:
 def discard(folder: OutputFolder) -> None:
     """Remove all the work of an unfinished job."""
     _remove_spill(folder, JOB)
-    clear_work(folder)
+    folder.store.remove([folder.path(RECORD)])
+    folder.store.remove_tree(folder.path(JOB))
 
 
 def discard_repair(folder: OutputFolder) -> None:

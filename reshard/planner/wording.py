@@ -1,7 +1,7 @@
 """Phrases that several findings share."""
 
 from reshard.model.options import Options
-from reshard.model.units import GIB, KIB, MIB, counted
+from reshard.model.units import GIB, KIB, MIB, counted, joined
 
 _UNITS = (("GiB", GIB), ("MiB", MIB), ("KiB", KIB))
 
@@ -9,13 +9,13 @@ _UNITS = (("GiB", GIB), ("MiB", MIB), ("KiB", KIB))
 def topology(options: Options) -> str:
     """Return words such as `8 GPUs × 16 workers`, or `8 or 12 GPUs × 1 worker`."""
     *others, last = sorted(set(options.target_gpus))
-    gpus = (", ".join(map(str, others)) + " or " if others else "") + counted(last, "GPU")
+    gpus = joined([*map(str, others), counted(last, "GPU")], " or ")
     return f"{gpus} × {counted(options.workers, 'worker')}"
 
 
 def either(cures: list[str]) -> str:
     """Join alternatives into one sentence: `Do this, do that, or do the other.`"""
-    text = ", or ".join(filter(None, [", ".join(cures[:-1]), cures[-1]]))
+    text = joined(cures, ", or ")
     return f"{text[0].upper()}{text[1:]}."
 
 

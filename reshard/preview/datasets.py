@@ -57,13 +57,11 @@ class Output:
 
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
         """Yield the first `count` rows of a split."""
-        if not count:
-            return
-        for shard in self.manifest.splits[split].shards:
-            for batch in read_shard(self.folder.root, shard, columns, count):
-                yield batch.slice(0, count)
-                if (count := count - len(batch)) <= 0:
-                    return
+        shards = self.manifest.splits[split].shards
+        batches = (b for s in shards for b in read_shard(self.folder.root, s, columns, count))
+        while count > 0 and (batch := next(batches, None)) is not None:
+            yield batch.slice(0, count)
+            count -= len(batch)
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Yield the first rows of some files from all over a split. A small split comes whole."""
@@ -153,17 +151,13 @@ class SampledSource:
     def first(self, split: str, columns: Sequence[str], count: int) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))
         kinds = {name: self.schema.columns[name] for name in columns}
-        if not count:
-            return
-        for file in self._catalog.splits[split]:
-            if file.rows:
-                for rows in pipeline.rows(file, file.blocks):
-                    wanted = rows.slice(0, min(count, len(rows)))
-                    for part in embedded(wanted, kinds, self._media_root, pipeline.context):
-                        yield part.batch.select(columns)
-                        count -= len(part)
-                    if count <= 0:
-                        return
+        files = (file for file in self._catalog.splits[split] if file.rows)
+        parts = (rows for file in files for rows in pipeline.rows(file, file.blocks))
+        while count > 0 and (rows := next(parts, None)) is not None:
+            wanted = rows.slice(0, min(count, len(rows)))
+            for part in embedded(wanted, kinds, self._media_root, pipeline.context):
+                yield part.batch.select(columns)
+                count -= len(part)
 
     def sample(self, split: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         pipeline = Pipeline(selection_for(self._catalog, split))
@@ -176,6 +170,5 @@ class SampledSource:
         return self.sample(split, [column])
 
 
-Previewed = (
-    Output | SampledSource
-)  # Both have `schema`, `rows` by split, and the same ways to read.
+# Both have `schema`, `rows` by split, and the same ways to read.
+Previewed = Output | SampledSource

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from reshard.model.units import counted, listed, printable, show_size
+from reshard.model.units import counted, joined, listed, printable, show_size
 from reshard.planner import Fit, Layout, Ranks
 from reshard.planner.fit import ACCELERATE, BY_NODE, TRAINER
 from reshard.reports.parts import Bar, Entry, facts, span, table
@@ -40,7 +40,8 @@ def fit_sentences(fit: Fit | None) -> Iterator[Text]:
 
 
 def _unequal_splits(fit: Fit) -> Text:
-    names = printable(listed(fit.unequal_splits))
+    splits = fit.unequal_splits
+    names = printable(listed(splits, 4) if splits[4:] else joined(splits))
     text = f"Evaluate on {names} without streaming, or ranks can take unequal steps and hang."
     return Text(text, "yellow")
 

@@ -13,27 +13,30 @@ from reshard.reports.overview import percent
 from reshard.reports.parts import GAP, Bar, Entry, Parts, table
 
 _RESHAPING = ("map", "pack", "mix")  # Any other step can only take rows out.
-_DROPPING = ("dedup", "decontaminate")  # These list the rows in the log of dropped rows.
+# These steps list their rows in the log of dropped rows.
+_DROPPING = ("dedup", "near dedup", "decontaminate")
 
 
 def step_sentences(steps: Sequence[StepCount], most: int | None = None) -> list[str]:
     """Leave out what the table of dropped rows says, if there is one.
 
-    Where there is room for only `most`, the steps that take rows out come first.
+    Where there is room for only `most`, those that account for rows stay.
     """
     has_table, sentences = has_drop_table(steps), list[tuple[bool, str]]()
     for step in steps:
         source = f" in the source {name}" if (name := step.figures.get("source")) else ""
-        own = _sentences(step, is_in_table=has_table and "dropped" in step.figures)
-        sentences += ((step.rows_out >= step.rows_in, f"{each}{source}.") for each in own)
+        sentences += ((False, f"{each}{source}.") for each in _remarks(step))
+        if not (has_table and "dropped" in step.figures):
+            sentences += ((True, f"{each}{source}.") for each in _about_rows(step))
     if not most or len(sentences) <= most + 1:
         return [sentence for _, sentence in sentences]
-    first = [sentence for _, sentence in sorted(sentences, key=lambda pair: pair[0])[:most]]
-    return [*first, f"--verbose has {len(sentences) - most:,} more such lines."]
+    kept = sorted(sorted(range(len(sentences)), key=lambda at: not sentences[at][0])[:most])
+    rest = f"--verbose has {len(sentences) - most:,} more such lines."
+    return [*(sentences[at][1] for at in kept), rest]
 
 
-def _sentences(step: StepCount, is_in_table: bool) -> Iterator[str]:
-    figures, rows_in = step.figures, step.rows_in - step.rejected_rows
+def _remarks(step: StepCount) -> Iterator[str]:
+    figures = step.figures
     if "chats" in figures:
         yield from _chat_sentences(figures)
     if short := figures.get("short_rows"):
@@ -45,19 +48,28 @@ def _sentences(step: StepCount, is_in_table: bool) -> Iterator[str]:
         yield _delimiters(figures.get("start_tokens"), figures["end_tokens"])
     if padding := figures.get("padding_tokens"):
         yield f"--pack leaves out {counted(padding, 'token')} that attention_mask marks as padding"
-    if moved := figures.get("validation_rows"):
+    if step.step in _DROPPING and step.rows_in == step.rows_out:
+        yield f"{_flag(step)} finds no row to drop"
+
+
+def _about_rows(step: StepCount) -> Iterator[str]:
+    flag, rows_in = _flag(step), step.rows_in - step.rejected_rows
+    if moved := step.figures.get("validation_rows"):
         yield f"--validation moves {counted(moved, 'row')} out of train"
-    if is_in_table or not (change := step.rows_out - rows_in):
+    if not (change := step.rows_out - rows_in):
         return
-    flag = f"--{step.step.replace(' ', '-')}"
     if step.step not in _RESHAPING:
         verb = "drops" if step.step in _DROPPING else "leaves out"
         yield f"{flag} {verb} {counted(-change, 'row')}"
-    elif "source" in figures:  # Its counts include the rows of the other sources.
+    elif "source" in step.figures:  # Its counts include the rows of the other sources.
         yield f"{flag} {'adds' if change > 0 else 'takes out'} {counted(abs(change), 'row')}"
     else:
         subject = "The mix" if step.step == "mix" else flag
         yield f"{subject} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
+
+
+def _flag(step: StepCount) -> str:
+    return f"--{step.step.replace(' ', '-')}"
 
 
 def _chat_sentences(figures: dict[str, Any]) -> Iterator[str]:
@@ -140,7 +152,7 @@ def mix_table(steps: Sequence[StepCount]) -> Parts:
             "{:,} of {:,}".format(*left[source["name"]]) if source["name"] in left else None,
             spelt(source["available"]),
             spelt(source["taken"]),
-            f"{source['repeats']:,.2f}",
+            "<0.01" if 0 < source["repeats"] < 0.005 else f"{source['repeats']:,.2f}",
             f"{source['share']:.1%}",
             Bar(source["share"], source["share"], "green"),
         ]

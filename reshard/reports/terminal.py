@@ -6,6 +6,7 @@ the outcome are shortened until it fits.
 """
 
 import io
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from reshard.errors import Finding
-from reshard.model.units import counted, printable
+from reshard.model.units import counted, joined, printable
 from reshard.reports.folding import Fold, folded, unfolded
 from reshard.reports.keywords import with_keywords
 from reshard.reports.parts import GAP, Highlight, flattened
@@ -113,8 +114,8 @@ def as_text(result: Any, findings: Sequence[Finding]) -> str:
     for text in _sentences(parts, isinstance(result, records.ShowReport)):
         text.plain = with_keywords(text.plain)
     folds = folded(findings)
-    lines = _rendered(console, [*parts, *_listed(folds, folds, None, "`findings` has")])
-    return "\n".join(line.rstrip() for line in lines)
+    drawn = _drawn(console, [*parts, *_listed(folds, folds, None, "`findings` has")])
+    return Text.from_ansi(drawn).plain.rstrip("\n")
 
 
 def _sentences(parts: Sequence[RenderableType], has_rows: bool) -> Iterator[Text]:
@@ -157,12 +158,19 @@ def _width(console: Console) -> int | None:
     return console.width if _is_screen(console) else None
 
 
-def _print(console: Console, parts: Iterable[RenderableType]) -> None:
-    """Print the parts. Text that is marked `no_wrap` is code, or has been wrapped already."""
+def _print(console: Console, parts: Section) -> None:
+    console.file.write(_drawn(console, parts))
+    console.file.flush()
+
+
+def _drawn(console: Console, parts: Section) -> str:
+    """Text that is marked `no_wrap` is code, or has been wrapped already."""
+    console.begin_capture()
     for part in flattened(parts):
         if isinstance(part, Text) and not part.no_wrap:
             part = Text("\n".join(_lines(part.plain, _width(console))), part.style)
         console.print(part, soft_wrap=isinstance(part, Text) or None)
+    return re.sub(" +\n", "\n", console.end_capture())  # Tables are padded to their width.
 
 
 def _fits(console: Console, parts: Section) -> bool:
@@ -170,14 +178,8 @@ def _fits(console: Console, parts: Section) -> bool:
     return not _is_screen(console) or _height(console, parts) < console.height
 
 
-def _rendered(console: Console, parts: Section) -> list[str]:
-    with console.capture() as capture:
-        _print(console, parts)
-    return Text.from_ansi(capture.get()).plain.splitlines()
-
-
 def _height(console: Console, parts: Section) -> int:
-    lines = _rendered(console, parts)
+    lines = Text.from_ansi(_drawn(console, parts)).plain.splitlines()
     if not _is_screen(console):
         return len(lines)
     return sum(max(1, -(-cell_len(line) // console.width)) for line in lines)
@@ -218,6 +220,7 @@ def _tally(findings: Sequence[Finding], has_recipe: bool) -> Iterator[Text]:
     severities = [severity for severity in _STYLES if severity in counts]
     things = [counted(counts[severity], severity) for severity in severities]
     if things := things + (["the Python that loads it"] if has_recipe else []):
-        words = " and ".join(filter(None, [", ".join(things[:-1]), things[-1]]))
         is_grave = "error" in counts or "warning" in counts
-        yield Text(f"See above for {words}.", _STYLES[severities[0]] if is_grave else "dim")
+        yield Text(
+            f"See above for {joined(things)}.", _STYLES[severities[0]] if is_grave else "dim"
+        )

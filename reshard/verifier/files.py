@@ -6,7 +6,7 @@ from reshard import storage
 from reshard.errors import Finding, UsageError, VerificationError
 from reshard.model import shell
 from reshard.model.manifest import CARD, GUARD, MANIFEST, TOKENIZER, Manifest, Shard
-from reshard.model.slices import in_groups
+from reshard.model.slices import in_groups, task_bytes
 from reshard.model.tasks import Runner, task_of
 from reshard.model.units import MIB
 from reshard.output.card import UNFINISHED, metadata_digest, parse_card
@@ -14,7 +14,6 @@ from reshard.output.folder import COMMIT, JOB, OutputFolder, copies_of
 from reshard.storage.hashing import hash_file
 from reshard.verifier.shards import OTHER_HASH, Fault, check, size_fault
 
-TASK_BYTES = 64 * MIB
 MOST_SHARDS = 64
 
 
@@ -35,10 +34,11 @@ def check_files(
 ) -> dict[str, Finding]:
     """Return what is wrong with each file, by its path in the output."""
     sizes = _sizes(folder)
-    present = (shard for shard in manifest.shards if shard.path in sizes)
+    present = tuple(shard for shard in manifest.shards if shard.path in sizes)
+    enough = task_bytes(_bytes(present), 16 * MIB)
     tasks = [
         task_of(check, (folder.root, own, manifest.schema, level), own[0].path, _bytes(own))
-        for own in in_groups(present, lambda shard: shard.bytes, TASK_BYTES, MOST_SHARDS)
+        for own in in_groups(present, lambda shard: shard.bytes, enough, MOST_SHARDS)
     ]
     faults = [fault for result in runner.run("verify", tasks, list[Fault]) for fault in result]
     return _findings(folder, manifest, set(sizes), faults, level)

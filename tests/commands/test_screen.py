@@ -59,6 +59,7 @@ def test_a_conversion_prints_at_most_30_lines_and_ends_with_the_next_command(tmp
     assert len(lines) <= 30 and lines[-1].endswith("run: reshard show out --recipe stream"), lines
     assert any(line.startswith("Wrote ") for line in lines[-23:])
     assert any(line.startswith("--validation moves") for line in lines)
+    assert any(line.startswith("The mix turns") for line in lines)
     assert ("The mix of train, in rows" in lines) == (sources == 2)
 
 
@@ -72,6 +73,7 @@ def test_many_steps_and_a_cache_still_take_30_lines(tmp_path, out, quick, capsys
     terminal.show(result, result.findings, failed=False)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 30 and "--where leaves out 2 rows in the source s0." in lines
+    assert not any(line.endswith(" ") for line in lines)
     terminal.show(result, result.findings, failed=False, verbose=True)
     assert capsys.readouterr().out.count("--where leaves out 2 rows") == 40
 

@@ -60,6 +60,24 @@ def test_a_frozen_class_behaves_as_a_frozen_dataclass(decorator):
         one(1, "a").size = 2
 
 
+def test_a_frozen_class_and_its_base_each_keep_their_own_fields():
+    @frozen
+    class Base:
+        size: int
+
+    @frozen
+    class Named(Base):
+        names: list = field(default_factory=list)
+
+    made = [Named(1), Base(2), Named(size=3, names=["a"]), Base(4)]
+    assert list(map(vars, made)) == [
+        {"size": 1, "names": []},
+        {"size": 2},
+        {"size": 3, "names": ["a"]},
+        {"size": 4},
+    ]
+
+
 def test_convert_imports_no_module_that_only_other_commands_use():
     program = "import sys, reshard.api.converting, reshard.reports.summaries; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
