@@ -1,6 +1,7 @@
 """Tasks for testing executors, and a way to watch them."""
 
 import os
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -26,9 +27,8 @@ def linger(folder: str, report: Report) -> None:
 
 
 def _ray_node():
-    import ray
-
-    return ray.get_runtime_context().get_node_id()
+    ray = sys.modules.get("ray")  # Only a worker of Ray has imported it.
+    return ray.get_runtime_context().get_node_id() if ray else "local"
 
 
 def squares(numbers):

@@ -8,10 +8,13 @@ from collections import Counter
 
 import psutil
 import pytest
+from support.cluster_tasks import Watch, endings, lingering, processes, squares
 from support.common import COMMAND, codes, documents, published, write_rows
 from support.jobs import ALWAYS, SHARD, Job, fault, run, run_json, until
 
 import reshard
+from reshard.model.options import Runtime
+from reshard.runtime import executors
 
 ONE_SHARD = "worker replace .*/shards/train-00002"
 # Far more than a loaded machine needs, and far less than the stall timeout or a hung worker's nap.
@@ -196,3 +199,14 @@ def test_a_script_beside_the_data_is_not_run_by_a_worker(sample, out, monkeypatc
     reshard.convert(".", output=out, target_gpus=4, jobs=1)
     assert sample.is_at(out)
     assert psutil.Process().children() == before
+
+
+@pytest.mark.slow
+def test_128_workers_run_at_once_and_each_of_many_tasks_ends_once(tmp_path):
+    with executors.start(Runtime(jobs=128), None, 0) as (executor, _):
+        with Watch(executor.run(lingering(tmp_path, 128))) as watch:
+            watch.until(lambda: len(watch.progressing()) == 128, seconds=300)
+            assert len(processes(tmp_path)) == 128
+            assert [event.task for event in watch.finish(tmp_path)] == list(range(128))
+        results = [event.result for event in endings(executor.run(squares(range(5000))))]
+    assert results == [number**2 for number in range(5000)]
