@@ -16,7 +16,7 @@ from reshard.errors import Finding
 from reshard.formats import text_blocks
 from reshard.formats.base import Batch, Description, Reading, Scanning
 from reshard.formats.rejects import Reject, offsets
-from reshard.formats.text_blocks import Rows
+from reshard.formats.text_blocks import RowBytes
 from reshard.model.catalog import Block, SourceFile
 from reshard.model.options import Options
 from reshard.model.schema import STRING, struct
@@ -72,17 +72,17 @@ def read(file: SourceFile, blocks: Sequence[Block], reading: Reading) -> Iterato
         yield Batch(block, batch, kept + block.first, rejects)
 
 
-def _whole_rows(sample_by: str | None, text: bytes, is_last: bool) -> Rows:
+def _whole_rows(sample_by: str | None, text: bytes, is_last: bool) -> RowBytes:
     if sample_by == "document":
-        return Rows(text, [text]) if is_last else Rows(b"", [])
+        return RowBytes(text, [text]) if is_last else RowBytes(b"", [])
     if sample_by == "paragraph":
         parts = _TWO_BREAKS.split(text) if b"\r" in text else text.split(b"\n\n")
         unfinished = b"" if is_last else parts.pop()
-        return Rows(text[: len(text) - len(unfinished)], [part for part in parts if part])
-    return Rows(text, text.splitlines())
+        return RowBytes(text[: len(text) - len(unfinished)], [part for part in parts if part])
+    return RowBytes(text, text.splitlines())
 
 
-def _rejects(run: Rows, block: Block) -> list[Reject]:
+def _rejects(run: RowBytes, block: Block) -> list[Reject]:
     """Return the rows that are not UTF-8. Each has the line of its first bad byte."""
     if not _decoding_error(run.data):
         return []

@@ -35,7 +35,7 @@ class Prefix(Protocol):
 P = TypeVar("P", bound=Prefix)
 
 
-class Rows(NamedTuple):
+class RowBytes(NamedTuple):
     """Some text, and the bytes of each row in it."""
 
     data: bytes

@@ -9,14 +9,12 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from reshard.errors import OutputError, ReshardError
-from reshard.storage.base import occupied
+from reshard.storage.base import Entry, occupied
 from reshard.storage.retry import AccessDenied, Transient, WriteConflict, retried, setting
-
-if TYPE_CHECKING:
-    from reshard.storage.bucket import BucketStore
+from reshard.storage.streams import Body
 
 SECONDS = 30.0
 
@@ -34,6 +32,15 @@ def is_held(path: str) -> bool:
     return path in _held
 
 
+class _Objects(Protocol):
+    """The requests that a lease makes. `BucketStore` describes them."""
+
+    def head(self, path: str) -> Entry: ...
+    def get(self, path: str) -> Body: ...
+    def put(self, path: str, data: bytes, replacing: str) -> None: ...
+    def delete(self, path: str) -> None: ...
+
+
 class _Record(NamedTuple):
     holder: str
     seconds: float
@@ -42,7 +49,7 @@ class _Record(NamedTuple):
 
 
 class Lease:
-    def __init__(self, store: "BucketStore", path: str) -> None:
+    def __init__(self, store: _Objects, path: str) -> None:
         self.folder = path.rsplit("/", 2)[0]
         self._store, self._path = store, path
         self._holder = secrets.token_hex(16)

@@ -170,9 +170,9 @@ def test_only_keys_are_decoded_and_whole_groups_are_copied(tmp_path, out, monkey
     source = write_rows(tmp_path / "a.parquet", rows, row_group_size=200, compression="zstd")
     decoded, copied, read, copy = [], [], reader.Opened.read, GroupCopier.copy
 
-    def reading(handle, block):
+    def reading(handle, block, *rest):
         decoded.append((block.start, len(handle.leaves)))
-        return read(handle, block)
+        return read(handle, block, *rest)
 
     def copying(copier, handle, block):
         copied.append(block.start)

@@ -28,9 +28,9 @@ def source(tmp_path_factory):
 def test_sizes_follow_the_rows_that_are_kept(source, out, monkeypatch, is_long):
     real, with_text = Opened.read, []
 
-    def read(self, block):
+    def read(self, *where):
         with_text.append("text" in (leaf.column for leaf in self.leaves))
-        return real(self, block)
+        return real(self, *where)
 
     monkeypatch.setattr(Opened, "read", read)
     job = {"where": f"is_long = {is_long}", "target_gpus": 1, "max_shard_size": "4MiB"}

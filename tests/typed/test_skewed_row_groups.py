@@ -61,8 +61,8 @@ def test_no_batch_of_a_skewed_group_is_large(tmp_path, monkeypatch, form):
     monkeypatch.setattr(pacing, "SAFE_BYTES", 8 * MIB)
     sizes, read = [], parquet_reader.Opened.read
 
-    def measured(self, block):
-        for batch in read(self, block):
+    def measured(self, *where):
+        for batch in read(self, *where):
             sizes.append(batch.nbytes)
             yield batch
 

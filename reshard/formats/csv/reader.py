@@ -20,7 +20,7 @@ from reshard.formats.csv.header import find_table, header_warnings
 from reshard.formats.csv.records import MAX_RECORD_BYTES, Records
 from reshard.formats.csv.summary import Summary
 from reshard.formats.rejects import offsets
-from reshard.formats.text_blocks import Rows, TextScan
+from reshard.formats.text_blocks import RowBytes, TextScan
 from reshard.model.catalog import Block, SourceFile, Table
 from reshard.model.columns import Columns
 from reshard.model.units import counted
@@ -46,8 +46,8 @@ def inspect(file: SourceFile, head: bytes, scanning: Scanning) -> SourceFile:
     return file.but(table=table)
 
 
-def _lines(text: bytes, is_last: bool) -> Rows:
-    return Rows(text, text.splitlines(keepends=True))
+def _lines(text: bytes, is_last: bool) -> RowBytes:
+    return RowBytes(text, text.splitlines(keepends=True))
 
 
 def describe(file: SourceFile, scanning: Scanning, found: Description) -> None:
