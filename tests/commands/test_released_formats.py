@@ -206,6 +206,13 @@ def test_a_released_unfinished_job_is_refused_with_the_way_out(stored):
     assert hidden(stored.output) == CLEAN
 
 
+@pytest.mark.parametrize("name", ["release-0.4.0/unfinished"])
+def test_an_unfinished_job_of_this_release_is_finished(stored):
+    stored.rerun()
+    assert tables(stored.output) == tables(FIXTURES / "release-0.2.0/shuffle/output")
+    assert hidden(stored.output) == CLEAN
+
+
 @pytest.mark.parametrize("name", ["release-0.2.0/rejected"])
 def test_a_log_whose_reasons_are_worded_anew_needs_untouched_sources(stored):
     def places():
