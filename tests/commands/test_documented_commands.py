@@ -1,3 +1,4 @@
+import importlib
 import os
 import re
 import shutil
@@ -10,9 +11,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from support.common import ROOT, documents, manifest, read_rows, write_rows
+from support.inline import in_process
 from support.prose import SPANISH
 from support.prose import page as prose_page
 from support.small_tokenizers import write_tokenizer
+
+import reshard
+from reshard.steps import order
 
 BIN = Path(sys.executable).parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -139,6 +144,18 @@ def test_a_built_wheel_does_the_main_job_outside_the_checkout(clone, tmp_path, o
         site / "bin/reshard", "convert", "a.jsonl.zst", "-o", out, "--target-gpus", "5", **installed
     )
     assert read_rows(out) == documents(50)
+
+
+def test_the_example_of_a_new_step_leaves_out_short_texts(tmp_path, out, monkeypatch):
+    (tmp_path / "min_chars.py").write_text(blocks("docs/architecture.md", "python")[-1])
+    monkeypatch.syspath_prepend(tmp_path)
+    step, usual = importlib.import_module("min_chars").MinChars(3), order._curating
+    monkeypatch.setattr(order, "_curating", lambda options: [step, *usual(options)])
+    source = write_rows(tmp_path / "a.jsonl", [{"text": t} for t in ("éé", "abc", None, "abcd")])
+    with in_process():
+        reshard.convert(source, output=out, target_gpus=1)
+        assert reshard.verify(out, against=source).ok
+    assert read_rows(out) == [{"text": "abc"}, {"text": "abcd"}]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
