@@ -63,9 +63,14 @@ def _about_rows(step: StepCount) -> Iterator[str]:
         yield f"{flag} {verb} {counted(-change, 'row')}"
     elif "source" in step.figures:  # Its counts include the rows of the other sources.
         yield f"{flag} {'adds' if change > 0 else 'takes out'} {counted(abs(change), 'row')}"
+    elif step.step == "mix":
+        taken = [
+            f"{percent(s['repeats'])} of {s['name'] or 'them'}" for s in step.figures["sources"]
+        ]
+        turns = f"The mix turns {counted(rows_in, 'row')} into {step.rows_out:,}"
+        yield f"{turns}, taking {listed(taken, 3)}"
     else:
-        subject = "The mix" if step.step == "mix" else flag
-        yield f"{subject} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
+        yield f"{flag} turns {counted(rows_in, 'row')} into {step.rows_out:,}"
 
 
 def _flag(step: StepCount) -> str:

@@ -63,6 +63,14 @@ def test_a_conversion_prints_at_most_30_lines_and_ends_with_the_next_command(tmp
     assert ("The mix of train, in rows" in lines) == (sources == 2)
 
 
+def test_a_mix_says_how_much_of_each_source_it_takes(tmp_path):
+    write_rows(tmp_path / "web.jsonl", documents(400))
+    write_rows(tmp_path / "math.jsonl", documents(40))
+    flags = ["--mix", "web.jsonl=1", "--mix", "math.jsonl=1", "--target-gpus", 2]
+    lines = on_a_terminal("convert", "-o", "out", *flags, cwd=tmp_path)
+    assert "The mix turns 440 rows into 80, taking 10.0% of web, 100.0% of math." in lines
+
+
 def test_many_steps_and_a_cache_still_take_30_lines(tmp_path, out, quick, capsys):
     sources = {}
     for n in range(40):
