@@ -128,7 +128,7 @@ def test_the_terminal_has_each_ranks_text_and_origins(tmp_path, out):
     for rank, places in enumerate([(2, 3), (10, 11)]):
         for row in (read_rows(out)[place]["at"]["row"] for place in places):
             assert f"Text {row}." in printed[rank + 1]
-            assert f"a.jsonl row {row} " in printed[rank + 1]
+            assert f"a.jsonl row {row}\n" in printed[rank + 1]
     assert "step 1 of epoch 0" in printed[-1]
 
 
