@@ -9,12 +9,14 @@ import secrets
 import threading
 import time
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from reshard.errors import OutputError, ReshardError
 from reshard.storage.base import Entry, occupied
 from reshard.storage.retry import AccessDenied, Transient, WriteConflict, retried, setting
-from reshard.storage.streams import Body
+
+if TYPE_CHECKING:  # The module imports aiohttp, which a job on local files does not need.
+    from reshard.storage.streams import Body
 
 SECONDS = 30.0
 
@@ -36,7 +38,7 @@ class _Objects(Protocol):
     """The requests that a lease makes. `BucketStore` describes them."""
 
     def head(self, path: str) -> Entry: ...
-    def get(self, path: str) -> Body: ...
+    def get(self, path: str) -> "Body": ...
     def put(self, path: str, data: bytes, replacing: str) -> None: ...
     def delete(self, path: str) -> None: ...
 

@@ -82,3 +82,25 @@ def test_convert_imports_no_module_that_only_other_commands_use():
     program = "import sys, reshard.api.converting, reshard.reports.summaries; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "reshard.writer" in loaded and not re.findall("preview|verifier|exporter", loaded)
+
+
+def test_a_local_conversion_imports_no_library_that_it_does_not_use(tmp_path, out):
+    """Each of these takes a tenth of a second or more, on one core while the others wait."""
+    source = tmp_path / "rows.jsonl"
+    source.write_text('{"text": "a"}\n' * 8)
+    words = [
+        "-X",
+        "importtime",
+        "-m",
+        "reshard",
+        "convert",
+        source,
+        "-o",
+        out,
+        "--target-gpus",
+        "1",
+    ]
+    done = subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
+    loaded = set(re.findall(r"(?m)^import time:.*\| +(\w+)", done.stderr))
+    assert "pyarrow" in loaded
+    assert not loaded & {"aiohttp", "fsspec", "polars", "pandas", "datasets", "torch", "tokenizers"}
