@@ -1,8 +1,6 @@
-"""Counts the tasks, and measures the driver's memory, for a shuffle of a made-up 5 TB.
+"""Count the tasks, and measure the driver's memory, for a shuffle of a made-up dataset."""
 
-python benchmarks/driver.py
-"""
-
+import argparse
 import resource
 import tempfile
 import time
@@ -25,14 +23,19 @@ class Counting:
         if stage == "write":
             print(f"write: {len(tasks):,} tasks")
             return []
-        parts = [len(task.argument["target"]["edges"]) - 1 for task in tasks]
+        targets = (task.argument[-1] for task in tasks)
+        parts = [len(target["edges"]) - 1 for target in targets]
         print(f"{stage}: {len(tasks):,} tasks, {sum(parts):,} parts")
         return [[0] * count for count in parts]
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=100_000)
+    parser.add_argument("--bytes", type=float, default=5e12)
+    settings = parser.parse_args()
     options = Options(target_gpus=(256,), workers=8, shuffle=True)
-    catalog = made_up_catalog(100_000, 5e12)
+    catalog = made_up_catalog(settings.files, settings.bytes)
     start = time.process_time()
     plan = make_plan(catalog, options)
     print(f"{len(plan.splits['train'].shards):,} shards, {spill_bytes(plan) / 1e12:.1f} TB spill")
