@@ -12,7 +12,7 @@ from reshard.caching.receipts import read_receipt, write_receipt
 from reshard.exchange.spill import Bucket, SpillPart, Target, scatter, send_again
 from reshard.model import serial, slices
 from reshard.model.frozen import frozen
-from reshard.model.tasks import Runner, Task, task_of
+from reshard.model.tasks import Runner, Task, name_of, task_of
 from reshard.model.units import GIB, MIB
 
 FAN_OUT = 256
@@ -99,8 +99,9 @@ class Exchange:
         tasks = []
         for index, each in enumerate(senders):
             target = Target(storage.join(group.folder, str(index)), edges, self.buffer_bytes)
-            arguments = (each.function, each.argument, target)
-            tasks.append(task_of(scatter, arguments, each.label, each.size, each.memory))
+            # `task_of` would copy the sender's argument, which lists every run of its rows.
+            arguments = (each.function, each.argument, serial.to_plain(target))
+            tasks.append(Task(name_of(scatter), arguments, each.label, each.size, each.memory))
         return tasks
 
 

@@ -48,8 +48,8 @@ def task(
     entry: str | None = None,
 ) -> Task:
     """Make a task. `function` must be at its module's top level, where workers find it by name."""
-    name = f"{function.__module__}:{function.__name__}"
-    return Task(name, serial.to_plain(argument), label, size, memory, stack_path, entry=entry)
+    plain = serial.to_plain(argument)
+    return Task(name_of(function), plain, label, size, memory, stack_path, entry=entry)
 
 
 def task_of(
@@ -60,9 +60,12 @@ def task_of(
     memory: int = 256 * MIB,
 ) -> Task:
     """Make a task whose function takes one or more arguments before its `report`."""
-    name = f"{function.__module__}:{function.__name__}"
     plain = serial.to_plain(arguments)
-    return Task(name, plain if len(plain) > 1 else plain[0], label, size, memory)
+    return Task(name_of(function), plain if len(plain) > 1 else plain[0], label, size, memory)
+
+
+def name_of(function: Callable[..., object]) -> str:
+    return f"{function.__module__}:{function.__name__}"
 
 
 def call(name: str, argument: Any, report: Report) -> Any:
