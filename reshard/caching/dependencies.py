@@ -6,7 +6,10 @@ them has unknown dependencies, unless it lists them itself.
 """
 
 import builtins
+import glob
+import inspect
 import os
+import pathlib
 import stat
 import sys
 import sysconfig
@@ -39,6 +42,12 @@ _UNSEEN = {
 _EVENTS = {"open", "exec", "os.listdir", "os.scandir", *_UNSEEN}
 _STDLIB = sysconfig.get_path("stdlib")
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
+# In Python 3.10 and 3.13, `pathlib` calls its own references to the functions of `os`.
+_FILE_CALL_OWNERS = (
+    os,
+    getattr(pathlib, "_normal_accessor", None),
+    getattr(glob, "_StringGlobber", None),
+)
 
 _watching: "list[Observer]" = []
 _thread = threading.local()  # Its `is_noting` is set while this module itself looks at files.
@@ -72,9 +81,11 @@ class Observer:
         before = set(sys.modules)
         with ExitStack() as stack:
             for owner, name, see in self._watched_calls():
-                real = getattr(owner, name)
+                real = inspect.getattr_static(owner, name)
                 stack.callback(setattr, owner, name, real)
-                setattr(owner, name, _after(see, real))
+                observed = _after(see, real)
+                is_static = isinstance(real, staticmethod)
+                setattr(owner, name, staticmethod(observed) if is_static else observed)
             _watching.append(self)
             stack.callback(_watching.remove, self)
             try:
@@ -88,9 +99,12 @@ class Observer:
     def _watched_calls(self) -> Iterator[tuple[object, str, Callable[..., None]]]:
         """Yield the functions that raise no audit event, each with what takes note of a call."""
         yield builtins, "__import__", self._see_import
-        for name in ("stat", "lstat", "readlink", "access"):
-            yield os, name, lambda path, *_, **__: self._note_path("file", path)
-        yield os, "getcwd", lambda: self._note("current-folder", "")
+        for owner in _FILE_CALL_OWNERS:
+            for name in ("stat", "lstat", "readlink", "access"):
+                if hasattr(owner, name):
+                    yield owner, name, lambda path, *_, **__: self._note_path("file", path)
+            if hasattr(owner, "getcwd"):
+                yield owner, "getcwd", lambda: self._note("current-folder", "")
         yield type(os.environ), "__getitem__", lambda _, key: self._note("variable", key)
         yield type(os.environ), "__iter__", lambda _: self._note("variables", "")
 

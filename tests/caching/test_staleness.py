@@ -270,6 +270,9 @@ def test_a_function_runs_again_when_anything_else_that_it_saw_changes(
     changes = {
         "(pathlib.Path('current').resolve() / 'word').read_text()": relink,
         "len(glob.glob('t*/new'))": (tmp_path / "two" / "new").touch,
+        "pathlib.Path('flag').exists()": (tmp_path / "flag").touch,
+        "len(list(pathlib.Path().glob('mark')))": (tmp_path / "mark").touch,
+        "len(list(pathlib.Path().glob('t*/newer')))": (tmp_path / "two" / "newer").touch,
         "os.access('absent', os.R_OK)": (tmp_path / "absent").touch,
         "os.path.getmtime('absent')": lambda: os.utime("absent", (5, 5)),
         "[each.stat().st_size for each in os.scandir('one')]": lambda: os.truncate("one/word", 1),
