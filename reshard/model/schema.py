@@ -63,6 +63,8 @@ class DataType(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.feature is not None and self.feature.get("_type") in MEDIA
 
     def but(self, **changes: Any) -> "DataType":
+        # Python 3.10 can make a second empty tuple, which msgspec would not omit as the default.
+        changes["fields"] = changes.get("fields", self.fields) or ()
         return msgspec.structs.replace(self, **changes)
 
     def walk(self, path: str = "") -> "Iterator[tuple[str, DataType]]":

@@ -9,7 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TESTS = ["commands/test_saved_plans.py", "commands/test_released_formats.py", "prep", "writer"]
-TESTS += ["remote", "cluster"]
+TESTS += ["remote", "cluster", "caching", "typed/test_skewed_row_groups.py"]
+TESTS += [f"steps/test_{name}.py" for name in ("add", "arithmetic", "filter")]
 TOOLS = ["datasets>=4.7", "duckdb", "hypothesis", "pillow", "psutil", "pytest", "trustme", "uv"]
 TOOLS += ["gcp-storage-emulator", "moto[server]", "zstandard"]
 
