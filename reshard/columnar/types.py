@@ -77,9 +77,10 @@ def _storable_plain(kind: pa.DataType, path: str, changed: OnChange) -> str:
         exact = decimal_name(max(kind.precision - kind.scale, 0) + scale, scale, kind.bit_width)
         if not exact:
             raise Unsupported(path, f"has the type {name}, which Parquet cannot hold")
+    elif _T.is_fixed_size_binary(kind):  # `datasets` 5.0 and earlier cannot load it.
+        exact = "binary"
     else:
         exact = _EQUIVALENTS.get(name) or re.sub(r"^timestamp\[s\b", "timestamp[ms", name)
-        exact = "binary" if exact == "fixed_size_binary[0]" else exact
     if exact != name:
         changed(path, name, exact)
     return _FLOATS.get(exact, exact).replace("date32[day]", "date32")
@@ -109,7 +110,7 @@ def to_arrow(kind: DataType, plain_json: bool = False) -> pa.DataType:
         return pa.timestamp(*match.groups())
     if match := re.fullmatch(r"(decimal\d+)\((\d+), (\d+)\)", kind.name):
         return getattr(pa, match[1])(int(match[2]), int(match[3]))
-    if match := re.fullmatch(r"fixed_size_binary\[(\d+)\]", kind.name):
+    if match := re.fullmatch(r"fixed_size_binary\[(\d+)\]", kind.name):  # It is in older outputs.
         return pa.binary(int(match[1]))
     return pa.type_for_alias(kind.name)
 

@@ -111,8 +111,4 @@ def _times(one: str, other: str) -> str | None:
 
 
 def _texts(one: str, other: str) -> str | None:
-    if one == f"large_{other}":
-        return one
-    if other.startswith("fixed_size_binary") and "binary" in one:
-        return one if one == "large_binary" else "binary"
-    return None
+    return one if one == f"large_{other}" else None

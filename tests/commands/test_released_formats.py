@@ -83,6 +83,8 @@ class Stored:
 def stored(name, tmp_path, monkeypatch):
     if name == "release-0.2.0/chat":
         pytest.importorskip("polars", "2.2")  # Its --where takes a field of a list's item.
+    if name == "release-0.3.0/uuids":
+        pytest.importorskip("datasets", "5.2")  # Its bytes have a fixed size.
     folder = shutil.copytree(FIXTURES / name, tmp_path / "stored")
     for path in (folder / "source").rglob("*"):
         os.utime(path, (SOURCE_TIME, SOURCE_TIME))
@@ -151,9 +153,9 @@ def test_a_released_plan_is_carried_out(stored, name, out):
     assert of_shards(out, "path", "rows") == of_shards(stored.output, "path", "rows")
     if manifest(out)["schema"] == manifest(stored.output)["schema"]:
         assert of_shards(out, "fingerprint") == of_shards(stored.output, "fingerprint")
-    else:  # Their JSON now loads as the values that the source has, or their integers are wider.
-        case = name.partition("/")[2]
-        assert case in ("chat", "floats", "mapped-floats", "checked-floats", "sum", "product")
+    else:  # Their JSON now loads as the values that the source has, or their types are wider.
+        with_json = ("chat", "floats", "mapped-floats", "checked-floats")
+        assert name.partition("/")[2] in (*with_json, "sum", "product", "uuids")
     assert manifest(out)["format_version"] == 3
     assert stored.verify(out).ok
 
@@ -208,6 +210,9 @@ def test_a_released_unfinished_job_is_refused_with_the_way_out(stored):
 
 @pytest.mark.parametrize("name", ["release-0.4.0/unfinished"])
 def test_an_unfinished_job_of_this_release_is_finished(stored):
+    versions = manifest(FIXTURES / "release-0.4.0/shuffle/output")["versions"]
+    if versions["pyarrow"] != pyarrow.__version__:
+        pytest.skip("A job is resumed only with the pyarrow that began it.")
     stored.rerun()
     assert tables(stored.output) == tables(FIXTURES / "release-0.2.0/shuffle/output")
     assert hidden(stored.output) == CLEAN

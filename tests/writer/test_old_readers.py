@@ -1,8 +1,10 @@
 import json
 import os
 import subprocess
+import uuid
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.common import codes, documents, read_table, write_rows
 
@@ -18,7 +20,7 @@ import json, sys, datasets, pyarrow
 assert (pyarrow.__version__[:3], datasets.__version__[:5]) == ("15.", "2.18.")
 for streaming in (False, True):
     rows = datasets.load_dataset(sys.argv[1], split="train", streaming=streaming)
-    print(json.dumps(list(rows), default=lambda image: image.size))
+    print(json.dumps(list(rows), default=lambda v: v.hex() if type(v) is bytes else v.size))
 print(json.dumps({name: type(feature).__name__ for name, feature in rows.features.items()}))
 """
 
@@ -44,6 +46,15 @@ def test_compat_writes_json_text_as_strings_and_says_so(tmp_path, out):
 def test_old_readers_load_converted_json(tmp_path, out):
     reshard.convert(write_rows(tmp_path / "a.jsonl", ROWS), output=out, target_gpus=2, compat=True)
     assert read_with_old_libraries(out)[:2] == [AS_TEXT, AS_TEXT]
+
+
+@pytest.mark.compat
+def test_old_readers_load_uuids(tmp_path, out):
+    keys = [uuid.UUID(int=n) for n in range(4)]
+    table = pa.table({"key": pa.array([key.bytes for key in keys], pa.uuid())})
+    pq.write_table(table, tmp_path / "a.parquet")
+    reshard.convert(tmp_path / "a.parquet", output=out, target_gpus=2)
+    assert read_with_old_libraries(out)[:2] == [[{"key": key.hex} for key in keys]] * 2
 
 
 @pytest.mark.compat
