@@ -21,6 +21,7 @@ from reshard.model.tasks import Report
 from reshard.model.units import KIB
 from reshard.writer.bounds import NanFinder, remove_bounds, remove_bounds_in_file
 from reshard.writer.encodings import Choice, Encodings
+from reshard.writer.fixed_lists import columns_to_check, refuse_missing_lists
 from reshard.writer.groups import Grouper
 from reshard.writer.raw import raw_group
 from reshard.writer.splicing import RawGroup, Splicer
@@ -60,6 +61,7 @@ class ShardWriter:
         self.schema = self._encodings.schema
         self.nans = NanFinder(self._encodings.leaves)
         self.media = {name: kind for name, kind in schema.fields if holds_media(kind)}
+        self._fixed_lists = columns_to_check(schema)
         self.cap, self._target = group_cap(options, schema), group_target(options, schema)
 
     @cached_property
@@ -135,6 +137,7 @@ class ShardWriter:
                 yield from grouper.flush()
                 yield piece, None
             else:
+                refuse_missing_lists(piece, self._fixed_lists)
                 written.rows += piece.num_rows
                 written.null_rows += _null_rows(piece)
                 yield from grouper.add(piece)

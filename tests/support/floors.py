@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 TESTS = ["commands/test_saved_plans.py", "commands/test_released_formats.py", "prep", "writer"]
 TESTS += ["remote", "cluster", "caching", "typed/test_skewed_row_groups.py"]
+TESTS += ["typed/test_arrow_types.py::test_a_fixed_size_list_may_be_null_or_absent"]
 TESTS += [f"steps/test_{name}.py" for name in ("add", "arithmetic", "filter")]
 TOOLS = ["datasets>=4.7", "duckdb", "hypothesis", "pillow", "psutil", "pytest", "trustme", "uv"]
 TOOLS += ["gcp-storage-emulator", "moto[server]", "zstandard"]
