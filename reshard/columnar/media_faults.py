@@ -6,6 +6,7 @@ Each function returns words that follow the name of a cell, such as "is empty", 
 import io
 import re
 import warnings
+from typing import Any
 
 _SIGNATURES = {
     # JPEG, PNG, GIF, BMP, TIFF, WebP, AVIF and HEIF, JPEG 2000, JPEG XL, Netpbm, icons and others.
@@ -100,7 +101,10 @@ def _decode_stream(data: bytes, kind: str) -> str | None:
 
     # With no protocol allowed, a playlist cannot have FFmpeg open another file or a URL.
     options = {"protocol_whitelist": "none"}
-    with av.open(io.BytesIO(data), "r", options=options, metadata_errors="ignore") as container:
+    # Before version 19, PyAV has to be told to accept a title or other tag that is not UTF-8.
+    is_old = int(av.__version__.partition(".")[0]) < 19
+    tags: dict[str, Any] = {"metadata_errors": "ignore"} if is_old else {}
+    with av.open(io.BytesIO(data), "r", options=options, **tags) as container:
         if not (streams := getattr(container.streams, kind)):
             return f"holds no {kind}"
         return None if sum(1 for _ in container.decode(streams[0])) else f"holds no {kind}"

@@ -175,6 +175,12 @@ def test_whole_files_of_every_common_format_pass():
     assert decoding_fault(encoded("mp4", "mpeg4"), "Video") is None
 
 
+def test_a_tag_that_is_not_utf8_is_no_damage():
+    title = b"INFOINAM" + (6).to_bytes(4, "little") + "Caf\xe9s\0".encode("latin-1")
+    body = sound()[8:] + b"LIST" + len(title).to_bytes(4, "little") + title
+    assert decoding_fault(b"RIFF" + len(body).to_bytes(4, "little") + body, "Audio") is None
+
+
 def test_each_kind_of_damage_is_found():
     with_thumbnail = picture(comment=picture())
     for data, feature in [
