@@ -54,7 +54,7 @@ FORMS = {
     "tabs": saved(delimiter="\t"),
     "bars": saved(delimiter="|"),
     "no final break": saved().rstrip(),
-    "empty rows": "\n,,,\n" + saved(lineterminator="\n\n,,,\n  \n") + "\x1a",
+    "empty rows": "\n,,,\n" + saved(lineterminator="\n#").replace("\n#", "\n\n,,,\n  \n") + "\x1a",
     "sep line": "\ufeffsep=:\r\n" + saved(delimiter=":"),
     "utf-16": saved(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
     "gzip": gzip.compress(saved().encode()),

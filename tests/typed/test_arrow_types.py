@@ -91,7 +91,7 @@ def test_a_fixed_size_list_may_be_null_or_absent(tmp_path):
     save(tmp_path / "raw/a.arrows", pa.table({"id": [1, 2], "v": vectors}))
     save(tmp_path / "raw/b.parquet", pa.table({"id": [3]}))
     if pa.cpp_version_info.major < 26:  # `make test-floors` takes this branch.
-        with pytest.raises(reshard.DataError, match="`v` has lists .* Install pyarrow 26"):
+        with pytest.raises(reshard.DataError, match=r"`v` has lists .* Install pyarrow 26"):
             convert(tmp_path / "raw")
         return
     for found in loaded_tables(folder_of(convert(tmp_path / "raw"))):

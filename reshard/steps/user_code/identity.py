@@ -66,6 +66,8 @@ class _Describer(pickle.Pickler):
             return sorted(map(self._hash_of_member, value)) if self._is_new(value) else len(value)
         if isinstance(value, types.CodeType):
             self.modules.update(_imports(value))
+            if "__firstlineno__" in value.co_names:
+                return _without_line_number(value)
             return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
@@ -99,6 +101,14 @@ class _Describer(pickle.Pickler):
         if type(member) in (str, bytes, int):
             return repr(member)
         return _hash_of(member, self._search_path, self._seen.values())
+
+
+def _without_line_number(code: types.CodeType) -> list[Any]:
+    """Return the instructions of a class's body, which in Python 3.13 stores its own line."""
+    instructions = [[op.opname, op.argval] for op in dis.get_instructions(code)]
+    with suppress(ValueError):
+        del instructions[instructions.index(["STORE_NAME", "__firstlineno__"]) - 1]
+    return instructions
 
 
 def _wrapped(value: Any) -> list[Any] | None:
