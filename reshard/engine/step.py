@@ -32,6 +32,7 @@ from reshard.model.manifest import DROPPED
 from reshard.model.options import Inputs, Options
 from reshard.model.packing import Packing
 from reshard.model.schema import NULL, DataType
+from reshard.model.tasks import name_of
 
 R = TypeVar("R")
 Splits = dict[str, tuple[SourceFile, ...]]
@@ -273,8 +274,8 @@ class Dataset:
 
 
 def settings_of(step: Step) -> StepSettings:
-    kind, libraries = f"{type(step).__module__}:{type(step).__name__}", step.libraries
-    return StepSettings(kind, serial.to_plain(step), tuple(map(version, libraries)))
+    versions = tuple(map(version, step.libraries))
+    return StepSettings(name_of(type(step)), serial.to_plain(step), versions)
 
 
 def step_from(settings: StepSettings) -> Step:

@@ -65,6 +65,7 @@ def task_of(
 
 
 def name_of(function: Callable[..., object]) -> str:
+    """Return the `module:name` by which a worker finds a function or a class."""
     return f"{function.__module__}:{function.__name__}"
 
 

@@ -8,7 +8,7 @@ from reshard.model.schema import DataType
 
 
 def columns_to_check(schema: DataType) -> list[str]:
-    if int(pa.__version__.partition(".")[0]) >= 26:
+    if pa.cpp_version_info.major >= 26:
         return []
     return [name for name, kind in schema.fields if any(each.length for _, each in kind.nodes())]
 
