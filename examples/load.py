@@ -12,3 +12,7 @@ if __name__ == "__main__":
         lengths = [len(row.get("input_ids", ())) for row in split]
         tokens = f" with {sum(lengths):,} tokens" if any(lengths) else ""
         print(f"{name}: {len(lengths):,} rows{tokens}; num_shards is {split.num_shards}")
+    # A pyarrow thread may still be freeing the last shard's bytes. If Python shuts down meanwhile,
+    # that thread aborts the process, so this script exits without shutting Python down.
+    sys.stdout.flush()
+    os._exit(0)
