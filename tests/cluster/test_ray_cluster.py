@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -85,6 +86,15 @@ def test_an_address_that_does_not_answer_is_refused(cluster, monkeypatch):
     start = executors.start(Runtime(executor="ray"), None, 1)
     with pytest.raises(UsageError, match="No Ray cluster answers"), start:
         pass
+
+
+def test_a_broken_connection_to_ray_is_not_blamed_on_a_disk():
+    from reshard.runtime.executors.ray_connection import calling_ray
+
+    ours, rays = socket.socketpair()
+    rays.close()
+    with ours, pytest.raises(WorkerError, match=r"connection to Ray .*Broken pipe"), calling_ray():
+        ours.send(b"a task")
 
 
 def test_a_ray_of_its_own_gives_the_local_shards_and_uploads_no_folder(cluster, tmp_path, out):

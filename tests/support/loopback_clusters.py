@@ -1,6 +1,7 @@
 """A real Ray cluster and a real Slurm, which refuse to start outside a loopback-only namespace."""
 
 import getpass
+import json
 import os
 import secrets
 import shutil
@@ -69,7 +70,12 @@ class Ray:
         self.add_node(), self.add_node()
 
     def add_node(self):
-        self.nodes.append(self._cluster.add_node(num_cpus=1, memory=NODE_MEMORY))
+        node = self._cluster.add_node(num_cpus=1, memory=NODE_MEMORY, node_ip_address="127.0.0.3")
+        self.nodes.append(node)
+        # Ray 2.44 connects a driver through a node at the address that the newest node wrote here.
+        # That must be the head's, or a test could kill the driver's own node.
+        head = {"node_ip_address": self._cluster.head_node.node_ip_address}
+        Path(node.get_session_dir_path(), "node_ip_address.json").write_text(json.dumps(head))
 
     def kill(self, node):
         """As a power cut would: the node's daemons and its workers, with no warning."""

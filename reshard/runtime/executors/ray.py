@@ -12,7 +12,7 @@ from reshard.model.tasks import Died, Done, Event, Executor, Failed, Progress, T
 from reshard.model.units import show_size
 from reshard.runtime.executors import ray_worker
 from reshard.runtime.executors.everywhere import OnEveryNode
-from reshard.runtime.executors.ray_connection import connected, ray, uninterrupted
+from reshard.runtime.executors.ray_connection import calling_ray, connected, ray
 
 POLL_SECONDS = 0.25
 NODE_CHECK_SECONDS = 2.0
@@ -30,7 +30,7 @@ class _Node(NamedTuple):
 @contextmanager
 def start(runtime: Runtime, shared: str | None, memory: int) -> Iterator[tuple[Executor, int]]:
     with connected(runtime), ExitStack() as stack:
-        with uninterrupted():
+        with calling_ray():
             collector = (
                 ray.remote(ray_worker.ProgressCollector)
                 .options(num_cpus=0, max_restarts=-1)
@@ -59,7 +59,7 @@ class RayExecutor:
         self._next_progress = None
         try:
             while queue or running:
-                with uninterrupted():
+                with calling_ray():
                     while queue and len(running) < self._limit():
                         index = queue.popleft()
                         memory = self._memory(tasks[index])
@@ -68,10 +68,10 @@ class RayExecutor:
                     ray.wait(list(running), timeout=POLL_SECONDS)
                     events = [*self._progress(running), *_endings(running), Waiting()]
                 yield from events
-                with uninterrupted():
+                with calling_ray():
                     self._check_nodes(min((memory for _, memory in running.values()), default=0))
         finally:
-            with uninterrupted():
+            with calling_ray():
                 _cancel(list(running))
 
     def _progress(self, running: _Running) -> list[Progress]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from urllib.parse import urlsplit
 
-from reshard.errors import UsageError
+from reshard.errors import UsageError, WorkerError
 from reshard.model.options import Runtime
 from reshard.runtime.executors.extras import require
 
@@ -35,12 +35,25 @@ def connected(runtime: Runtime) -> Iterator[None]:
             _join(address, runtime.jobs)
             yield
         finally:
-            with uninterrupted():
+            with _uninterrupted():
                 ray.shutdown()
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
+def calling_ray() -> Iterator[None]:
+    """Surround calls to a Ray that has been joined, which reports a lost connection as OSError."""
+    try:
+        with _uninterrupted():
+            yield
+    except OSError as error:
+        raise WorkerError(
+            f"The connection to Ray on this machine was lost ({error.strerror or error}).",
+            "Start Ray here again, then run the same command again; it continues from here.",
+        ) from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
     """Hold back a signal, since Ray loses or garbles what a handler raises inside its calls."""
     caught: list[int] = []
 
@@ -65,7 +78,7 @@ def _join(address: str, jobs: int | None) -> None:
     local = {"include_dashboard": False, "num_cpus": jobs} if address == "local" else {}
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        with uninterrupted():
+        with _uninterrupted():
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **local)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise UsageError(f"Ray at {address} cannot be joined: {error}", _ADDRESS) from None
