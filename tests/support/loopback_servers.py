@@ -15,8 +15,13 @@ import xxhash
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A port that a server can bind, and that the system gives to nobody else for a minute.
+
+    Closing a connection from this end leaves the port in TIME_WAIT, which reserves it that long.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_connection(probe.getsockname()):
+            probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
