@@ -23,7 +23,7 @@ from reshard.model import serial
 from reshard.model.catalog import SourceFile
 from reshard.model.frozen import frozen
 from reshard.model.history import Reuse
-from reshard.model.tasks import Runner, Task, task
+from reshard.model.tasks import Runner, Task, task_of
 
 R = TypeVar("R")
 
@@ -88,7 +88,7 @@ class Cache:
         new = [entry for entry in dict.fromkeys(entries) if entry and entry not in self._found]
         found = dict(zip(new, storage.side_by_side(read_receipt, new), strict=True))
         checks = {
-            entry: task(are_whole, receipt.hashes, f"the stored results of {stage}", 0)
+            entry: task_of(are_whole, (receipt.hashes,), f"the stored results of {stage}", 0)
             for entry, receipt in found.items()
             if receipt and receipt.hashes
         }

@@ -15,7 +15,7 @@ from reshard.model import serial
 from reshard.model.catalog import Block, Catalog, SourceFile
 from reshard.model.frozen import frozen
 from reshard.model.selection import only_for_reading, selection_for
-from reshard.model.tasks import Runner, Task, task
+from reshard.model.tasks import Runner, Task, task_of
 
 
 @frozen
@@ -110,7 +110,9 @@ class PassRunner:
             own = {index: each.for_task(request.files, segment) for index, each in memos.items()}
             request = replace(request, memos=own)
         stack_path = f"{request.path}.stack" if _runs_user_code(request) else None
-        return task(run_pass, request, share.label, share.bytes, stack_path=stack_path, entry=entry)
+        return task_of(
+            run_pass, (request,), share.label, share.bytes, stack_path=stack_path, entry=entry
+        )
 
     def missing(self, stage: str, planned: Sequence[Planned]) -> list[Share]:
         """Return the rows of the tasks whose results are not stored yet."""

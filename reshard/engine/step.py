@@ -7,7 +7,6 @@ A `prepare` that needs exact counts on the way is a generator. It yields results
 requests, and each `yield` gives it the dataset as the engine has then left it.
 """
 
-import importlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -32,7 +31,7 @@ from reshard.model.manifest import DROPPED
 from reshard.model.options import Inputs, Options
 from reshard.model.packing import Packing
 from reshard.model.schema import NULL, DataType
-from reshard.model.tasks import name_of
+from reshard.model.tasks import name_of, named
 
 R = TypeVar("R")
 Splits = dict[str, tuple[SourceFile, ...]]
@@ -279,8 +278,7 @@ def settings_of(step: Step) -> StepSettings:
 
 
 def step_from(settings: StepSettings) -> Step:
-    module, _, name = settings.kind.partition(":")
-    step: Step = serial.from_plain(getattr(importlib.import_module(module), name), settings.fields)
+    step: Step = serial.from_plain(named(settings.kind), settings.fields)
     return step
 
 

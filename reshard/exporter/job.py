@@ -15,7 +15,7 @@ from reshard.model.manifest import Manifest
 from reshard.model.packing import ATTENTION_MASK, INPUT_IDS, LABELS, LOSS_MASKS, SEQ_LENGTHS
 from reshard.model.plan import REMAINDER
 from reshard.model.slices import in_groups
-from reshard.model.tasks import Runner, task
+from reshard.model.tasks import Runner, task_of
 from reshard.model.units import GIB, MIB, counted, listed
 
 # nanotron and OLMo-core skip what is left of each file after its last whole sequence. So a file
@@ -103,7 +103,7 @@ class Export:
             for shards in in_groups(split.shards, lambda s: s.decoded_bytes, size, split.rows):
                 request = replace(blank, shards=shards, name=f"{name}/{PART}{counts[name]:05}")
                 tasks.append(
-                    task(write_part, request, shards[0].path, sum(s.bytes for s in shards))
+                    task_of(write_part, (request,), shards[0].path, sum(s.bytes for s in shards))
                 )
                 counts[name] += 1
         written = iter(runner.run("export", tasks, WrittenPart))

@@ -13,7 +13,6 @@ from reshard.model import serial
 from reshard.model.frozen import frozen
 from reshard.model.units import MIB
 
-A = TypeVar("A")
 Ts = TypeVarTuple("Ts")
 R = TypeVar("R")
 
@@ -38,35 +37,33 @@ class Task:
     entry: str | None = None
 
 
-def task(
-    function: Callable[[A, Report], object],
-    argument: A,
-    label: str,
-    size: int,
-    memory: int = 256 * MIB,
-    stack_path: str | None = None,
-    entry: str | None = None,
-) -> Task:
-    """Make a task. `function` must be at its module's top level, where workers find it by name."""
-    plain = serial.to_plain(argument)
-    return Task(name_of(function), plain, label, size, memory, stack_path, entry=entry)
-
-
 def task_of(
     function: Callable[[Unpack[Ts], Report], object],
     arguments: tuple[Unpack[Ts]],
     label: str,
     size: int = 0,
     memory: int = 256 * MIB,
+    stack_path: str | None = None,
+    entry: str | None = None,
 ) -> Task:
-    """Make a task whose function takes one or more arguments before its `report`."""
+    """Make a task whose function takes one or more arguments before its `report`.
+
+    The function must be at its module's top level, where workers find it by name.
+    """
     plain = serial.to_plain(arguments)
-    return Task(name_of(function), plain if len(plain) > 1 else plain[0], label, size, memory)
+    argument = plain if len(plain) > 1 else plain[0]
+    return Task(name_of(function), argument, label, size, memory, stack_path, entry=entry)
 
 
 def name_of(function: Callable[..., object]) -> str:
     """Return the `module:name` by which a worker finds a function or a class."""
     return f"{function.__module__}:{function.__name__}"
+
+
+def named(name: str) -> Any:
+    """Return the function or class for which `name_of` gave this name."""
+    module, _, attribute = name.partition(":")
+    return getattr(importlib.import_module(module), attribute)
 
 
 def call(name: str, argument: Any, report: Report) -> Any:
@@ -78,8 +75,7 @@ def call(name: str, argument: Any, report: Report) -> Any:
 
 @cache
 def _resolved(name: str) -> tuple[Callable[..., Any], list[Any]]:
-    module, _, attribute = name.partition(":")
-    function = getattr(importlib.import_module(module), attribute)
+    function = named(name)
     hints, names = get_type_hints(function), list(signature(function).parameters)
     return function, [hints[name] for name in names[:-1]]
 

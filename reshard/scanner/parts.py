@@ -15,7 +15,7 @@ from reshard.model.formats import suggested_format
 from reshard.model.options import Options
 from reshard.model.selection import for_reading
 from reshard.model.slices import MOST_FILES
-from reshard.model.tasks import task
+from reshard.model.tasks import task_of
 from reshard.model.units import MIB
 from reshard.scanner.describe import Part, Scanned, ScanTask, ScanTaskResult, describe
 
@@ -70,7 +70,8 @@ def _run(groups: list[list[Part]], blank: ScanTask, cache: Cache) -> list[_Scan]
     tasks, deeper = [], []
     for parts in groups:
         request = _request(parts, blank)
-        own, made = [part.file for part in parts], task(describe, request, *_label_and_size(parts))
+        own = [part.file for part in parts]
+        made = task_of(describe, (request,), *_label_and_size(parts))
         tasks.append(replace(made, entry=cache.small_entry("scan", made.argument, own)))
         deeper.append(cache.shared_entry("scan", replace(request, depth="deep"), own))
     # A deep scan finds all that another would.

@@ -26,7 +26,7 @@ from reshard.model.options import Options
 from reshard.model.schema import DataType, Schemas
 from reshard.model.selection import for_reading
 from reshard.model.slices import MOST_FILES, in_groups
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report, task_of
 from reshard.model.units import MIB
 
 TASK_BYTES = 256 * MIB
@@ -90,7 +90,7 @@ class Checker:
             own = [file for file, _ in files]
             entry = self._cache.small_entry("scan", request, own)
             size = sum(file.size for file in own)
-            tasks.append(task(run_checks, request, own[0].name, size, entry=entry))
+            tasks.append(task_of(run_checks, (request,), own[0].name, size, entry=entry))
         results = self._cache.results("scan", tasks, list[bool])
         keys = [(file, key) for group in groups for file in group for key in self._open[file]]
         self._answers |= zip(keys, (answer for result in results for answer in result), strict=True)

@@ -18,7 +18,7 @@ from reshard.model.manifest import Manifest, Shard
 from reshard.model.record import source_changes, summary
 from reshard.model.selection import selection_for
 from reshard.model.slices import Order, Run, in_groups, label_of, size_of
-from reshard.model.tasks import Report, Runner, Task, task
+from reshard.model.tasks import Report, Runner, Task, task_of
 from reshard.model.units import GIB, MIB
 from reshard.verifier import sums
 from reshard.verifier.sums import ZOOM, Row, Summing
@@ -111,11 +111,13 @@ class _Comparison:
         batches = list(self._order.batched(self._task_bytes))
         if not blank.selection.options.shuffle:
             batches = [runs for runs in batches if _touches(runs, edges[0], edges[-1])]
-        theirs = [task(function, replace(blank, runs=r), label_of(r), size_of(r)) for r in batches]
+        theirs = [
+            task_of(function, (replace(blank, runs=r),), label_of(r), size_of(r)) for r in batches
+        ]
         ours = []
         for own in self._shard_groups(edges[0], edges[-1]):
             size = sum(shard.decoded_bytes for _, shard in own)
-            ours.append(task(function, replace(blank, shards=own), own[0][1].path, size))
+            ours.append(task_of(function, (replace(blank, shards=own),), own[0][1].path, size))
         return theirs, ours
 
     def _shard_groups(self, start: int, stop: int) -> Iterator[tuple[tuple[int, Shard], ...]]:

@@ -13,7 +13,7 @@ from reshard.model.catalog import SourceFile
 from reshard.model.plan import Plan, ShardPlan
 from reshard.model.selection import selection_for
 from reshard.model.slices import Order, label_of, overlapping
-from reshard.model.tasks import Runner, Task, task
+from reshard.model.tasks import Runner, Task, task_of
 from reshard.model.units import GIB, MIB
 from reshard.writer import shuffle
 from reshard.writer.staging import Outcome, PlacedBucket, Staging, WriteTask
@@ -82,7 +82,7 @@ def _from_sources(whole: WriteTask, files: Sequence[SourceFile], width: int) -> 
         runs = order.runs(_span(order.edges, shards, weighted))
         label = f"{_names(shards)} (from {label_of(runs)})"
         request = replace(whole, shards=tuple(shards), runs=runs)
-        yield task(write_in_order, request, label, _bytes(shards))
+        yield task_of(write_in_order, (request,), label, _bytes(shards))
 
 
 def _from_buckets(whole: WriteTask, buckets: list[PlacedBucket], width: int) -> Iterator[Task]:
@@ -99,7 +99,7 @@ def _from_buckets(whole: WriteTask, buckets: list[PlacedBucket], width: int) -> 
         own = tuple(buckets[span.start : span.stop])
         request = replace(whole, shards=tuple(shards), buckets=own)
         label = f"{_names(shards)} (from shuffled rows)"
-        yield task(write_in_order, request, label, _bytes(shards), memory)
+        yield task_of(write_in_order, (request,), label, _bytes(shards), memory)
 
 
 def _fastest(shards: Sequence[ShardPlan], waste: _Waste, width: int) -> _Groups:

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from reshard.errors import DataError
-from reshard.model.tasks import Died, Done, Failed, Report, task
+from reshard.model.tasks import Died, Done, Failed, Report, task_of
 
 
 def square(number: int, report: Report) -> int:
@@ -32,11 +32,11 @@ def _ray_node():
 
 
 def squares(numbers):
-    return [task(square, number, f"number {number}", 0) for number in numbers]
+    return [task_of(square, (number,), f"number {number}", 0) for number in numbers]
 
 
 def lingering(folder, count, **options):
-    return [task(linger, str(folder), "a wait", 0, **options)] * count
+    return [task_of(linger, (str(folder),), "a wait", 0, **options)] * count
 
 
 def processes(folder):

@@ -25,7 +25,7 @@ from reshard.model.row_origins import (
 )
 from reshard.model.schema import struct
 from reshard.model.slices import MOST_FILES, in_groups
-from reshard.model.tasks import Report, task
+from reshard.model.tasks import Report, task_of
 from reshard.steps.columns.choice import RESERVED
 from reshard.storage.hashing import hash_stream
 
@@ -118,7 +118,7 @@ def own_files(data: Dataset) -> list[tuple[SourceFile, OriginFile]]:
     filled = [(file, rows) for file, (rows, _) in counts if rows]
     tasks = []
     for files in in_groups((file for file, _ in filled), lambda f: f.size, TASK_BYTES, MOST_FILES):
-        made = task(hash_contents, files, files[0].name, sum(file.size for file in files))
+        made = task_of(hash_contents, (files,), files[0].name, sum(file.size for file in files))
         tasks.append(replace(made, entry=cache.small_entry("hash", made.argument, files)))
     hashes = (each for own in cache.results("hash sources", tasks, list[str]) for each in own)
     return [
